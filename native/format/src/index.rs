@@ -1,0 +1,160 @@
+//! A view of an index, used in place.
+
+use std::fmt;
+use std::ops::Range;
+
+use bytemuck::Pod;
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::layout::*;
+
+#[derive(Debug, PartialEq)]
+pub enum IndexError {
+    NotAnIndex,
+    Truncated,
+    Damaged(&'static str),
+    Newer,
+    TooManyFiles(u64),
+}
+
+impl fmt::Display for IndexError {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        const REMEDY: &str = "Copy it again, or repack the dataset.";
+        match self {
+            Self::NotAnIndex => write!(f, "is not the index of a pack. {REMEDY}"),
+            Self::Truncated => write!(f, "is truncated. {REMEDY}"),
+            Self::Damaged(part) => write!(f, "is damaged ({part}). {REMEDY}"),
+            Self::Newer => write!(f, "was written by a newer Stoker. Upgrade to read it."),
+            Self::TooManyFiles(files) => {
+                write!(f, "claims {files} files, past the limit of {MAX_FILES}. {REMEDY}")
+            }
+        }
+    }
+}
+
+impl Header {
+    /// Checks what can be checked from the start of an index of `file_bytes`, so that an
+    /// oversized or cut one is refused before it is read.
+    pub fn parse(start: &[u8], file_bytes: u64) -> Result<Header, IndexError> {
+        if !start.starts_with(&MAGIC[..start.len().min(MAGIC.len())]) {
+            return Err(IndexError::NotAnIndex);
+        }
+        let bytes = start.get(..size_of::<Header>()).ok_or(IndexError::Truncated)?;
+        let header: Header = bytemuck::pod_read_unaligned(bytes);
+        if header.version > FORMAT_VERSION || header.required_features != 0 {
+            return Err(IndexError::Newer);
+        }
+        if header.files > MAX_FILES {
+            return Err(IndexError::TooManyFiles(header.files));
+        }
+        match file_bytes.cmp(&header.index_bytes) {
+            std::cmp::Ordering::Less => Err(IndexError::Truncated),
+            std::cmp::Ordering::Equal => Ok(header),
+            std::cmp::Ordering::Greater => Err(IndexError::Damaged("length")),
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Index<'a> {
+    pub header: Header,
+    pub bytes: &'a [u8],
+    pub entries: &'a [Entry],
+    pub partitions: &'a [Partition],
+    pub dictionary: &'a [u8],
+    /// The absolute path that was packed. Empty for archives.
+    pub source: &'a [u8],
+    pub(crate) sections: &'a [Section],
+    pub(crate) names: &'a [u8],
+    pub(crate) lookup: &'a [EntryId],
+}
+
+impl<'a> Index<'a> {
+    /// Checks every checksum and every reference. No method of the result can then fail.
+    /// `bytes` must be aligned to 8.
+    pub fn verified(bytes: &'a [u8]) -> Result<Self, IndexError> {
+        let index = Self::trusted(bytes)?;
+        crate::validate::validate(&index)?;
+        Ok(index)
+    }
+
+    /// Takes constant time, for bytes that have passed [`Index::verified`] before.
+    pub fn trusted(bytes: &'a [u8]) -> Result<Self, IndexError> {
+        let header = Header::parse(bytes, bytes.len() as u64)?;
+        let table_bytes = u64::from(header.section_count) * size_of::<Section>() as u64;
+        let sections: &[Section] = records(bytes, size_of::<Header>() as u64, table_bytes)?;
+        let table_end = size_of::<Header>() + table_bytes as usize;
+        if xxh3_64(&bytes[Header::CHECKED_FROM..table_end]) != header.checksum {
+            return Err(IndexError::Damaged("header"));
+        }
+        Ok(Self {
+            header,
+            bytes,
+            sections,
+            entries: section(bytes, sections, Section::ENTRIES)?,
+            names: section(bytes, sections, Section::NAMES)?,
+            lookup: section(bytes, sections, Section::LOOKUP)?,
+            partitions: section(bytes, sections, Section::PARTITIONS)?,
+            dictionary: section(bytes, sections, Section::DICTIONARY)?,
+            source: section(bytes, sections, Section::SOURCE)?,
+        })
+    }
+
+    pub fn id(&self) -> String {
+        hex(&self.header.pack_id)
+    }
+
+    pub fn entry(&self, id: EntryId) -> &'a Entry {
+        &self.entries[id as usize]
+    }
+
+    pub fn name(&self, entry: &Entry) -> &'a [u8] {
+        &self.names[entry.name_at as usize..][..usize::from(entry.name_bytes)]
+    }
+
+    pub fn link_target(&self, link: &Entry) -> &'a [u8] {
+        &self.names[link.name_at as usize + usize::from(link.name_bytes)..][..link.size as usize]
+    }
+
+    /// In byte order of their names.
+    pub fn children(&self, directory: &Entry) -> Range<EntryId> {
+        directory.offset..directory.offset + directory.size as EntryId
+    }
+
+    pub fn child(&self, parent: EntryId, name: &[u8]) -> Option<EntryId> {
+        let (before, after) = self.lookup.split_at(first_slot(parent, name, self.lookup.len()));
+        after.iter().chain(before).copied().take_while(|&id| id != ROOT).find(|&id| {
+            let entry = self.entry(id);
+            entry.parent == parent && self.name(entry) == name
+        })
+    }
+
+    /// Relative to the root, whose own path is empty.
+    pub fn path(&self, id: EntryId) -> Vec<u8> {
+        crate::tree::path_of(id, |id| (self.entry(id).parent, self.name(self.entry(id))))
+    }
+
+    pub fn files(&self) -> impl Iterator<Item = EntryId> + use<'a> {
+        (0..).zip(self.entries).filter(|(_, entry)| entry.kind() == Kind::File).map(|(id, _)| id)
+    }
+
+    /// The length of all partitions together.
+    pub fn partition_bytes(&self) -> u64 {
+        self.partitions.last().map_or(0, |last| last.start + u64::from(last.length))
+    }
+}
+
+pub(crate) fn records<T: Pod>(bytes: &[u8], offset: u64, length: u64) -> Result<&[T], IndexError> {
+    let span = bytes.get(offset as usize..).and_then(|rest| rest.get(..length as usize));
+    span.and_then(|span| bytemuck::try_cast_slice(span).ok())
+        .ok_or(IndexError::Damaged("section table"))
+}
+
+fn section<'a, T: Pod>(
+    bytes: &'a [u8],
+    sections: &[Section],
+    kind: [u8; 8],
+) -> Result<&'a [T], IndexError> {
+    let found = sections.iter().find(|section| section.kind == kind);
+    found.map_or(Ok(&[]), |section| records(bytes, section.offset, section.length))
+}

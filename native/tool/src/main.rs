@@ -1,0 +1,82 @@
+//! The native half of the `stoker` command. Each subcommand prints one JSON object, or one line
+//! of error. Only the Python package calls it, so its interface promises nothing.
+
+mod agent;
+mod compare;
+mod error;
+mod evict;
+mod interrupt;
+mod pack;
+mod packer;
+mod page_cache;
+mod progress;
+mod source;
+mod unpack;
+mod verify;
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::Parser;
+use serde_json::{Value, json};
+
+use crate::error::Result;
+use crate::pack::Pack;
+
+#[derive(Parser)]
+enum Command {
+    Pack(packer::Options),
+    Info {
+        pack: PathBuf,
+    },
+    Verify {
+        pack: PathBuf,
+    },
+    Compare {
+        pack: PathBuf,
+        source: PathBuf,
+        #[arg(long)]
+        sample: bool,
+    },
+    Unpack {
+        pack: PathBuf,
+        folder: PathBuf,
+    },
+    Evict(evict::Options),
+    Agent(agent::Options),
+}
+
+fn run(command: Command) -> Result<Value> {
+    Ok(match command {
+        Command::Pack(options) => packer::pack(&options)?,
+        Command::Info { pack } => Pack::open(&pack)?.describe(),
+        Command::Verify { pack } => verify::verify(&Pack::open(&pack)?)?,
+        Command::Compare { pack, source, sample } => {
+            let compare = if sample { compare::sampled } else { compare::complete };
+            json!({ "differences": compare(&Pack::open(&pack)?, &source)? })
+        }
+        Command::Unpack { pack, folder } => {
+            interrupt::catch_signals();
+            let pack = Pack::open(&pack)?;
+            unpack::unpack(&pack, &folder)?;
+            pack.describe()
+        }
+        Command::Evict(options) => json!(evict::evict(&options)?),
+        Command::Agent(options) => agent::serve(&options),
+    })
+}
+
+fn main() -> ExitCode {
+    // SAFETY: ignoring a signal runs no code. A write past `ulimit -f` then fails as on a full disk.
+    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    match run(Command::parse()) {
+        Ok(result) => {
+            progress::emit(&result);
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            progress::emit(&json!({ "error": error.0 }));
+            ExitCode::FAILURE
+        }
+    }
+}

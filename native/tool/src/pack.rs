@@ -1,0 +1,183 @@
+//! An existing pack on disk.
+
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+use stoker_format::blocks::{Reader, Storage, Unreadable};
+use stoker_format::codec::{Codec, Decoder};
+use stoker_format::layout::{Header, INDEX_NAME};
+use stoker_format::{EntryId, Index, IndexError, Partition};
+use xxhash_rust::xxh3::Xxh3;
+
+use crate::error::{Context, Error, Result, as_path, fail, show};
+use crate::interrupt;
+
+const REMEDY: &str = "Copy the pack again, or repack the dataset.";
+
+pub struct Pack {
+    pub folder: PathBuf,
+    pub index: Index<'static>,
+    decoder: Decoder,
+    packed_at: i64,
+}
+
+impl Pack {
+    /// Verifies the index, and that every partition is there with the right length.
+    pub fn open(folder: &Path) -> Result<Self> {
+        let pack = Self::open_index(folder)?;
+        for partition in pack.index.partitions {
+            let path = pack.partition_path(partition);
+            let length = match std::fs::metadata(&path) {
+                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                    fail!("{} is missing. {REMEDY}", show(&path))
+                }
+                found => found.cannot("read", &path)?.len(),
+            };
+            if length != u64::from(partition.length) {
+                let state = if length < partition.length.into() { "truncated" } else { "damaged" };
+                let sizes = format!("{length} bytes instead of {}", partition.length);
+                fail!("{} is {state}: it has {sizes}. {REMEDY}", show(&path));
+            }
+        }
+        Ok(pack)
+    }
+
+    pub fn open_index(folder: &Path) -> Result<Self> {
+        let path = folder.join(INDEX_NAME);
+        if matches!(path.try_exists(), Ok(false)) || folder.is_file() {
+            let state = if folder.exists() { "is not a pack" } else { "does not exist" };
+            fail!("{} {state}. Check the path, or make it with `stoker pack`.", show(folder));
+        }
+        let refuse = |error: IndexError| Error(format!("{} {error}", show(&path)));
+        let file = File::open(&path).cannot("read", &path)?;
+        let status = file.metadata().cannot("read", &path)?;
+        let mut start = Vec::new();
+        (&file).take(size_of::<Header>() as u64).read_to_end(&mut start).cannot("read", &path)?;
+        let length = Header::parse(&start, status.len()).map_err(refuse)?.index_bytes as usize;
+
+        // Words, for their alignment. A command needs its index until it exits.
+        let words = vec![0u64; length.div_ceil(8)].leak();
+        let bytes = &mut bytemuck::cast_slice_mut(words)[..length];
+        file.read_exact_at(bytes, 0).cannot("read", &path)?;
+        let index = Index::verified(bytes).map_err(refuse)?;
+        let decoder = Decoder::new(index.dictionary);
+        Ok(Self { folder: folder.into(), index, decoder, packed_at: status.mtime() })
+    }
+
+    pub fn partition_path(&self, partition: &Partition) -> PathBuf {
+        self.folder.join(partition.file_name())
+    }
+
+    pub fn entry_path(&self, id: EntryId) -> PathBuf {
+        as_path(&self.index.path(id)).into()
+    }
+
+    /// The order in which reading every file takes one pass over each partition.
+    pub fn files_in_stored_order(&self) -> Vec<EntryId> {
+        let mut files: Vec<_> = self.index.files().collect();
+        files.sort_by_key(|&id| (self.index.entry(id).partition, self.index.entry(id).offset));
+        files
+    }
+
+    /// Identical partitions share one file.
+    pub fn distinct_partitions(&self) -> Vec<&Partition> {
+        let by_name: BTreeMap<_, _> = self.index.partitions.iter().map(|p| (p.digest, p)).collect();
+        by_name.into_values().collect()
+    }
+
+    /// The length of the index and the partitions together.
+    pub fn stored_bytes(&self) -> u64 {
+        let lengths = self.distinct_partitions().into_iter().map(|p| u64::from(p.length));
+        self.index.header.index_bytes + lengths.sum::<u64>()
+    }
+
+    pub fn describe(&self) -> Value {
+        let mut codecs: BTreeMap<_, u64> = BTreeMap::new();
+        for codec in self.index.files().filter_map(|id| Codec::from_id(self.index.entry(id).codec)) {
+            *codecs.entry(codec.name()).or_default() += 1;
+        }
+        json!({
+            "id": self.index.id(),
+            "format_version": self.index.header.version,
+            "files": self.index.header.files,
+            "bytes": self.index.header.bytes,
+            "stored_bytes": self.stored_bytes(),
+            "index_bytes": self.index.header.index_bytes,
+            "partitions": self.index.partitions.len(),
+            "codecs": codecs,
+            "source": self.index.source,
+            "packed_at": self.packed_at,
+        })
+    }
+
+    /// Passes a partition to `take` piece by piece, and fails at the end unless it was intact.
+    pub fn stream_partition(
+        &self,
+        partition: &Partition,
+        mut take: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        const PIECE_BYTES: usize = 2 << 20;
+        let path = self.partition_path(partition);
+        let file = File::open(&path).cannot("read", &path)?;
+        let (mut digest, mut buffer) = (Xxh3::new(), vec![0; PIECE_BYTES]);
+        let length = partition.length as usize;
+        for offset in (0..length).step_by(PIECE_BYTES) {
+            interrupt::check()?;
+            let piece = &mut buffer[..PIECE_BYTES.min(length - offset)];
+            file.read_exact_at(piece, offset as u64).cannot("read", &path)?;
+            digest.update(piece);
+            take(piece)?;
+        }
+        if digest.digest128().to_be_bytes() != partition.digest {
+            fail!("{} is damaged: its checksum is wrong. {REMEDY}", show(&path));
+        }
+        Ok(())
+    }
+
+    /// One for each thread.
+    pub fn contents(&self) -> Contents<'_> {
+        Contents { pack: self, open: RefCell::default() }
+    }
+}
+
+/// Reads files from a pack, keeping the last partition open.
+pub struct Contents<'a> {
+    pack: &'a Pack,
+    open: RefCell<Option<(u32, File)>>,
+}
+
+impl Contents<'_> {
+    /// Passes each verified, decoded block of a file to `take`.
+    pub fn stream(&self, id: EntryId, mut take: impl FnMut(&[u8]) -> Result<()>) -> Result<()> {
+        let Pack { index, decoder, folder, .. } = self.pack;
+        let (reader, file) = (Reader { index, decoder, storage: self }, index.entry(id));
+        let mut buffer = vec![0; file.block_bytes(0)];
+        for number in 0..file.block_count() {
+            interrupt::check()?;
+            let block = &mut buffer[..file.block_bytes(number)];
+            if reader.read_block(file, number, block).is_err() {
+                let name = show(self.pack.entry_path(id));
+                fail!("{} is damaged: {name} cannot be read intact. {REMEDY}", show(folder));
+            }
+            take(block)?;
+        }
+        Ok(())
+    }
+}
+
+impl Storage for Contents<'_> {
+    fn read(&self, number: u32, offset: u64, out: &mut [u8]) -> std::result::Result<(), Unreadable> {
+        let mut open = self.open.borrow_mut();
+        let file = match open.take() {
+            Some((last, file)) if last == number => file,
+            _ => File::open(self.pack.partition_path(&self.pack.index.partitions[number as usize]))
+                .map_err(|_| Unreadable)?,
+        };
+        open.insert((number, file)).1.read_exact_at(out, offset).map_err(|_| Unreadable)
+    }
+}

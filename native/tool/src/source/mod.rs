@@ -1,0 +1,59 @@
+//! What can be packed. A source yields a tree, and its files' bytes as pieces.
+
+pub mod folder;
+mod links;
+
+use std::sync::Arc;
+
+use stoker_format::layout::*;
+use stoker_format::tree::Tree;
+
+use crate::error::{Result, as_path, fail, show};
+
+/// One block of one file.
+pub struct Piece {
+    pub id: EntryId,
+    pub file_bytes: u64,
+    pub offset: u64,
+    pub broadcast: bool,
+    pub data: Data,
+}
+
+pub enum Data {
+    /// Left for a worker to read, so that slow opens overlap.
+    OnDisk(Arc<folder::ListedFile>),
+}
+
+impl Piece {
+    pub fn length(&self) -> usize {
+        (self.file_bytes - self.offset).min(BLOCK_BYTES) as usize
+    }
+
+    pub fn is_last(&self) -> bool {
+        self.offset + BLOCK_BYTES >= self.file_bytes
+    }
+
+    pub fn class(&self) -> u32 {
+        if self.broadcast { Partition::BROADCAST } else { Partition::band_of(self.file_bytes) }
+    }
+}
+
+pub fn block_offsets(file_bytes: u64) -> impl Iterator<Item = u64> {
+    (0..file_bytes).step_by(BLOCK_BYTES as usize)
+}
+
+/// Refuses what a pack cannot hold. `path` is relative to the root.
+pub fn check_limits(tree: &Tree, path: &[u8], name: &[u8], entry: &Entry) -> Result<()> {
+    let shown = || show(as_path(path));
+    if path.len() > MAX_PATH_BYTES || name.len() > MAX_NAME_BYTES {
+        let limits = format!("{MAX_PATH_BYTES} bytes for a path and {MAX_NAME_BYTES} for a name");
+        fail!("{} is past the limit of {limits}. Shorten it.", shown());
+    }
+    if entry.kind() == Kind::File && entry.size > MAX_FILE_BYTES {
+        fail!("{} is past the limit of 1 TiB for one file. Split it.", shown());
+    }
+    if tree.entries.len() as u64 > MAX_FILES {
+        fail!("a pack holds at most {MAX_FILES} files and folders. Split the dataset.");
+    }
+    Ok(())
+}

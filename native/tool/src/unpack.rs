@@ -1,0 +1,125 @@
+//! Restores a pack as real files.
+
+use std::fs::{self, File, Permissions};
+use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use rayon::prelude::*;
+use rustix::fs::{self as at, AtFlags, Mode, OFlags, Timespec, Timestamps};
+use stoker_format::{Entry, EntryId, Kind, ROOT};
+
+use crate::error::{Context, Result, as_path, fail, show};
+use crate::pack::Pack;
+use crate::progress;
+
+/// Builds the tree under another name and then moves it, so that `folder` is whole or empty.
+pub fn unpack(pack: &Pack, folder: &Path) -> Result<()> {
+    let folder = &std::path::absolute(folder).cannot("create", folder)?;
+    let exists = folder.exists();
+    if exists && fs::read_dir(folder).cannot("use", folder)?.next().is_some() {
+        fail!("{} is not empty. Unpack into a new or an empty folder.", show(folder));
+    }
+    // An existing folder may be a mount point or someone's working directory: it must stay.
+    let parent = if exists { folder } else { folder.parent().unwrap_or(folder) };
+    fs::create_dir_all(parent).cannot("create", parent)?;
+    let draft = tempfile::TempDir::with_prefix_in(".stoker-unpack-", parent);
+    let draft = draft.map_err(|error| error.kind()).cannot("write in", parent)?;
+    Target::new(pack, draft.path(), folder)?.fill()?;
+    if exists {
+        for child in pack.index.children(pack.index.entry(ROOT)) {
+            let name = pack.entry_path(child);
+            fs::rename(draft.path().join(&name), folder.join(&name)).cannot("write", folder)?;
+        }
+    } else {
+        fs::rename(draft.path(), folder).cannot("create", folder)?;
+    }
+    drop(draft);
+    Target::new(pack, folder, folder)?.finish_directories(exists)
+}
+
+/// Entries are reached from a descriptor, since a folder's path plus theirs may be too long.
+struct Target<'a> {
+    pack: &'a Pack,
+    root: File,
+    shown: &'a Path,
+}
+
+impl<'a> Target<'a> {
+    fn new(pack: &'a Pack, folder: &Path, shown: &'a Path) -> Result<Self> {
+        Ok(Self { pack, root: File::open(folder).cannot("use", shown)?, shown })
+    }
+
+    fn entries(&self) -> impl DoubleEndedIterator<Item = (EntryId, &Entry)> {
+        (1..self.pack.index.entries.len() as EntryId).map(|id| (id, self.pack.index.entry(id)))
+    }
+
+    fn fill(&self) -> Result<()> {
+        let (index, root) = (&self.pack.index, &self.root);
+        for (id, _) in self.entries().filter(|(_, entry)| entry.kind() == Kind::Directory) {
+            self.write(id, |path| at::mkdirat(root, path, Mode::RWXU))?;
+        }
+        let bar = progress::bytes_bar("unpacking", index.header.bytes);
+        let files = self.pack.files_in_stored_order().into_par_iter();
+        files.filter(|&id| index.entry(id).inode == id).try_for_each_init(
+            || self.pack.contents(),
+            |contents, id| {
+                let (entry, shown) = (index.entry(id), self.shown.join(self.pack.entry_path(id)));
+                let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+                let created = self.write(id, |path| at::openat(root, path, flags, Mode::RUSR))?;
+                let mut file = File::from(created);
+                contents.stream(id, |block| file.write_all(block).cannot("write", &shown))?;
+                bar.inc(entry.size);
+                restore_metadata(&file, entry).cannot("write", &shown)
+            },
+        )?;
+        for (id, entry) in self.entries() {
+            if entry.kind() == Kind::Symlink {
+                self.write(id, |path| {
+                    at::symlinkat(as_path(index.link_target(entry)), root, path)?;
+                    at::utimensat(root, path, &times(entry), AtFlags::SYMLINK_NOFOLLOW)
+                })?;
+            } else if entry.kind() == Kind::File && entry.inode != id {
+                let original = self.pack.entry_path(entry.inode);
+                self.write(id, |path| at::linkat(root, &original, root, path, AtFlags::empty()))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Comes last and goes deepest first, since a directory's own mode may forbid changes in it.
+    fn finish_directories(&self, keep_root: bool) -> Result<()> {
+        for (id, entry) in self.entries().rev().filter(|(_, e)| e.kind() == Kind::Directory) {
+            self.write(id, |path| {
+                at::utimensat(&self.root, path, &times(entry), AtFlags::empty())?;
+                at::chmodat(&self.root, path, Mode::from(permissions(entry)), AtFlags::empty())
+            })?;
+        }
+        if keep_root {
+            return Ok(());
+        }
+        restore_metadata(&self.root, self.pack.index.entry(ROOT)).cannot("write", self.shown)
+    }
+
+    fn write<T>(&self, id: EntryId, call: impl Fn(&Path) -> rustix::io::Result<T>) -> Result<T> {
+        let path = self.pack.entry_path(id);
+        call(&path).cannot("write", self.shown.join(path))
+    }
+}
+
+/// Someone else's pack must not plant a set-user-id program.
+fn permissions(entry: &Entry) -> u32 {
+    u32::from(entry.mode) & if entry.kind() == Kind::File { 0o1777 } else { 0o7777 }
+}
+
+fn times(entry: &Entry) -> Timestamps {
+    const NS: i64 = 1_000_000_000;
+    let time =
+        Timespec { tv_sec: entry.mtime_ns.div_euclid(NS), tv_nsec: entry.mtime_ns.rem_euclid(NS) };
+    Timestamps { last_access: time, last_modification: time }
+}
+
+fn restore_metadata(file: &File, entry: &Entry) -> std::io::Result<()> {
+    file.set_permissions(Permissions::from_mode(permissions(entry)))?;
+    Ok(at::futimens(file, &times(entry))?)
+}
