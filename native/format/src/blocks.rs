@@ -41,7 +41,8 @@ pub fn extents<'a>(
     let later = &index.partitions[file.partition as usize..];
     let start = later[0].start + u64::from(file.offset) + offset;
     let end = start + length;
-    let ends_before = |partition: &Partition| partition.start + u64::from(partition.length) <= start;
+    let ends_before =
+        |partition: &Partition| partition.start + u64::from(partition.length) <= start;
     let skipped = if ends_before(&later[0]) { later.partition_point(ends_before) } else { 0 };
     let touched = later[skipped..].iter().take_while(move |partition| partition.start < end);
     touched.zip(file.partition + skipped as u32..).map(move |(within, partition)| {
@@ -98,7 +99,12 @@ impl<'a, S: Storage> Reader<'a, S> {
         (row.seal == row.expected_seal(file.checksum, number)).then_some(row).ok_or(Unreadable)
     }
 
-    fn read_verified(&self, file: &Entry, row: &BlockRow, out: &mut [u8]) -> Result<(), Unreadable> {
+    fn read_verified(
+        &self,
+        file: &Entry,
+        row: &BlockRow,
+        out: &mut [u8],
+    ) -> Result<(), Unreadable> {
         self.read_stored(file, row.offset, out)?;
         (xxh3_64(out) == row.checksum).then_some(()).ok_or(Unreadable)
     }

@@ -108,13 +108,15 @@ impl Encoder {
             Method::Brotli(quality) => {
                 let lgwin = BLOCK_BYTES.ilog2() as i32;
                 let (size_hint, rest) = (block.len(), Default::default());
-                let options = brotli::enc::BrotliEncoderParams { quality, lgwin, size_hint, ..rest };
+                let options =
+                    brotli::enc::BrotliEncoderParams { quality, lgwin, size_hint, ..rest };
                 brotli::BrotliCompress(&mut &*block, &mut &mut *out, &options)?
             }
             Method::Xz(preset) => {
                 let mut options = LzmaOptions::new_preset(preset as u32)?;
                 options.dict_size(block.len().max(4096) as u32);
-                let stream = Stream::new_stream_encoder(Filters::new().lzma2(&options), Check::None);
+                let stream =
+                    Stream::new_stream_encoder(Filters::new().lzma2(&options), Check::None);
                 run_xz(stream?, block, out)?
             }
         };

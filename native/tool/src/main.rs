@@ -5,6 +5,7 @@ mod agent;
 mod compare;
 mod error;
 mod evict;
+mod index_file;
 mod interrupt;
 mod pack;
 mod packer;
@@ -26,6 +27,9 @@ use crate::pack::Pack;
 #[derive(Parser)]
 enum Command {
     Pack(packer::Options),
+    Header {
+        pack: PathBuf,
+    },
     Info {
         pack: PathBuf,
     },
@@ -49,6 +53,7 @@ enum Command {
 fn run(command: Command) -> Result<Value> {
     Ok(match command {
         Command::Pack(options) => packer::pack(&options)?,
+        Command::Header { pack } => index_file::IndexFile::open(&pack)?.describe()?,
         Command::Info { pack } => Pack::open(&pack)?.describe(),
         Command::Verify { pack } => verify::verify(&Pack::open(&pack)?)?,
         Command::Compare { pack, source, sample } => {

@@ -3,18 +3,17 @@
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::Read;
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde_json::{Value, json};
 use stoker_format::blocks::{Reader, Storage, Unreadable};
 use stoker_format::codec::{Codec, Decoder};
-use stoker_format::layout::{Header, INDEX_NAME};
-use stoker_format::{EntryId, Index, IndexError, Partition};
+use stoker_format::{EntryId, Index, Partition};
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::error::{Context, Error, Result, as_path, fail, show};
+use crate::error::{Context, Result, as_path, fail, show};
+use crate::index_file::{IndexFile, refuse};
 use crate::interrupt;
 
 const REMEDY: &str = "Copy the pack again, or repack the dataset.";
@@ -48,25 +47,15 @@ impl Pack {
     }
 
     pub fn open_index(folder: &Path) -> Result<Self> {
-        let path = folder.join(INDEX_NAME);
-        if matches!(path.try_exists(), Ok(false)) || folder.is_file() {
-            let state = if folder.exists() { "is not a pack" } else { "does not exist" };
-            fail!("{} {state}. Check the path, or make it with `stoker pack`.", show(folder));
-        }
-        let refuse = |error: IndexError| Error(format!("{} {error}", show(&path)));
-        let file = File::open(&path).cannot("read", &path)?;
-        let status = file.metadata().cannot("read", &path)?;
-        let mut start = Vec::new();
-        (&file).take(size_of::<Header>() as u64).read_to_end(&mut start).cannot("read", &path)?;
-        let length = Header::parse(&start, status.len()).map_err(refuse)?.index_bytes as usize;
-
-        // Words, for their alignment. A command needs its index until it exits.
+        let file = IndexFile::open(folder)?;
+        // A command needs its index until it exits.
+        let length = file.header.index_bytes as usize;
         let words = vec![0u64; length.div_ceil(8)].leak();
         let bytes = &mut bytemuck::cast_slice_mut(words)[..length];
-        file.read_exact_at(bytes, 0).cannot("read", &path)?;
-        let index = Index::verified(bytes).map_err(refuse)?;
+        file.handle.read_exact_at(bytes, 0).cannot("read", &file.path)?;
+        let index = Index::verified(bytes).map_err(|error| refuse(&file.path, error))?;
         let decoder = Decoder::new(index.dictionary);
-        Ok(Self { folder: folder.into(), index, decoder, packed_at: status.mtime() })
+        Ok(Self { folder: folder.into(), index, decoder, packed_at: file.packed_at })
     }
 
     pub fn partition_path(&self, partition: &Partition) -> PathBuf {
@@ -98,7 +87,8 @@ impl Pack {
 
     pub fn describe(&self) -> Value {
         let mut codecs: BTreeMap<_, u64> = BTreeMap::new();
-        for codec in self.index.files().filter_map(|id| Codec::from_id(self.index.entry(id).codec)) {
+        for codec in self.index.files().filter_map(|id| Codec::from_id(self.index.entry(id).codec))
+        {
             *codecs.entry(codec.name()).or_default() += 1;
         }
         json!({
@@ -171,7 +161,12 @@ impl Contents<'_> {
 }
 
 impl Storage for Contents<'_> {
-    fn read(&self, number: u32, offset: u64, out: &mut [u8]) -> std::result::Result<(), Unreadable> {
+    fn read(
+        &self,
+        number: u32,
+        offset: u64,
+        out: &mut [u8],
+    ) -> std::result::Result<(), Unreadable> {
         let mut open = self.open.borrow_mut();
         let file = match open.take() {
             Some((last, file)) if last == number => file,

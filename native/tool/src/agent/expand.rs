@@ -5,7 +5,10 @@ use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 
 /// Fails with the name of a variable that is unset or empty and has no default.
-pub fn expand(text: &[u8], lookup: &impl Fn(&OsStr) -> Option<OsString>) -> Result<Vec<u8>, String> {
+pub fn expand(
+    text: &[u8],
+    lookup: &impl Fn(&OsStr) -> Option<OsString>,
+) -> Result<Vec<u8>, String> {
     if text == b"~" || text.starts_with(b"~/") {
         return expand(&[b"${HOME}", &text[1..]].concat(), lookup);
     }

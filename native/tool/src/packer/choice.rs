@@ -145,7 +145,11 @@ const AUTO_SMALL: Method = Method::Zstd(3);
 fn best_method(blocks: &[Vec<u8>], dictionary: &[u8]) -> Result<Method> {
     let fast = stored_share(AUTO_FAST, &[], blocks)?;
     let (method, share) = if fast <= 0.9 { (AUTO_FAST, fast) } else { (Method::None, 1.0) };
-    Ok(if stored_share(AUTO_SMALL, dictionary, blocks)? <= 0.75 * share { AUTO_SMALL } else { method })
+    Ok(if stored_share(AUTO_SMALL, dictionary, blocks)? <= 0.75 * share {
+        AUTO_SMALL
+    } else {
+        method
+    })
 }
 
 /// Empty unless it saves 5% of the tiny files' stored size, its own size included.

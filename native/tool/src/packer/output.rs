@@ -40,7 +40,8 @@ impl Output {
         fs::create_dir_all(folder).cannot("create", folder)?;
         let handle = File::open(folder).cannot("use", folder)?;
         // Other errors mean a file system without locks, which is no reason to refuse.
-        if flock(&handle, FlockOperation::NonBlockingLockExclusive) == Err(rustix::io::Errno::AGAIN) {
+        if flock(&handle, FlockOperation::NonBlockingLockExclusive) == Err(rustix::io::Errno::AGAIN)
+        {
             fail!("{} is being written by another `stoker pack`. Wait for it.", show(folder));
         }
         let output = Self { folder: folder.into(), handle, created: created.into() };
@@ -105,7 +106,9 @@ impl Output {
         let _ = self.handle.sync_all();
         let Some(partitions) = keep_only else { return Ok(0) };
         let named: HashSet<_> = partitions.iter().map(Partition::file_name).collect();
-        self.remove(self.names()?.iter().filter(|name| is_partition(name) && !named.contains(*name)))
+        self.remove(
+            self.names()?.iter().filter(|name| is_partition(name) && !named.contains(*name)),
+        )
     }
 }
 

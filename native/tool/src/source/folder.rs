@@ -173,9 +173,14 @@ impl Folder {
         let size = if entry.kind() == Kind::File && entry.inode == id { entry.size } else { 0 };
         let path = PathBuf::from(std::ffi::OsString::from_vec(tree.path(id)));
         let broadcast = broadcast.iter().any(|folder| path.starts_with(folder));
-        let file = Arc::new(ListedFile { folder: self.clone(), path, size, mtime_ns: entry.mtime_ns });
-        block_offsets(size).map(move |offset| {
-            Piece { id, file_bytes: size, offset, broadcast, data: Data::OnDisk(file.clone()) }
+        let file =
+            Arc::new(ListedFile { folder: self.clone(), path, size, mtime_ns: entry.mtime_ns });
+        block_offsets(size).map(move |offset| Piece {
+            id,
+            file_bytes: size,
+            offset,
+            broadcast,
+            data: Data::OnDisk(file.clone()),
         })
     }
 }
@@ -190,7 +195,10 @@ impl ListedFile {
         let now = at::fstat(file).map(|stat| entry_of(&stat));
         let shown = || self.folder.path.join(&self.path);
         if now.is_ok_and(|now| (now.size, now.mtime_ns) != (self.size, self.mtime_ns)) {
-            fail!("{} changed while it was being packed. Pack again once it is done.", show(shown()));
+            fail!(
+                "{} changed while it was being packed. Pack again once it is done.",
+                show(shown())
+            );
         }
         read.or_else(|error| Err(error).cannot("read", shown()))
     }

@@ -1,0 +1,40 @@
+"""Builds the native parts, and adds them and the project template to the wheel."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+import subprocess
+import sysconfig
+from pathlib import Path
+from typing import Any
+
+from hatchling.builders.hooks.plugin.interface import BuildHookInterface
+
+TEMPLATE = ["Snakefile", "config.yaml", "Makefile", "workflow", "slurm", "envs", "scripts"]
+
+# The library defines the functions that fortified headers would replace with inline ones.
+C_FLAGS = ["-O2", "-std=gnu11", "-fPIC", "-Wall", "-Wextra", "-Werror", "-U_FORTIFY_SOURCE"]
+LINK_FLAGS = ["-shared", "-static-libgcc", "-Wl,--gc-sections,--exclude-libs=ALL,-z,now,-z,defs"]
+
+
+class NativeParts(BuildHookInterface):  # type: ignore[type-arg]
+    def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        root = Path(self.root)
+        included = {part: f"stoker/native/{part.name}" for part in build(root / "native")}
+        included |= {root / n: f"stoker/template/{n}" for n in TEMPLATE if (root / n).exists()}
+        build_data["force_include"] |= {str(path): name for path, name in included.items()}
+        build_data["pure_python"] = False
+        build_data["tag"] = "py3-none-" + sysconfig.get_platform().replace("-", "_")
+
+
+def build(workspace: Path) -> list[Path]:
+    """Return the native tool and the preload library."""
+    if not shutil.which("cargo"):
+        raise SystemExit("Building Stoker needs Rust's cargo. Install it, or use `make setup`.")
+    target = workspace / "target"
+    cargo = ["cargo", "build", "--release", "--locked", "--target-dir", str(target)]
+    subprocess.run(cargo, cwd=workspace, check=True)
+    release = target / "release"
+    return [release / "stoker-native"]

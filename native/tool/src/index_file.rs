@@ -1,0 +1,66 @@
+//! A pack's index as a file, of which only the header has been read.
+
+use std::fs::File;
+use std::io::Read;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+
+use bytemuck::Zeroable;
+use serde_json::{Value, json};
+use stoker_format::IndexError;
+use stoker_format::layout::{Header, INDEX_NAME, MAX_PATH_BYTES, Section, hex};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::error::{Context, Error, Result, fail, show};
+
+pub struct IndexFile {
+    pub path: PathBuf,
+    pub handle: File,
+    pub header: Header,
+    pub packed_at: i64,
+}
+
+pub fn refuse(path: &Path, error: IndexError) -> Error {
+    Error(format!("{} {error}", show(path)))
+}
+
+impl IndexFile {
+    pub fn open(folder: &Path) -> Result<Self> {
+        let path = folder.join(INDEX_NAME);
+        if matches!(path.try_exists(), Ok(false)) || folder.is_file() {
+            let state = if folder.exists() { "is not a pack" } else { "does not exist" };
+            fail!("{} {state}. Check the path, or make it with `stoker pack`.", show(folder));
+        }
+        let handle = File::open(&path).cannot("read", &path)?;
+        let status = handle.metadata().cannot("read", &path)?;
+        let mut start = Vec::new();
+        (&handle).take(size_of::<Header>() as u64).read_to_end(&mut start).cannot("read", &path)?;
+        let header = Header::parse(&start, status.len()).map_err(|error| refuse(&path, error))?;
+        Ok(Self { path, handle, header, packed_at: status.mtime() })
+    }
+
+    /// Takes constant time.
+    pub fn describe(&self) -> Result<Value> {
+        let source = self.source().map_err(|error| refuse(&self.path, error))?;
+        Ok(
+            json!({ "id": hex(&self.header.pack_id), "source": source, "packed_at": self.packed_at }),
+        )
+    }
+
+    fn source(&self) -> std::result::Result<Vec<u8>, IndexError> {
+        let damaged = |_| IndexError::Damaged("section table");
+        for number in 0..self.header.section_count as usize {
+            let mut section = Section::zeroed();
+            let at = size_of::<Header>() + number * size_of::<Section>();
+            let row = bytemuck::bytes_of_mut(&mut section);
+            self.handle.read_exact_at(row, at as u64).map_err(damaged)?;
+            if section.kind == Section::SOURCE {
+                let mut source = vec![0; MAX_PATH_BYTES.min(section.length as usize)];
+                self.handle.read_exact_at(&mut source, section.offset).map_err(damaged)?;
+                let intact = xxh3_64(&source) == section.checksum;
+                return intact.then_some(source).ok_or(IndexError::Damaged("checksum"));
+            }
+        }
+        Ok(Vec::new())
+    }
+}

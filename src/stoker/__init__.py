@@ -1,0 +1,1 @@
+"""Stoker keeps deep-learning jobs fed with data."""

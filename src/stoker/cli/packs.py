@@ -1,0 +1,110 @@
+"""`stoker pack`, `info`, `verify` and `unpack`."""
+
+from __future__ import annotations
+
+from dataclasses import asdict
+from pathlib import Path
+
+import click
+
+from stoker.cli.options import PATH, json_option, print_result
+from stoker.errors import StokerError
+from stoker.quantities import format_size, parse_size
+from stoker.store import packs
+
+pack_argument = click.argument("path", metavar="PACK", type=PATH)
+
+
+@click.command()
+@click.argument("sources", metavar="SOURCE...", nargs=-1, required=True, type=PATH)
+@click.option("-o", "--output", metavar="PACK", required=True, type=PATH, help="The pack's folder.")
+@click.option(
+    "--codec",
+    metavar="C",
+    default="auto",
+    show_default=True,
+    help="auto, none, lz4, lz4hc, zstd, brotli or xz, with an optional :LEVEL.",
+)
+@click.option("--partition-size", metavar="SIZE", default="256M", show_default=True)
+@click.option("--broadcast", metavar="SUBDIR", multiple=True, help="Stage this on every node.")
+@click.option("--prune", is_flag=True, help="Remove partitions that the new index does not name.")
+@click.option("--allow-loss", is_flag=True, help="Repack even if the source has lost files.")
+@click.option("--threads", metavar="N", type=click.IntRange(1, 1024), help="[default: all cores]")
+@json_option
+def pack(
+    sources: tuple[Path, ...],
+    output: Path,
+    codec: str,
+    partition_size: str,
+    broadcast: tuple[str, ...],
+    prune: bool,
+    allow_loss: bool,
+    threads: int | None,
+    as_json: bool,
+) -> None:
+    """Pack a folder, or tar and zip archives without extracting them."""
+    guarded = not allow_loss and packs.is_pack_of(output, sources)
+    made = packs.pack(
+        list(sources),
+        output,
+        codec=codec,
+        partition_bytes=parse_size(partition_size),
+        broadcast=broadcast,
+        prune=prune,
+        threads=threads,
+        loss_remedy="Pack elsewhere, or add --allow-loss." if guarded else None,
+    )
+    stored = f"{format_size(made.stored_bytes)} in {made.partitions:,} partition(s)"
+    pruned = f"; pruned {made.pruned_partitions:,}" if prune else ""
+    print_result(asdict(made), f"{output}: {contents(made)}, stored as {stored}{pruned}", as_json)
+
+
+@click.command()
+@pack_argument
+@json_option
+def info(path: Path, as_json: bool) -> None:
+    """Describe a pack."""
+    found = packs.info(path)
+    rows = {
+        "files": f"{found.files:,}",
+        "size": format_size(found.bytes),
+        "stored": format_size(found.stored_bytes),
+        "partitions": f"{found.partitions:,}",
+        "codecs": ", ".join(f"{name} ({files:,} files)" for name, files in found.codecs.items()),
+        "source": found.source or "archives",
+        "packed": packs.format_date(found.packed_at),
+        "format": found.format_version,
+        "id": found.id,
+    }
+    print_result(asdict(found), "\n".join(f"{k:<12}{v}" for k, v in rows.items()), as_json)
+
+
+@click.command()
+@pack_argument
+@click.option("--source", metavar="DIR", type=PATH, help="Also list how DIR differs from the pack.")
+@json_option
+def verify(path: Path, source: Path | None, as_json: bool) -> None:
+    """Check every byte of a pack."""
+    found = packs.verify(path)
+    differences = packs.differences(path, source, sample=False) if source else []
+    listing = "\n".join(f"{difference.change:<9}{difference.path}" for difference in differences)
+    verdict = f"{path} is intact{f' and matches {source}' if source else ''}: {contents(found)}"
+    fields = asdict(found) | {"differences": [asdict(difference) for difference in differences]}
+    print_result(fields, listing or verdict, as_json)
+    if differences:
+        summary = packs.describe_differences(differences)
+        raise StokerError(f"{source} differs from {path}: {summary}. Repack to take the changes.")
+
+
+@click.command()
+@pack_argument
+@click.argument("folder", metavar="DIR", type=PATH)
+@json_option
+def unpack(path: Path, folder: Path, as_json: bool) -> None:
+    """Restore a pack's files in a new or empty folder."""
+    found = packs.unpack(path, folder)
+    print_result(asdict(found), f"{folder}: {contents(found)}", as_json)
+
+
+def contents(found: packs.PackInfo) -> str:
+    return f"{found.files:,} files, {format_size(found.bytes)}"

@@ -1,0 +1,11 @@
+"""What users are told on stderr."""
+
+import sys
+
+
+class StokerError(Exception):
+    """A failure that the user can mend. Its message is one line with the cause and the remedy."""
+
+
+def notice(message: str) -> None:
+    print(f"stoker: {message}", file=sys.stderr, flush=True)

@@ -1,0 +1,1 @@
+"""Packs, and the runs that serve them to a command."""
