@@ -16,7 +16,10 @@ TEMPLATE = ["Snakefile", "config.yaml", "Makefile", "workflow", "slurm", "envs",
 
 # The library defines the functions that fortified headers would replace with inline ones.
 C_FLAGS = ["-O2", "-std=gnu11", "-fPIC", "-Wall", "-Wextra", "-Werror", "-U_FORTIFY_SOURCE"]
-LINK_FLAGS = ["-shared", "-static-libgcc", "-Wl,--gc-sections,--exclude-libs=ALL,-z,now,-z,defs"]
+# Programs do pass null to functions that glibc declares never to get one.
+C_FLAGS += ["-fno-delete-null-pointer-checks", "-fno-semantic-interposition"]
+LINK_FLAGS = ["-shared", "-static-libgcc", "-Wl,--gc-sections,--exclude-libs=ALL,--strip-debug"]
+LINK_FLAGS += ["-Wl,-Bsymbolic-functions,-z,now,-z,defs"]
 
 
 class NativeParts(BuildHookInterface):  # type: ignore[type-arg]
@@ -37,4 +40,14 @@ def build(workspace: Path) -> list[Path]:
     cargo = ["cargo", "build", "--release", "--locked", "--target-dir", str(target)]
     subprocess.run(cargo, cwd=workspace, check=True)
     release = target / "release"
-    return [release / "stoker-native"]
+    return [release / "stoker-native", link_library(workspace / "preload/libc", release)]
+
+
+def link_library(shims: Path, release: Path) -> Path:
+    """Cargo cannot export symbols that C defines, so the C compiler does the linking."""
+    library = release / "libstoker.so"
+    inputs = [*sorted(shims.glob("*.c")), release / "libstoker_preload.a"]
+    compiler = shlex.split(os.environ.get("CC", "cc"))
+    flags = [*C_FLAGS, *LINK_FLAGS, "-o", str(library)]
+    subprocess.run([*compiler, *flags, *map(str, inputs), "-ldl", "-lpthread", "-lm"], check=True)
+    return library

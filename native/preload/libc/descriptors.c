@@ -1,0 +1,86 @@
+/* Closing, duplicating, controlling and locking descriptors. */
+#include "stoker.h"
+#include <sys/file.h>
+#include <sys/ioctl.h>
+
+enum { CLOSE_RANGE_CALL = 436, ONLY_MARK_CLOSE_ON_EXEC = 4 };
+
+#define ARGUMENT_AFTER(last)                \
+    ({                                      \
+        va_list rest;                       \
+        va_start(rest, last);               \
+        void *given = va_arg(rest, void *); \
+        va_end(rest);                       \
+        given;                              \
+    })
+
+int close(int fd) { return SERVE(stoker_close(fd), ONCE_STARTED(NEXT(close)(fd), SYS_close, fd)); }
+
+int close_range(unsigned first, unsigned last, int flags) {
+    long status = KERNEL(CLOSE_RANGE_CALL, first, last, flags);
+    if (status || first > INT_MAX) return status;
+    if (last > INT_MAX) last = INT_MAX;
+    (flags & ONLY_MARK_CLOSE_ON_EXEC ? stoker_close_on_exec : stoker_forget)(first, last);
+    return 0;
+}
+
+void closefrom(int first) {
+    if (close_range(first < 0 ? 0 : first, INT_MAX, 0) == 0) return;
+    for (long fd = sysconf(_SC_OPEN_MAX); fd >= first; fd--) close(fd);
+    stoker_forget(first < 0 ? 0 : first, INT_MAX);
+}
+
+int dup(int fd) { return SERVE(stoker_fcntl(fd, F_DUPFD, 0), fresh(NEXT(dup)(fd))); }
+
+int dup2(int fd, int new) {
+    long answer = fd == new ? then(stoker_holds(fd), fd) : stoker_dup3(fd, new, 0);
+    return answer == PASS ? NEXT(dup2)(fd, new) : result(answer);
+}
+
+int dup3(int fd, int new, int flags) {
+    return SERVE(stoker_dup3(fd, new, flags), NEXT(dup3)(fd, new, flags));
+}
+
+/* Nothing can write to a packed file, so a read lock is always free to take. */
+static long ask_to_lock(int fd, bool only_asks, struct flock *lock) {
+    long answer = stoker_holds(fd);
+    if (answer < 0) return answer;
+    if (only_asks) lock->l_type = F_UNLCK;
+    return lock->l_type == F_WRLCK ? -EBADF : 0;
+}
+
+int fcntl(int fd, int command, ...) {
+    void *argument = ARGUMENT_AFTER(command);
+    switch (command) {
+    case F_GETLK: case F_OFD_GETLK:
+        return SERVE(ask_to_lock(fd, true, argument), NEXT(fcntl)(fd, command, argument));
+    case F_SETLK: case F_SETLKW: case F_OFD_SETLK: case F_OFD_SETLKW:
+        return SERVE(ask_to_lock(fd, false, argument), NEXT(fcntl)(fd, command, argument));
+    default:
+        return SERVE(stoker_fcntl(fd, command, (int)(long)argument),
+                     ONCE_STARTED(NEXT(fcntl)(fd, command, argument), SYS_fcntl, fd, command,
+                                  argument));
+    }
+}
+TWIN(fcntl64, fcntl);
+
+static long ask_ioctl(int fd, unsigned request, int *argument) {
+    struct stat status;
+    long answer = stoker_fstat(fd, &status);
+    if (request == FIOCLEX || request == FIONCLEX)
+        return stoker_fcntl(fd, F_SETFD, request == FIOCLEX ? FD_CLOEXEC : 0);
+    if (answer < 0 || request == FIONBIO) return answer;
+    if (request != FIONREAD || !S_ISREG(status.st_mode)) return -ENOTTY;
+    *argument = status.st_size - lseek(fd, 0, SEEK_CUR);
+    return 0;
+}
+
+int ioctl(int fd, unsigned long request, ...) {
+    void *argument = ARGUMENT_AFTER(request);
+    return SERVE(ask_ioctl(fd, request, argument), NEXT(ioctl)(fd, request, argument));
+}
+
+int isatty(int fd) { return SERVE(then(stoker_holds(fd), -ENOTTY), NEXT(isatty)(fd)) == 1; }
+int flock(int fd, int operation) { return SERVE(stoker_holds(fd), NEXT(flock)(fd, operation)); }
+int fsync(int fd) { return SERVE(stoker_holds(fd), NEXT(fsync)(fd)); }
+int fdatasync(int fd) { return SERVE(stoker_holds(fd), NEXT(fdatasync)(fd)); }

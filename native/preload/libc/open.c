@@ -1,0 +1,43 @@
+/* open and its kin. */
+#include "stoker.h"
+
+#define MODE_AFTER(flags)                                                   \
+    ({                                                                      \
+        mode_t given = 0;                                                   \
+        if ((flags & O_CREAT) || (flags & O_TMPFILE) == O_TMPFILE) {        \
+            va_list rest;                                                   \
+            va_start(rest, flags);                                          \
+            given = va_arg(rest, mode_t);                                   \
+            va_end(rest);                                                   \
+        }                                                                   \
+        given;                                                              \
+    })
+
+/* Folders are few enough to ask of each whether it is a link into a mount. */
+static inline long ask(struct place *at, int flags) {
+    at->probe |= (flags & O_DIRECTORY) != 0;
+    return stoker_open(at, flags);
+}
+
+int open(const char *path, int flags, ...) {
+    mode_t mode = MODE_AFTER(flags);
+    return SERVE_AT(AT_FDCWD, path, ask(&at, flags),
+                    fresh(ONCE_STARTED(NEXT(open)(at.path, flags, mode), SYS_openat, AT_FDCWD,
+                                       path, flags, mode)));
+}
+
+int openat(int folder, const char *path, int flags, ...) {
+    mode_t mode = MODE_AFTER(flags);
+    return SERVE_AT(folder, path, ask(&at, flags),
+                    fresh(NEXT(openat)(at.folder, at.path, flags, mode)));
+}
+
+int __open_2(const char *path, int flags) { return open(path, flags, 0); }
+int __openat_2(int folder, const char *path, int flags) { return openat(folder, path, flags, 0); }
+int creat(const char *path, mode_t mode) { return open(path, O_WRONLY | O_CREAT | O_TRUNC, mode); }
+
+TWIN(open64, open);
+TWIN(openat64, openat);
+TWIN(__open64_2, __open_2);
+TWIN(__openat64_2, __openat_2);
+TWIN(creat64, creat);

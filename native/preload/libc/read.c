@@ -1,0 +1,122 @@
+/* Every way to get bytes out of a descriptor. */
+#include "stoker.h"
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/uio.h>
+
+void __chk_fail(void) __attribute__((noreturn));
+
+ssize_t read(int fd, void *out, size_t length) {
+    return SERVE(stoker_read(fd, out, length),
+                 ONCE_STARTED(NEXT(read)(fd, out, length), SYS_read, fd, out, length));
+}
+
+ssize_t pread(int fd, void *out, size_t length, off_t offset) {
+    return SERVE(stoker_pread(fd, out, length, offset), NEXT(pread)(fd, out, length, offset));
+}
+
+ssize_t __read_chk(int fd, void *out, size_t length, size_t real_room) {
+    if (length > real_room) __chk_fail();
+    return read(fd, out, length);
+}
+
+ssize_t __pread_chk(int fd, void *out, size_t length, off_t offset, size_t real_room) {
+    if (length > real_room) __chk_fail();
+    return pread(fd, out, length, offset);
+}
+
+off_t lseek(int fd, off_t distance, int whence) {
+    return SERVE(stoker_seek(fd, distance, whence), NEXT(lseek)(fd, distance, whence));
+}
+
+/* Without `offset`, reads at the descriptor's own. */
+static long gather(int fd, const struct iovec *parts, int count, const off_t *offset) {
+    long total = stoker_holds(fd);
+    if (total < 0) return total;
+    if (count < 0 || count > IOV_MAX) return -EINVAL;
+    for (const struct iovec *part = parts; part < parts + count; part++) {
+        long got = offset ? pread(fd, part->iov_base, part->iov_len, *offset + total)
+                          : read(fd, part->iov_base, part->iov_len);
+        if (got < 0) return total ? total : -errno;
+        total += got;
+        if ((size_t)got < part->iov_len) break;
+    }
+    return total;
+}
+
+ssize_t readv(int fd, const struct iovec *parts, int count) {
+    return SERVE(gather(fd, parts, count, NULL), NEXT(readv)(fd, parts, count));
+}
+
+ssize_t preadv(int fd, const struct iovec *parts, int count, off_t offset) {
+    return SERVE(gather(fd, parts, count, &offset), NEXT(preadv)(fd, parts, count, offset));
+}
+
+ssize_t preadv2(int fd, const struct iovec *parts, int count, off_t offset, int flags) {
+    return SERVE(gather(fd, parts, count, offset == -1 ? NULL : &offset),
+                 NEXT(preadv2)(fd, parts, count, offset, flags));
+}
+
+/* Like the kernel's, this stops early only at the end of the file or when `to` takes no more. */
+static long pump(int from, off_t *from_at, int to, off_t *to_at, size_t length) {
+    enum { BUFFER_BYTES = 256 << 10 };
+    long total = stoker_holds(from);
+    if (total < 0) return total;
+    off_t start = from_at ? *from_at : lseek(from, 0, SEEK_CUR);
+    char *buffer = malloc(BUFFER_BYTES);
+    if (!buffer) return -ENOMEM;
+    ssize_t got, sent;
+    do {
+        size_t wanted = length - total < BUFFER_BYTES ? length - total : BUFFER_BYTES;
+        sent = got = pread(from, buffer, wanted, start + total);
+        if (got > 0) sent = to_at ? pwrite(to, buffer, got, *to_at + total) : write(to, buffer, got);
+        if (sent > 0) total += sent;
+    } while (sent > 0 && sent == got);
+    long answer = sent < 0 && !total ? -errno : total;
+    free(buffer);
+    if (from_at) *from_at += total;
+    else lseek(from, start + total, SEEK_SET);
+    if (to_at) *to_at += total;
+    return answer;
+}
+
+ssize_t sendfile(int to, int from, off_t *from_at, size_t length) {
+    return SERVE(pump(from, from_at, to, NULL, length), NEXT(sendfile)(to, from, from_at, length));
+}
+
+ssize_t copy_file_range(int from, off_t *from_at, int to, off_t *to_at, size_t length,
+                        unsigned flags) {
+    return SERVE(pump(from, from_at, to, to_at, length),
+                 NEXT(copy_file_range)(from, from_at, to, to_at, length, flags));
+}
+
+/* The caller may be the pipe's only reader, so this must not write more than is sure to fit. */
+ssize_t splice(int from, off_t *from_at, int to, off_t *to_at, size_t length, unsigned flags) {
+    return SERVE(pump(from, from_at, to, to_at, length < PIPE_BUF ? length : PIPE_BUF),
+                 NEXT(splice)(from, from_at, to, to_at, length, flags));
+}
+
+void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset) {
+    int file = flags & MAP_ANONYMOUS ? -1 : fd;
+    return (void *)SERVE(stoker_mmap(address, length, protection, flags, file, offset),
+                         ONCE_STARTED(NEXT(mmap)(address, length, protection, flags, fd, offset),
+                                      SYS_mmap, address, length, protection, flags, fd, offset));
+}
+
+int posix_fadvise(int fd, off_t offset, off_t length, int advice) {
+    long answer = stoker_holds(fd);
+    return answer == PASS ? NEXT(posix_fadvise)(fd, offset, length, advice) : -answer;
+}
+
+ssize_t readahead(int fd, off_t offset, size_t length) {
+    return SERVE(stoker_holds(fd), NEXT(readahead)(fd, offset, length));
+}
+
+TWIN(pread64, pread);
+TWIN(__pread64_chk, __pread_chk);
+TWIN(lseek64, lseek);
+TWIN(preadv64, preadv);
+TWIN(preadv64v2, preadv2);
+TWIN(sendfile64, sendfile);
+TWIN(mmap64, mmap);
+TWIN(posix_fadvise64, posix_fadvise);

@@ -1,0 +1,144 @@
+/* What the files of this folder share. They export libc's names, ask the core (src/exports/),
+ * and forward whatever it passes on. Forwarding stays in C, where a cancelled thread can unwind. */
+#pragma once
+#define _GNU_SOURCE
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdarg.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/statfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+_Static_assert(sizeof(long) == 8, "each function stands in for its 64 twin");
+
+/* The core answers with a result, a negated errno, or this. */
+#define PASS LONG_MIN
+
+/* A path as the program gave it. The core may replace it with one that the kernel can take. */
+struct place {
+    int folder;
+    bool probe;
+    bool is_moved;
+    const char *path;
+    char room[4104];
+};
+
+enum change { ALTER, ALTER_LINK, CREATE, CREATE_LINK, REMOVE, REPLACE };
+
+#pragma GCC visibility push(hidden)
+void stoker_start(void);
+void stoker_before_vfork(void);
+void stoker_before_spawn(void);
+void stoker_before_exec(void);
+
+long stoker_open(struct place *, int flags);
+long stoker_stat(struct place *, int flags, struct stat *);
+long stoker_statx(struct place *, int flags, void *);
+long stoker_statfs(struct place *, int flags, struct statfs *);
+long stoker_find(struct place *, int flags);
+long stoker_access(struct place *, int mode, int flags);
+long stoker_readlink(struct place *, char *out, size_t room);
+long stoker_realpath(struct place *);
+long stoker_change(struct place *, enum change);
+long stoker_chdir(struct place *, int flags);
+long stoker_getcwd(struct place *);
+void stoker_cwd_changed(void);
+bool stoker_overlaps(const struct place *);
+
+long stoker_holds(int fd);
+long stoker_read(int fd, void *out, size_t length);
+long stoker_pread(int fd, void *out, size_t length, off_t offset);
+long stoker_seek(int fd, off_t distance, int whence);
+long stoker_fstat(int fd, struct stat *);
+long stoker_close(int fd);
+void stoker_forget(int first, int last);
+void stoker_close_on_exec(int first, int last);
+long stoker_next_entry(int fd, struct dirent *);
+long stoker_mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset);
+long stoker_hand_to_kernel(int fd);
+long stoker_dup3(int fd, int new, int flags);
+long stoker_fcntl(int fd, int command, int argument);
+
+/* forward.c */
+extern bool has_started;
+void *find_next(const char *name, const char *version);
+long kernel_call(long number, long, long, long, long, long, long);
+/* Whether a tree walk from this path must go through the library. In paths.c. */
+bool may_meet_mount(const char *path);
+/* Whether the library made this stream. In streams.c. */
+bool is_our_stream(const void *stream);
+#pragma GCC visibility pop
+
+/* The definition that this library hides. */
+#define NEXT(name) NEXT_VERSION(name, NULL)
+#define NEXT_VERSION(name, version)                                          \
+    ({                                                                       \
+        static void *cached;                                                 \
+        void *found = __atomic_load_n(&cached, __ATOMIC_RELAXED);            \
+        if (!found) {                                                        \
+            found = find_next(#name, version);                               \
+            __atomic_store_n(&cached, found, __ATOMIC_RELAXED);              \
+        }                                                                    \
+        (__typeof__(&name))found;                                            \
+    })
+
+#define TWIN(twin, name) __asm__(".globl " #twin "\n.set " #twin ", " #name)
+
+#define KERNEL(...) KERNEL_PADDED(__VA_ARGS__, 0, 0, 0, 0, 0, 0)
+#define KERNEL_PADDED(number, a, b, c, d, e, f, ...) \
+    result(kernel_call(number, (long)(a), (long)(b), (long)(c), (long)(d), (long)(e), (long)(f)))
+
+/* For calls that an allocator makes as it starts, when dlsym could re-enter it. */
+#define ONCE_STARTED(forwarded, ...) (has_started ? (long)(forwarded) : KERNEL(__VA_ARGS__))
+
+/* Turns an answer into libc's convention. */
+static inline long result(long answer) {
+    if (answer >= 0) return answer;
+    errno = -answer;
+    return -1;
+}
+
+/* Maps success to another answer. */
+static inline long then(long answer, long instead) { return answer >= 0 ? instead : answer; }
+
+#define PLACE(name, folder_fd, given) \
+    struct place name;                \
+    name.folder = (folder_fd), name.probe = name.is_moved = false, name.path = (given)
+
+#define SERVE(served, forwarded)                           \
+    ({                                                     \
+        long answer = (served);                            \
+        answer == PASS ? (long)(forwarded) : result(answer); \
+    })
+
+/* Both expressions use `at`. A path that the kernel cannot find may be a link into a mount, so
+ * the core then gets a second look. */
+#define SERVE_AT(folder_fd, given, served, forwarded)                              \
+    ({                                                                             \
+        PLACE(at, folder_fd, given);                                               \
+        long outcome;                                                              \
+        for (bool again = false;; again = at.probe = true) {                       \
+            outcome = (served);                                                    \
+            if (outcome == PASS && again && !at.is_moved) outcome = -ENOENT;       \
+            if (outcome != PASS) {                                                 \
+                outcome = result(outcome);                                         \
+                break;                                                             \
+            }                                                                      \
+            outcome = (forwarded);                                                 \
+            if (outcome != -1 || errno != ENOENT || at.is_moved || at.probe) break; \
+        }                                                                          \
+        outcome;                                                                   \
+    })
+
+/* For a descriptor that the kernel has just made: any record of that number is stale. */
+static inline long fresh(long fd) {
+    if (fd >= 0) stoker_forget(fd, fd);
+    return fd;
+}

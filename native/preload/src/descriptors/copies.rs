@@ -1,0 +1,67 @@
+//! Copies of packed files in sealed memory files, for readers that the library cannot serve.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use rustix::fd::{AsRawFd, OwnedFd};
+use rustix::fs::{self, MemfdFlags, Mode, OFlags, SealFlags, Timespec, Timestamps};
+use stoker_format::layout::BLOCK_BYTES;
+
+use super::file::OpenFile;
+use crate::paths::own_link;
+use crate::{Errno, Result, notice, status};
+
+/// For copies made only in case a child process reads them.
+const BUDGET_BYTES: u64 = 64 << 20;
+static ALLOWED_BYTES: AtomicU64 = AtomicU64::new(0);
+
+pub struct Allowance(u64);
+
+impl Allowance {
+    pub fn take(bytes: u64) -> Option<Self> {
+        let grow = |total| Some(total + bytes).filter(|&total| total <= BUDGET_BYTES);
+        ALLOWED_BYTES.fetch_update(Relaxed, Relaxed, grow).ok().map(|_| Self(bytes))
+    }
+}
+
+impl Drop for Allowance {
+    fn drop(&mut self) {
+        ALLOWED_BYTES.fetch_sub(self.0, Relaxed);
+    }
+}
+
+/// A read-only descriptor, at offset 0, that holds `range` of the file.
+pub fn copy(file: &OpenFile, range: Range<u64>) -> Result<OwnedFd> {
+    check_memory(file, range.end - range.start)?;
+    let memory = fs::memfd_create(c"stoker", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    let mut buffer = vec![0; BLOCK_BYTES.min(range.end - range.start) as usize];
+    let mut offset = range.start;
+    while offset < range.end {
+        let length = (BLOCK_BYTES - offset % BLOCK_BYTES).min(range.end - offset) as usize;
+        file.read_at(offset, &mut buffer[..length])?;
+        offset += rustix::io::pwrite(&memory, &buffer[..length], offset - range.start)? as u64;
+    }
+    let (tv_sec, tv_nsec) = status::modified(file.node);
+    let time = Timespec { tv_sec, tv_nsec };
+    fs::futimens(&memory, &Timestamps { last_access: time, last_modification: time })?;
+    fs::fchmod(&memory, Mode::from(u32::from(file.node.entry().mode) & 0o777) | Mode::RUSR)?;
+    fs::fcntl_add_seals(&memory, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK)?;
+    fs::open(&own_link(memory.as_raw_fd())[..], OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
+}
+
+pub fn copy_whole(file: &OpenFile) -> Result<OwnedFd> {
+    copy(file, 0..file.node.entry().size)
+}
+
+fn check_memory(file: &OpenFile, bytes: u64) -> Result<()> {
+    if bytes <= BUDGET_BYTES {
+        return Ok(());
+    }
+    let system = rustix::system::sysinfo();
+    if bytes <= system.totalram * u64::from(system.mem_unit) / 4 {
+        return Ok(());
+    }
+    let path = String::from_utf8_lossy(&file.node.path()).into_owned();
+    notice(&format!("{path} is too large to hold in memory for this call. Run with `--extract`."));
+    Err(Errno::NOMEM)
+}

@@ -1,0 +1,98 @@
+//! What one `open` creates, and its duplicates share.
+
+use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+
+use once_cell::race::OnceBox;
+use stoker_format::Kind;
+
+use super::contents::Contents;
+use super::copies::Allowance;
+use super::listing::Listing;
+use super::position::Position;
+use crate::node::Node;
+use crate::{Errno, Result};
+
+/// Linux's limit for one read.
+const MAX_READ_BYTES: usize = 0x7fff_f000;
+
+pub struct OpenFile {
+    pub node: Node,
+    pub flags: AtomicI32,
+    pub position: Position,
+    pub contents: Contents,
+    pub listing: Listing,
+    /// Held while a copy of the file is in memory.
+    pub allowance: OnceBox<Allowance>,
+}
+
+impl OpenFile {
+    #[inline]
+    pub fn new(node: Node, flags: i32) -> Self {
+        const ONLY_FOR_OPENING: i32 = libc::O_CLOEXEC | libc::O_CREAT | libc::O_NOCTTY;
+        Self {
+            node,
+            flags: AtomicI32::new(flags & !ONLY_FOR_OPENING),
+            position: Position::default(),
+            contents: Contents::default(),
+            listing: Listing::default(),
+            allowance: OnceBox::new(),
+        }
+    }
+
+    pub fn is_path_only(&self) -> bool {
+        self.flags.load(Relaxed) & libc::O_PATH != 0
+    }
+
+    #[inline]
+    pub fn check_readable(&self) -> Result<()> {
+        match self.node.kind() {
+            _ if self.is_path_only() => Err(Errno::BADF),
+            Kind::File => Ok(()),
+            _ => Err(Errno::ISDIR),
+        }
+    }
+
+    /// `None` if the kernel has a copy to read from.
+    #[inline]
+    pub fn read(&self, out: &mut [u8]) -> Option<Result<usize>> {
+        if let Err(error) = self.check_readable() {
+            return Some(Err(error));
+        }
+        let offset = self.position.update(|offset| offset + self.available(offset, out) as u64)?;
+        Some(self.read_at(offset, out).inspect_err(|_| {
+            self.position.update(|_| offset);
+        }))
+    }
+
+    #[inline]
+    pub fn read_at(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
+        self.check_readable()?;
+        let length = self.available(offset, out);
+        self.contents.read(self.node, offset, &mut out[..length]).map(|()| length)
+    }
+
+    fn available(&self, offset: u64, out: &[u8]) -> usize {
+        (self.node.entry().size.saturating_sub(offset) as usize).min(out.len()).min(MAX_READ_BYTES)
+    }
+
+    /// `None` if the kernel has the offset.
+    pub fn seek(&self, distance: i64, whence: i32) -> Option<Result<u64>> {
+        let size = self.node.entry().size as i64;
+        let target = |current: u64| {
+            let target = match whence {
+                _ if self.is_path_only() => return Err(Errno::BADF),
+                libc::SEEK_SET => Some(distance),
+                libc::SEEK_CUR => distance.checked_add(current as i64),
+                libc::SEEK_END => distance.checked_add(size),
+                libc::SEEK_DATA | libc::SEEK_HOLE if !(0..size).contains(&distance) => {
+                    return Err(Errno::NXIO);
+                }
+                libc::SEEK_DATA => Some(distance),
+                libc::SEEK_HOLE => Some(size),
+                _ => None,
+            };
+            target.and_then(|target| u64::try_from(target).ok()).ok_or(Errno::INVAL)
+        };
+        self.position.update(|current| target(current).unwrap_or(current)).map(target)
+    }
+}

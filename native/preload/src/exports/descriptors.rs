@@ -1,0 +1,162 @@
+//! Calls that take a descriptor.
+
+use std::ffi::{c_int, c_long, c_void};
+use std::mem::MaybeUninit;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::mm::{MapFlags, ProtFlags};
+
+use super::{PASS, answer, buffer, cleared};
+use crate::descriptors::file::OpenFile;
+use crate::descriptors::{listing, mapping, table};
+use crate::{Errno, Result, process, status};
+
+#[inline]
+fn with_file(fd: c_int, serve: impl FnOnce(&OpenFile) -> Result<Option<c_long>>) -> c_long {
+    table::file(fd).map_or(PASS, |file| answer(file.and_then(|file| serve(&file))))
+}
+
+/// Answers 0 for an open descriptor of the library's.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_holds(fd: c_int) -> c_long {
+    answer(table::node(fd).transpose().map(|node| node.map(|_| 0)))
+}
+
+/// # Safety
+/// `out` has room for `length` bytes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn stoker_read(fd: c_int, out: *mut u8, length: usize) -> c_long {
+    with_file(fd, |file| {
+        // SAFETY: as the caller promises.
+        let out = unsafe { buffer(out, length)? };
+        Ok(file.read(out).transpose()?.map(|got| got as c_long))
+    })
+}
+
+/// # Safety
+/// `out` has room for `length` bytes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn stoker_pread(fd: c_int, out: *mut u8, length: usize, offset: i64) -> c_long {
+    with_file(fd, |file| {
+        let offset = u64::try_from(offset).map_err(|_| Errno::INVAL)?;
+        // SAFETY: as the caller promises.
+        Ok(Some(file.read_at(offset, unsafe { buffer(out, length)? })? as c_long))
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_seek(fd: c_int, distance: i64, whence: c_int) -> c_long {
+    with_file(fd, |file| Ok(file.seek(distance, whence).transpose()?.map(|at| at as c_long)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_fstat(fd: c_int, out: Option<&mut MaybeUninit<libc::stat>>) -> c_long {
+    let Some(node) = table::node(fd) else { return PASS };
+    answer(node.and_then(|node| cleared(out).map(|out| status::stat(node, out))).map(|()| Some(0)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_close(fd: c_int) -> c_long {
+    answer(table::close(fd).transpose().map(|closed| closed.map(|()| 0)))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_forget(first: c_int, last: c_int) {
+    table::forget(first, last);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_close_on_exec(first: c_int, last: c_int) {
+    if !process::in_vfork_child() {
+        table::lock().close_all_on_exec(first..=last);
+    }
+}
+
+/// Answers 1 with the next entry, or 0 at the end.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_next_entry(fd: c_int, out: &mut libc::dirent64) -> c_long {
+    with_file(fd, |folder| listing::next(folder, out).map(|found| Some(found.into())))
+}
+
+/// # Safety
+/// As for mmap.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn stoker_mmap(
+    address: *mut c_void,
+    length: usize,
+    protection: u32,
+    flags: u32,
+    fd: c_int,
+    offset: i64,
+) -> c_long {
+    with_file(fd, |file| {
+        let request = mapping::Request {
+            address,
+            length,
+            protection: ProtFlags::from_bits_retain(protection),
+            flags: MapFlags::from_bits_retain(flags),
+            offset: u64::try_from(offset).map_err(|_| Errno::INVAL)?,
+        };
+        if file.position.is_in_kernel() {
+            return Ok(None);
+        }
+        // SAFETY: as the caller promises.
+        unsafe { mapping::map(file, &request) }.map(|start| Some(start as c_long))
+    })
+}
+
+/// Makes `fd` one that the kernel can read, and passes.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_hand_to_kernel(fd: c_int) -> c_long {
+    let handed = match table::is_ours(fd) {
+        true if process::in_vfork_child() => table::lock().hand_to_kernel_unrecorded(fd),
+        true => table::lock().hand_to_kernel(fd),
+        false => Ok(()),
+    };
+    answer(handed.map(|()| None))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_dup3(fd: c_int, new: c_int, flags: c_int) -> c_long {
+    let is_valid = fd >= 0 && new >= 0 && fd != new && flags & !libc::O_CLOEXEC == 0;
+    if !is_valid || !(table::is_ours(fd) || table::is_ours(new)) {
+        return PASS;
+    }
+    if process::in_vfork_child() {
+        return stoker_hand_to_kernel(fd);
+    }
+    answer(table::lock().duplicate_onto(fd, new, flags != 0).map(|new| Some(new.into())))
+}
+
+/// Locks are answered in C. `argument` is an integer.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_fcntl(fd: c_int, command: c_int, argument: c_int) -> c_long {
+    const SETTABLE: c_int = libc::O_APPEND | libc::O_NONBLOCK | libc::O_DIRECT | libc::O_NOATIME;
+    if !table::is_ours(fd) {
+        return PASS;
+    }
+    if process::in_vfork_child() {
+        let passes_on = command == libc::F_DUPFD || (command, argument) == (libc::F_SETFD, 0);
+        return if passes_on { stoker_hand_to_kernel(fd) } else { PASS };
+    }
+    let mut table = table::lock();
+    let value = match command {
+        libc::F_DUPFD | libc::F_DUPFD_CLOEXEC if argument >= 0 => {
+            table.duplicate(fd, argument, command == libc::F_DUPFD_CLOEXEC)
+        }
+        libc::F_SETFD => table.set_close_on_exec(fd, argument & libc::FD_CLOEXEC != 0).map(|()| 0),
+        _ => table.slot(fd).and_then(|slot| {
+            let flags = slot.file.flags.load(Relaxed);
+            match command {
+                libc::F_GETFD => Ok(slot.close_on_exec.into()),
+                libc::F_GETFL => Ok(flags),
+                libc::F_SETFL => {
+                    slot.file.flags.store(flags & !SETTABLE | argument & SETTABLE, Relaxed);
+                    Ok(0)
+                }
+                _ => Err(Errno::INVAL),
+            }
+        }),
+    };
+    answer(value.map(|value| Some(value.into())))
+}

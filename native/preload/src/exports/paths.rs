@@ -1,0 +1,194 @@
+//! Calls that take a path.
+
+use std::ffi::{c_int, c_long};
+use std::mem::MaybeUninit;
+
+use stoker_format::Kind;
+
+use super::{PASS, Place, answer, buffer, cleared};
+use crate::descriptors::table;
+use crate::node::Node;
+use crate::paths::Location;
+use crate::paths::changes::{self, Change};
+use crate::paths::cwd::{self, Cwd};
+use crate::{Errno, Result, mounts, status};
+
+/// Serves a call that only looks at what a path names.
+#[inline]
+fn look(place: &mut Place, flags: c_int, serve: impl FnOnce(Node) -> Result<c_long>) -> c_long {
+    answer(place.locate(flags).and_then(|location| match location {
+        Location::Node(node) => serve(node).map(Some),
+        Location::Absent => Err(Errno::NOENT),
+        _ => Ok(None),
+    }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_open(place: &mut Place, flags: c_int) -> c_long {
+    answer(open(place, flags))
+}
+
+#[inline]
+fn open(place: &mut Place, mut flags: c_int) -> Result<Option<c_long>> {
+    if flags & libc::O_PATH != 0 {
+        flags &= libc::O_PATH | libc::O_CLOEXEC | libc::O_DIRECTORY | libc::O_NOFOLLOW;
+    }
+    let has = |wanted| flags & wanted == wanted;
+    let must_be_new = has(libc::O_CREAT | libc::O_EXCL);
+    let keeps_link = has(libc::O_NOFOLLOW) || must_be_new;
+    let wants_folder = place.given().ends_with(b"/");
+    let node = match place.locate(if keeps_link { libc::AT_SYMLINK_NOFOLLOW } else { 0 })? {
+        Location::Node(node) => node,
+        Location::Absent if has(libc::O_CREAT) && wants_folder => return Err(Errno::ISDIR),
+        Location::Absent if has(libc::O_CREAT) => return Err(changes::refuse(None)),
+        Location::Absent => return Err(Errno::NOENT),
+        Location::Moved(moved) if has(libc::O_CREAT) => {
+            return changes::make_assumed(&moved, place.given()).map(|()| None);
+        }
+        _ => return Ok(None),
+    };
+    let writes = flags & (libc::O_ACCMODE | libc::O_TRUNC) != libc::O_RDONLY;
+    match node.kind() {
+        _ if must_be_new => Err(Errno::EXIST),
+        Kind::Directory if has(libc::O_TMPFILE) => {
+            let folder = node.writes_folder().ok_or_else(|| changes::refuse(None))?;
+            changes::make_folders(&folder).and_then(|()| place.move_to(&folder)).map(|()| None)
+        }
+        Kind::Directory if writes || has(libc::O_CREAT) => Err(Errno::ISDIR),
+        Kind::File | Kind::Symlink if has(libc::O_DIRECTORY) => Err(Errno::NOTDIR),
+        Kind::Symlink if !has(libc::O_PATH) => Err(Errno::LOOP),
+        _ if writes => Err(changes::refuse(Some(node))),
+        _ => table::open(node, flags).map(|fd| Some(fd.into())),
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_stat(
+    place: &mut Place,
+    flags: c_int,
+    out: Option<&mut MaybeUninit<libc::stat>>,
+) -> c_long {
+    look(place, flags, |node| cleared(out).map(|out| status::stat(node, out)).map(|()| 0))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_statx(
+    place: &mut Place,
+    flags: c_int,
+    out: Option<&mut MaybeUninit<libc::statx>>,
+) -> c_long {
+    look(place, flags, |node| {
+        let mut room = MaybeUninit::uninit();
+        let basic = cleared(Some(&mut room))?;
+        status::stat(node, basic);
+        cleared(out).map(|out| status::statx(basic, out)).map(|()| 0)
+    })
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_statfs(
+    place: &mut Place,
+    flags: c_int,
+    out: Option<&mut MaybeUninit<libc::statfs64>>,
+) -> c_long {
+    look(place, flags, |node| cleared(out).map(|out| status::statfs(node, out)).map(|()| 0))
+}
+
+/// Answers 0 for anything that the library serves.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_find(place: &mut Place, flags: c_int) -> c_long {
+    look(place, flags, |_| Ok(0))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_access(place: &mut Place, mode: c_int, flags: c_int) -> c_long {
+    look(place, flags, |node| {
+        let is_folder = node.kind() == Kind::Directory;
+        let takes_writes = is_folder && node.mount.writes.is_some();
+        match () {
+            _ if mode & !(libc::R_OK | libc::W_OK | libc::X_OK) != 0 => Err(Errno::INVAL),
+            _ if mode & libc::W_OK != 0 && !takes_writes => Err(Errno::ROFS),
+            _ if mode & libc::X_OK != 0 && !is_folder && node.entry().mode & 0o111 == 0 => {
+                Err(Errno::ACCESS)
+            }
+            _ => Ok(0),
+        }
+    })
+}
+
+/// # Safety
+/// `out` has room for `room` bytes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn stoker_readlink(place: &mut Place, out: *mut u8, room: usize) -> c_long {
+    let by_descriptor = if place.folder == libc::AT_FDCWD { 0 } else { libc::AT_EMPTY_PATH };
+    answer(place.locate(libc::AT_SYMLINK_NOFOLLOW | by_descriptor).and_then(|location| {
+        let target = match location {
+            Location::OwnLink(node) => node.path(),
+            Location::Node(link) if link.kind() == Kind::Symlink && room > 0 => {
+                link.pack.index.link_target(link.entry()).into()
+            }
+            Location::Node(_) => return Err(Errno::INVAL),
+            Location::Absent => return Err(Errno::NOENT),
+            _ => return Ok(None),
+        };
+        // SAFETY: as the caller promises.
+        let out = unsafe { buffer(out, room.min(target.len()))? };
+        out.copy_from_slice(&target[..out.len()]);
+        Ok(Some(out.len() as c_long))
+    }))
+}
+
+/// Answers 0, and moves `place` to the path without links.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_realpath(place: &mut Place) -> c_long {
+    place.probe = true;
+    answer(place.locate(0).and_then(|location| {
+        let path = match location {
+            Location::Node(node) => node.path(),
+            Location::Absent => return Err(Errno::NOENT),
+            Location::Moved(moved) => match moved.written_under {
+                Some(mount) => mount.written_path(place.given())?,
+                None => return Ok(None),
+            },
+            _ => return Ok(None),
+        };
+        place.move_to(&path).map(|()| Some(0))
+    }))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_change(place: &mut Place, change: Change) -> c_long {
+    let follows = if change == Change::Alter { 0 } else { libc::AT_SYMLINK_NOFOLLOW };
+    let by_descriptor = if place.folder == libc::AT_FDCWD { 0 } else { libc::AT_EMPTY_PATH };
+    let located = place.locate(follows | by_descriptor);
+    answer(located.and_then(|at| changes::permit(change, &at, place.given())).map(|()| None))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_chdir(place: &mut Place, flags: c_int) -> c_long {
+    place.probe = true;
+    look(place, flags, |node| cwd::enter(node).map(|()| 0))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_cwd_changed() {
+    cwd::changed();
+}
+
+/// Answers 0, and moves `place` to the working directory.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_getcwd(place: &mut Place) -> c_long {
+    match mounts::all().first().map(|_| cwd::current()) {
+        Some(Cwd::Served(node)) => answer(place.move_to(&node.path()).map(|()| Some(0))),
+        _ => PASS,
+    }
+}
+
+/// Whether a walk from this path without links can meet a mount.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_overlaps(place: &Place) -> bool {
+    let path = place.given().strip_suffix(b"/").unwrap_or(place.given());
+    let within =
+        |root: &[u8]| path.strip_prefix(root).is_some_and(|s| matches!(s, [] | [b'/', ..]));
+    mounts::all().iter().any(|mount| mount.is_below(path) || within(&mount.real))
+}

@@ -1,0 +1,81 @@
+//! The mounts that `stoker run` describes in the environment (src/stoker/store/mounts.py).
+
+use std::os::unix::ffi::OsStringExt;
+
+use once_cell::race::OnceBox;
+use rustix::fd::AsRawFd;
+use rustix::fs::{self, Mode, OFlags};
+
+use crate::pack::{Origin, Pack};
+use crate::paths::own_link;
+use crate::{Errno, Result, notice};
+
+pub struct Mount {
+    pub number: usize,
+    /// As the user typed it.
+    pub path: Vec<u8>,
+    /// Without symbolic links.
+    pub real: Vec<u8>,
+    /// Where new files go.
+    pub writes: Option<Vec<u8>>,
+    /// A folder of real files that stands in for the pack.
+    pub extracted: Option<Vec<u8>>,
+    pub origin: Origin,
+    pack: OnceBox<Option<Pack>>,
+}
+
+static MOUNTS: OnceBox<Vec<Mount>> = OnceBox::new();
+
+/// Empty until the library's constructor has run.
+pub fn all() -> &'static [Mount] {
+    MOUNTS.get().map_or(&[], Vec::as_slice)
+}
+
+pub fn read_environment() {
+    let _ = MOUNTS.set(Box::new((0..).map_while(Mount::from_environment).collect()));
+}
+
+/// The mount that has `folder` among its ancestors. The root is the empty path.
+pub fn below(folder: &[u8]) -> Option<&'static Mount> {
+    all().iter().find(|mount| mount.is_below(folder))
+}
+
+impl Mount {
+    fn from_environment(number: usize) -> Option<Self> {
+        let variable = |key: &str| {
+            std::env::var_os(format!("STOKER_MOUNT_{number}_{key}")).map(OsStringExt::into_vec)
+        };
+        Some(Self {
+            number,
+            path: variable("PATH")?,
+            real: variable("REAL")?,
+            writes: variable("WRITES"),
+            extracted: variable("EXTRACTED"),
+            origin: Origin {
+                shared: variable("PACK")?,
+                id: variable("ID")?,
+                slot: variable("SLOT")?,
+                prefixes: (0..).map_while(|k| variable(&format!("FOLDER_{k}"))).collect(),
+            },
+            pack: OnceBox::new(),
+        })
+    }
+
+    /// Opened on first use, so that a process that never looks at the mount pays nothing.
+    pub fn pack(&self) -> Result<&Pack> {
+        let open = || Box::new(Pack::open(&self.origin).inspect_err(|cause| notice(cause)).ok());
+        self.pack.get_or_init(open).as_ref().ok_or(Errno::IO)
+    }
+
+    /// The path without links, as seen through the mount, of something in the folder for writes.
+    pub fn written_path(&self, path: &[u8]) -> Result<Vec<u8>> {
+        let file = fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let real = fs::readlink(&own_link(file.as_raw_fd())[..], Vec::new())?.into_bytes();
+        let rest = self.writes.as_ref().and_then(|writes| real.strip_prefix(&writes[..]));
+        Ok(rest.map(|rest| [&self.real, rest].concat()).unwrap_or(real))
+    }
+
+    pub fn is_below(&self, folder: &[u8]) -> bool {
+        self.real.strip_prefix(folder).is_some_and(|rest| rest.starts_with(b"/"))
+    }
+}

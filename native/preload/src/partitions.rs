@@ -1,0 +1,89 @@
+//! Where a pack's bytes come from: a staged partition if there is one, or else the shared pack.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use once_cell::race::OnceBox;
+use rustix::fd::{AsFd, OwnedFd};
+use stoker_format::Partition;
+use stoker_format::blocks::{Storage, Unreadable};
+use stoker_format::counters::Counter;
+
+use crate::descriptors::internal::Kept;
+use crate::pack::{Counters, map, open_in};
+use crate::{Errno, Result, notice};
+
+pub struct Partitions {
+    records: &'static [Partition],
+    states: Vec<State>,
+    local: Option<Vec<u8>>,
+    shared: Vec<u8>,
+    pub counters: Counters,
+}
+
+#[derive(Default)]
+struct State {
+    staged: OnceBox<Option<&'static [u8]>>,
+    shared: Kept,
+}
+
+impl Partitions {
+    pub fn new(
+        records: &'static [Partition],
+        local: Option<Vec<u8>>,
+        shared: Vec<u8>,
+        counters: Counters,
+    ) -> Self {
+        let states = records.iter().map(|_| State::default()).collect();
+        Self { records, states, local, shared, counters }
+    }
+
+    pub fn open_staged(&self, partition: u32) -> Result<OwnedFd> {
+        let name = self.records[partition as usize].file_name();
+        open_in(self.local.as_ref().ok_or(Errno::NOENT)?, &name)
+    }
+
+    /// Says once why reads fail, since programs seldom show more than "Input/output error".
+    pub fn failure(&self) -> Errno {
+        static TOLD: AtomicBool = AtomicBool::new(false);
+        if !TOLD.swap(true, Relaxed) {
+            let pack = String::from_utf8_lossy(&self.shared);
+            notice(&format!(
+                "a file cannot be read intact from {pack}. Run `stoker verify` on it."
+            ));
+        }
+        Errno::IO
+    }
+}
+
+impl Storage for Partitions {
+    #[inline]
+    fn staged(&self, partition: u32) -> Option<&[u8]> {
+        *self.states.get(partition as usize)?.staged.get_or_init(|| {
+            let mapped = self.open_staged(partition).and_then(|file| map(&file)).ok();
+            let length = self.records[partition as usize].length as usize;
+            Box::new(mapped.filter(|bytes| bytes.len() == length))
+        })
+    }
+
+    fn read(
+        &self,
+        partition: u32,
+        offset: u64,
+        out: &mut [u8],
+    ) -> std::result::Result<(), Unreadable> {
+        self.counters.add(Counter::SharedBytes, out.len() as u64);
+        let open = || open_in(&self.shared, &self.records[partition as usize].file_name());
+        let kept = &self.states[partition as usize].shared;
+        kept.with(open, |file| read_exact_at(file, out, offset)).map_err(|_| Unreadable)
+    }
+}
+
+pub fn read_exact_at(file: impl AsFd, mut out: &mut [u8], mut offset: u64) -> Result<()> {
+    while !out.is_empty() {
+        match rustix::io::retry_on_intr(|| rustix::io::pread(&file, &mut *out, offset))? {
+            0 => return Err(Errno::IO),
+            got => (out, offset) = (&mut out[got..], offset + got as u64),
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,67 @@
+//! Calls that would change something. Packed entries never change. New ones go to the folder
+//! for writes, if the mount has one.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use rustix::fs::{Mode, mkdir};
+
+use super::{Location, Moved, parent_of, seen};
+use crate::node::Node;
+use crate::{Errno, Result, notice};
+
+/// As in libc/stoker.h.
+#[repr(C)]
+#[derive(Clone, Copy, PartialEq)]
+#[allow(dead_code, reason = "C makes the values")]
+pub enum Change {
+    Alter,
+    AlterLink,
+    Create,
+    CreateLink,
+    Remove,
+    Replace,
+}
+
+/// Succeeds if the kernel may go ahead. `moved` holds the path of a moved location.
+pub fn permit(change: Change, location: &Location, moved: &[u8]) -> Result<()> {
+    use Change::*;
+    if change == CreateLink {
+        seen::forget_all();
+    }
+    match (location, change) {
+        (Location::Moved(place), Create | CreateLink | Replace) => make_assumed(place, moved),
+        (Location::Outside | Location::Moved(_) | Location::OwnLink(_), _) => Ok(()),
+        (Location::Node(_), Create | CreateLink) => Err(Errno::EXIST),
+        (Location::Node(node), _) => Err(refuse(Some(*node))),
+        (Location::Absent, Alter | AlterLink) => Err(Errno::NOENT),
+        (Location::Absent, _) => Err(refuse(None)),
+    }
+}
+
+pub fn make_assumed(place: &Moved, path: &[u8]) -> Result<()> {
+    make_folders(&path[..place.assumed_bytes])
+}
+
+pub fn make_folders(path: &[u8]) -> Result<()> {
+    let make = || mkdir(path, Mode::RWXU | Mode::RWXG | Mode::RWXO);
+    let made = match path {
+        b"" => Ok(()),
+        _ => match make() {
+            Err(Errno::NOENT) => make_folders(parent_of(path)).and_then(|()| make()),
+            made => made,
+        },
+    };
+    made.or_else(|error| if error == Errno::EXIST { Ok(()) } else { Err(error) })
+}
+
+/// Gives EROFS, with a hint the first time.
+pub fn refuse(packed: Option<Node>) -> Errno {
+    static HINTED: AtomicBool = AtomicBool::new(false);
+    if !HINTED.swap(true, Relaxed) {
+        notice(match packed {
+            Some(_) => "packed files cannot change. New ones can be made with `--writes DIR`.",
+            None => "a mount is read-only. To create files in it, add `--writes DIR` to the run.",
+        });
+    }
+    Errno::ROFS
+}

@@ -1,0 +1,131 @@
+//! The working directory.
+//!
+//! In a mount, the kernel's working directory is a deleted folder whose name says which entry is
+//! meant. Children inherit it whatever their environment holds, and a call that bypasses the
+//! library finds nothing there.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use rustix::fs::{Mode, mkdir, rmdir};
+use stoker_format::Kind;
+use xxhash_rust::xxh3::xxh3_64;
+
+use super::{LastLink, Location, Text, read_link, walk};
+use crate::node::Node;
+use crate::{Errno, Result, mounts, process};
+
+const MARKER: &str = ".stoker-cwd-";
+
+#[derive(Clone, Copy)]
+pub enum Cwd {
+    Served(Node),
+    /// A real ancestor of a mount point.
+    AboveMount(&'static [u8]),
+    /// With a hash of its path.
+    Elsewhere(u64),
+}
+
+/// Two bits for the kind, then a mount's number and an id or a length, or else a hash.
+static CURRENT: AtomicU64 = AtomicU64::new(UNKNOWN);
+const UNKNOWN: u64 = 0;
+const SERVED: u64 = 1 << 62;
+const ABOVE_MOUNT: u64 = 2 << 62;
+const ELSEWHERE: u64 = 3 << 62;
+
+impl Cwd {
+    pub const ROOT: Self = Self::AboveMount(b"");
+
+    /// Differs between real folders.
+    pub fn fingerprint(self) -> u64 {
+        match self {
+            Self::AboveMount(path) => {
+                if path.is_empty() {
+                    0
+                } else {
+                    xxh3_64(path)
+                }
+            }
+            Self::Elsewhere(hash) => hash,
+            Self::Served(_) => unreachable!("paths from a served folder are not remembered"),
+        }
+    }
+}
+
+pub fn current() -> Cwd {
+    let word = match CURRENT.load(Relaxed) {
+        _ if process::in_vfork_child() => ask_kernel(),
+        UNKNOWN => {
+            let word = ask_kernel();
+            CURRENT.store(word, Relaxed);
+            word
+        }
+        word => word,
+    };
+    let (mount, low) = (mounts::all().get((word >> 32) as u16 as usize), word as u32);
+    let decoded = match word & ELSEWHERE {
+        SERVED => mount.and_then(|mount| Node::new(mount, low).ok()).map(Cwd::Served),
+        ABOVE_MOUNT => mount.map(|mount| Cwd::AboveMount(&mount.real[..low as usize])),
+        _ => None,
+    };
+    decoded.unwrap_or(Cwd::Elsewhere(word))
+}
+
+pub fn changed() {
+    CURRENT.store(UNKNOWN, Relaxed);
+}
+
+pub fn enter(folder: Node) -> Result<()> {
+    if folder.kind() != Kind::Directory {
+        return Err(Errno::NOTDIR);
+    }
+    let thread = rustix::thread::gettid().as_raw_pid();
+    let name = format!("/{MARKER}{}-{}-{thread}", folder.mount.number, folder.id);
+    let homes = folder.mount.origin.local_folders().chain([b"/tmp".to_vec()]);
+    let mut markers = homes.map(|home| [&home, name.as_bytes()].concat());
+    let marker = markers.find(|path| mkdir(&path[..], Mode::RWXU).is_ok()).ok_or(Errno::IO)?;
+    let entered = rustix::process::chdir(&marker[..]);
+    let _ = rmdir(marker);
+    changed();
+    entered
+}
+
+/// The root is the empty path.
+pub fn read_real(out: &mut Text) -> Result<()> {
+    read_link(b"/proc/self/cwd", out)?;
+    out.truncate(if out.len() == 1 { 0 } else { out.len() });
+    Ok(())
+}
+
+#[inline(never)]
+fn ask_kernel() -> u64 {
+    let word = |kind, mount: &mounts::Mount, low| kind | (mount.number as u64) << 32 | low;
+    let mut path = Text::new();
+    if read_real(&mut path).is_err() {
+        return ELSEWHERE;
+    }
+    if let Some(node) = marked_node(&path).or_else(|| hidden_node(&path)) {
+        return word(SERVED, node.mount, node.id.into());
+    }
+    match mounts::below(&path) {
+        Some(mount) => word(ABOVE_MOUNT, mount, path.len() as u64),
+        None => ELSEWHERE | xxh3_64(&path),
+    }
+}
+
+fn marked_node(path: &[u8]) -> Option<Node> {
+    let name = str::from_utf8(path.rsplit(|&byte| byte == b'/').next()?).ok()?;
+    let mut numbers = name.strip_prefix(MARKER)?.split('-').map(str::parse::<u32>);
+    let mount = mounts::all().get(numbers.next()?.ok()? as usize)?;
+    let node = Node::new(mount, numbers.next()?.ok()?).ok()?;
+    let exists = (node.id as usize) < node.pack.index.entries.len();
+    (exists || node.ancestor_path().is_some()).then_some(node)
+}
+
+/// For a run that starts in a real folder that a mount hides.
+fn hidden_node(path: &[u8]) -> Option<Node> {
+    mounts::all().iter().find(|mount| path.starts_with(&mount.real))?;
+    match walk::walk(None, path, LastLink::Follow, &mut Text::new(), None) {
+        Ok(Location::Node(node)) if node.kind() == Kind::Directory => Some(node),
+        _ => None,
+    }
+}

@@ -1,0 +1,176 @@
+//! Finds out whether a path leads into a mount, and to what.
+//!
+//! A path that starts with a mount point is settled in memory. Any other may still get there by
+//! a link or by `..`, so it is walked once and its folder is remembered as being outside.
+
+pub mod changes;
+pub mod cwd;
+mod inside;
+mod outside;
+mod seen;
+mod walk;
+
+use std::mem::MaybeUninit;
+
+use arrayvec::ArrayVec;
+use rustix::fd::RawFd;
+use rustix::fs::{CWD, readlinkat_raw};
+use stoker_format::layout::MAX_PATH_BYTES;
+use stoker_format::{Kind, ROOT};
+
+use self::cwd::Cwd;
+use self::inside::Step;
+use crate::descriptors::{borrow, table};
+use crate::mounts::{self, Mount};
+use crate::node::Node;
+use crate::{Errno, Result};
+
+/// A path on the stack, with room for its terminator.
+pub type Text = ArrayVec<u8, { MAX_PATH_BYTES + 1 }>;
+
+pub enum Location {
+    /// The kernel can take the path as it is.
+    Outside,
+    Node(Node),
+    /// Only the last name is missing, from a mount that takes no writes.
+    Absent,
+    /// The kernel must be given the path in `Text` instead.
+    Moved(Moved),
+    /// The link in /proc that names a descriptor or the working directory.
+    OwnLink(Node),
+}
+
+pub struct Moved {
+    /// This many bytes of the path name a folder that seems to exist, but may not yet.
+    pub assumed_bytes: usize,
+    /// The mount whose folder for writes holds the path.
+    pub written_under: Option<&'static Mount>,
+}
+
+/// What to do if the last name of a path is a link.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LastLink {
+    Keep,
+    /// Follow it inside a mount. Outside, asking would cost every file a system call.
+    Follow,
+    FollowAnywhere,
+}
+
+#[inline]
+pub fn locate(folder: RawFd, path: &[u8], last: LastLink, moved: &mut Text) -> Result<Location> {
+    if mounts::all().is_empty() || path.is_empty() || path.len() > MAX_PATH_BYTES {
+        return Ok(Location::Outside);
+    }
+    let base = match (path[0], folder) {
+        (b'/', _) => Cwd::ROOT,
+        (_, libc::AT_FDCWD) => cwd::current(),
+        _ => match table::node(folder) {
+            Some(node) => Cwd::Served(node?),
+            None => return from_real_descriptor(folder, path, last, moved),
+        },
+    };
+    match base {
+        Cwd::Served(node) if node.kind() != Kind::Directory => return Err(Errno::NOTDIR),
+        Cwd::Served(node) => return from_node(node, path, last, moved),
+        Cwd::AboveMount(above) => {
+            if let Some((mount, rest)) = spelled_mount(above, path) {
+                return from_node(Node::new(mount, ROOT)?, rest, last, moved);
+            }
+        }
+        Cwd::Elsewhere(_) => {}
+    }
+    let (parent, name) = path.split_at(memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1));
+    let key = seen::Key::outside(base.fingerprint(), parent);
+    let last = settle(folder, path, last);
+    if last != LastLink::FollowAnywhere && key.is_known() && !is_on_way_to_mount(name) {
+        return Ok(Location::Outside);
+    }
+    if path[0] != b'/' && cwd::read_real(moved).is_err() {
+        return Ok(Location::Outside);
+    }
+    walk::walk(None, path, last, moved, Some(key).filter(|_| last != LastLink::FollowAnywhere))
+}
+
+#[inline]
+fn from_node(node: Node, path: &[u8], last: LastLink, moved: &mut Text) -> Result<Location> {
+    if let Some(ancestor) = node.ancestor_path() {
+        append(moved, ancestor)?;
+    } else if let Step::Found(found) = inside::descend(node, path, last)? {
+        return Ok(Location::Node(found));
+    }
+    walk::walk(Some(node), path, last, moved, None)
+}
+
+/// The mount that `path` plainly starts with, seen from the folder `above`, and the remainder.
+#[inline]
+fn spelled_mount<'a>(above: &[u8], path: &'a [u8]) -> Option<(&'static Mount, &'a [u8])> {
+    let path = path.strip_prefix(b"/").or(path.strip_prefix(b"./")).unwrap_or(path);
+    let after = |spelling: &[u8]| {
+        let rest = path.strip_prefix(spelling.strip_prefix(above)?.strip_prefix(b"/")?)?;
+        matches!(rest.first(), None | Some(b'/')).then_some(rest)
+    };
+    let mut packed = mounts::all().iter().filter(|mount| mount.extracted.is_none());
+    packed.find_map(|mount| Some((mount, after(&mount.path).or_else(|| after(&mount.real))?)))
+}
+
+fn from_real_descriptor(
+    folder: RawFd,
+    path: &[u8],
+    last: LastLink,
+    moved: &mut Text,
+) -> Result<Location> {
+    if folder < 0 {
+        return Ok(Location::Outside);
+    }
+    let last = settle(folder, path, last);
+    let may_lead_in = last == LastLink::FollowAnywhere || names(path).any(is_on_way_to_mount);
+    if !may_lead_in || read_link(&own_link(folder), moved).is_err() || !moved.starts_with(b"/") {
+        return Ok(Location::Outside);
+    }
+    moved.truncate(if moved.len() == 1 { 0 } else { moved.len() });
+    walk::walk(None, path, last, moved, None)
+}
+
+/// Keeps `FollowAnywhere` only if the kernel says that the last name is a link.
+#[inline]
+fn settle(folder: RawFd, path: &[u8], last: LastLink) -> LastLink {
+    let folder = if path[0] == b'/' || folder < 0 { CWD } else { borrow(folder) };
+    let is_link = || readlinkat_raw(folder, path, &mut [MaybeUninit::uninit()]).is_ok();
+    if last == LastLink::FollowAnywhere && !is_link() { LastLink::Follow } else { last }
+}
+
+fn is_on_way_to_mount(name: &[u8]) -> bool {
+    !name.is_empty() && mounts::all().iter().any(|mount| names(&mount.real).any(|n| n == name))
+}
+
+fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+    path.split(|&byte| byte == b'/')
+}
+
+/// The first name of `path`, and what follows it, which is empty or starts with a slash.
+#[inline]
+fn first_name(path: &[u8]) -> Option<(&[u8], &[u8])> {
+    let path = &path[path.iter().position(|&byte| byte != b'/')?..];
+    Some(path.split_at(path.iter().position(|&byte| byte == b'/').unwrap_or(path.len())))
+}
+
+fn parent_of(path: &[u8]) -> &[u8] {
+    &path[..memchr::memrchr(b'/', path).unwrap_or(0)]
+}
+
+pub fn append(text: &mut Text, bytes: &[u8]) -> Result<()> {
+    text.try_extend_from_slice(bytes).map_err(|_| Errno::NAMETOOLONG)
+}
+
+pub fn own_link(fd: RawFd) -> ArrayVec<u8, 32> {
+    let mut path = ArrayVec::new();
+    let _ = std::io::Write::write_fmt(&mut path, format_args!("/proc/self/fd/{fd}"));
+    path
+}
+
+fn read_link(path: &[u8], target: &mut Text) -> Result<()> {
+    let mut room = [MaybeUninit::uninit(); MAX_PATH_BYTES + 1];
+    let (found, _) = readlinkat_raw(CWD, path, &mut room)?;
+    target.clear();
+    append(target, found)
+}

@@ -1,0 +1,100 @@
+//! Follows a path through real folders, as far as it takes to see whether it enters a mount.
+
+use super::cwd::{self, Cwd};
+use super::{LastLink, Text, append, first_name, parent_of, read_link, seen};
+use crate::descriptors::table;
+use crate::mounts::{self, Mount};
+use crate::node::Node;
+use crate::{Errno, Result};
+
+/// Where the walk stopped. Each `rest` is the part of the path that is still to follow.
+pub enum Step<'a> {
+    /// At the last name.
+    End,
+    /// At a name that only the kernel can judge.
+    Unknown {
+        rest: &'a [u8],
+    },
+    Mount {
+        mount: &'static Mount,
+        rest: &'a [u8],
+    },
+    /// At a link, whose target is in the buffer.
+    Link {
+        rest: &'a [u8],
+    },
+    OwnLink {
+        node: Node,
+        rest: &'a [u8],
+    },
+}
+
+/// `here` is a path without links, and moves along. `diverted` is set on a folder that the
+/// kernel does not have.
+pub fn advance<'a>(
+    here: &mut Text,
+    mut path: &'a [u8],
+    last: LastLink,
+    target: &mut Text,
+    diverted: &mut bool,
+) -> Result<Step<'a>> {
+    while let Some((name, rest)) = first_name(path) {
+        path = rest;
+        if name == b".." {
+            here.truncate(parent_of(here).len());
+        }
+        if name == b"." || name == b".." {
+            continue;
+        }
+        if append(here, b"/").and_then(|()| append(here, name)).is_err() {
+            return if *diverted { Err(Errno::NAMETOOLONG) } else { Ok(Step::Unknown { rest }) };
+        }
+        if let Some(mount) = mounts::all().iter().find(|mount| mount.real == here[..]) {
+            return Ok(Step::Mount { mount, rest });
+        }
+        if let Some(step) = kernel_link(here, rest) {
+            return Ok(step);
+        }
+        if mounts::below(here).is_some() {
+            *diverted |= is_missing(here);
+        } else if rest.is_empty() && last != LastLink::FollowAnywhere {
+            break;
+        } else if !seen::Key::plain(here).is_known() || rest.is_empty() {
+            match read_link(here, target) {
+                Ok(()) => return Ok(Step::Link { rest }),
+                Err(Errno::INVAL) => seen::Key::plain(here).remember(),
+                Err(_) => return Ok(Step::Unknown { rest }),
+            }
+        }
+    }
+    Ok(Step::End)
+}
+
+pub fn is_missing(folder: &[u8]) -> bool {
+    let key = seen::Key::plain(folder);
+    let missing = !key.is_known() && rustix::fs::lstat(folder).is_err();
+    if !missing {
+        key.remember();
+    }
+    missing
+}
+
+/// The links in /proc lead to things and not to paths, so only our own are followed.
+fn kernel_link<'a>(here: &[u8], rest: &'a [u8]) -> Option<Step<'a>> {
+    let descriptor = |path: &'a [u8]| {
+        let (number, rest) = first_name(path)?;
+        let node = table::node(str::from_utf8(number).ok()?.parse().ok()?)?.ok()?;
+        Some(Step::OwnLink { node, rest })
+    };
+    let own = match (here, first_name(rest).map(|(name, rest)| (name, first_name(rest)))) {
+        (b"/dev/fd", _) => descriptor(rest),
+        (b"/proc", Some((b"self", Some((b"fd", rest))))) => descriptor(rest),
+        (b"/proc", Some((b"self", Some((b"cwd", rest))))) => match cwd::current() {
+            Cwd::Served(node) => Some(Step::OwnLink { node, rest }),
+            _ => None,
+        },
+        (b"/proc", _) => None,
+        _ => return None,
+    };
+    Some(own.unwrap_or(Step::Unknown { rest }))
+}

@@ -1,0 +1,176 @@
+//! Follows a path in and out of mounts, through links on either side.
+
+use stoker_format::{Kind, ROOT};
+
+use super::{LastLink, Location, Moved, Text, append, first_name, inside, outside};
+use super::{parent_of, seen};
+use crate::mounts;
+use crate::node::Node;
+use crate::{Errno, Result};
+
+const MAX_LINKS: usize = 40;
+
+struct Walk<'a> {
+    /// The folder that has been reached in a pack, or else `here` is a real one.
+    node: Option<Node>,
+    here: &'a mut Text,
+    last: LastLink,
+    /// The kernel could not have come this way.
+    diverted: bool,
+    links: usize,
+    /// To be remembered if the whole way proves to be real.
+    key: Option<seen::Key>,
+}
+
+/// Starts at `start`, or at the real folder in `here`.
+#[inline(never)]
+pub fn walk(
+    start: Option<Node>,
+    path: &[u8],
+    last: LastLink,
+    here: &mut Text,
+    key: Option<seen::Key>,
+) -> Result<Location> {
+    let node = start.filter(|node| node.ancestor_path().is_none());
+    let mut walk = Walk { node, here, last, diverted: start.is_some(), links: 0, key };
+    let (mut pending, mut next) = (&mut Text::new(), &mut Text::new());
+    append(pending, path)?;
+    loop {
+        next.clear();
+        let stepped = match walk.node {
+            Some(node) => walk.step_inside(node, pending, next),
+            None => walk.step_outside(pending, next),
+        };
+        match stepped {
+            Ok(Some(location)) => return Ok(location),
+            Ok(None) => std::mem::swap(&mut pending, &mut next),
+            Err(_) if !walk.diverted => return Ok(Location::Outside),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+impl Walk<'_> {
+    /// Gives the result, or leaves the path that remains in `next`. So does `step_outside`.
+    fn step_inside(&mut self, at: Node, path: &[u8], next: &mut Text) -> Result<Option<Location>> {
+        let rest = match inside::descend(at, path, self.last)? {
+            inside::Step::Found(node) => return Ok(Some(Location::Node(node))),
+            inside::Step::Missing { folder, name, rest } => {
+                match self.written(folder, name, rest)? {
+                    Written::At(location) => return Ok(Some(location)),
+                    Written::BackIn(rest) => {
+                        self.node = Some(folder);
+                        rest
+                    }
+                }
+            }
+            inside::Step::Link { link, rest } => {
+                self.node = Some(link.with_id(link.entry().parent));
+                append(next, link.pack.index.link_target(link.entry()))?;
+                self.follow(next)?;
+                rest
+            }
+            inside::Step::AboveRoot { rest } => {
+                self.move_to(parent_of(&at.mount.real))?;
+                rest
+            }
+        };
+        append(next, rest).map(|()| None)
+    }
+
+    fn step_outside(&mut self, path: &[u8], next: &mut Text) -> Result<Option<Location>> {
+        let rest = match outside::advance(self.here, path, self.last, next, &mut self.diverted)? {
+            outside::Step::End => {
+                self.key.filter(|_| !self.diverted).inspect(|key| key.remember());
+                return self.arrive(if path.ends_with(b"/") { b"/" } else { b"" }).map(Some);
+            }
+            outside::Step::Unknown { rest } => return self.arrive(rest).map(Some),
+            outside::Step::Link { rest } => {
+                self.here.truncate(parent_of(self.here).len());
+                self.follow(next)?;
+                rest
+            }
+            outside::Step::Mount { mount, rest } => {
+                self.diverted = true;
+                match &mount.extracted {
+                    Some(folder) => self.move_to(folder)?,
+                    None => self.node = Some(Node::new(mount, ROOT)?),
+                }
+                next.clear();
+                rest
+            }
+            outside::Step::OwnLink { node, rest } => {
+                self.diverted = true;
+                match rest {
+                    b"" if self.last == LastLink::Keep => return Ok(Some(Location::OwnLink(node))),
+                    b"" => return Ok(Some(Location::Node(node))),
+                    _ if node.kind() != Kind::Directory => return Err(Errno::NOTDIR),
+                    _ => self.move_to(b"")?,
+                }
+                next.clear();
+                append(next, &node.path())?;
+                rest
+            }
+        };
+        append(next, rest).map(|()| None)
+    }
+
+    fn follow(&mut self, target: &[u8]) -> Result<()> {
+        self.links += 1;
+        match target.first() {
+            _ if self.links > MAX_LINKS => Err(Errno::LOOP),
+            None => Err(Errno::NOENT),
+            Some(b'/') => self.move_to(b""),
+            Some(_) => Ok(()),
+        }
+    }
+
+    fn move_to(&mut self, real_folder: &[u8]) -> Result<()> {
+        self.node = None;
+        self.here.clear();
+        append(self.here, real_folder)
+    }
+
+    /// Ends the walk outside every mount.
+    fn arrive(&mut self, rest: &[u8]) -> Result<Location> {
+        if !self.diverted {
+            return Ok(Location::Outside);
+        }
+        let mount = mounts::below(self.here).filter(|_| !self.here.is_empty());
+        if let Some(mount) = mount.filter(|_| outside::is_missing(self.here)) {
+            return Node::ancestor(mount, self.here).map(Location::Node);
+        }
+        let parent = parent_of(self.here);
+        let beside_mount = first_name(rest).is_none() && mounts::below(parent).is_some();
+        let assumed_bytes = if beside_mount { parent.len() } else { 0 };
+        append(self.here, if self.here.is_empty() { b"/" } else { rest })?;
+        Ok(Location::Moved(Moved { assumed_bytes, written_under: None }))
+    }
+
+    /// A name that the pack lacks can only be among the files written since.
+    fn written<'a>(&mut self, folder: Node, name: &[u8], rest: &'a [u8]) -> Result<Written<'a>> {
+        let Some(writes) = folder.writes_folder() else {
+            return first_name(rest)
+                .map_or(Ok(Written::At(Location::Absent)), |_| Err(Errno::NOENT));
+        };
+        self.move_to(&[&writes[..], name].join(&b'/'))?;
+        let (mut depth, mut tail) = (1, rest);
+        while let Some((name, after)) = first_name(tail) {
+            depth += i32::from(name != b"." && name != b"..") - i32::from(name == b"..");
+            tail = after;
+            if depth == 0 {
+                append(self.here, &rest[..rest.len() - tail.len()])?;
+                return rustix::fs::stat(&self.here[..]).map(|_| Written::BackIn(tail));
+            }
+        }
+        append(self.here, rest)?;
+        let moved = Moved { assumed_bytes: writes.len(), written_under: Some(folder.mount) };
+        Ok(Written::At(Location::Moved(moved)))
+    }
+}
+
+enum Written<'a> {
+    At(Location),
+    /// The path returns to the packed folder by `..`, and goes on with this.
+    BackIn(&'a [u8]),
+}
