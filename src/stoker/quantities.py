@@ -5,7 +5,9 @@ from fractions import Fraction
 
 from stoker.errors import StokerError
 
-_SIZE = re.compile(r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*(?:([kmgtp])(ib?|b)?|b)?", re.I | re.A)
+_SIZE = re.compile(
+    r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*(?:([kmgtp])(ib?|b)?|b)?", re.IGNORECASE | re.ASCII
+)
 _PREFIXES = "kmgtp"
 
 

@@ -2,6 +2,7 @@
 //! it is told to stop, and removes them. It prints one JSON line when ready, and one when done.
 
 mod expand;
+mod extraction;
 mod staging;
 
 use std::ffi::OsString;
@@ -32,6 +33,9 @@ pub struct Options {
     /// Copy the partitions too, and not only the index.
     #[arg(long)]
     partitions: bool,
+    /// Restore the packs as real files, in a folder with the same name on every node.
+    #[arg(long)]
+    extract: bool,
     #[arg(long)]
     cold: bool,
 }
@@ -45,7 +49,10 @@ pub fn serve(options: &Options) -> Value {
         Err(error) => return json!({ "event": "failed", "host": host, "error": error.0 }),
     };
     let folder = staging.prefix.as_os_str().as_bytes();
-    progress::emit(&json!({ "event": "ready", "host": host, "folder": folder }));
+    let extracted = staging.extraction.as_ref().map(|made| made.folder.as_os_str().as_bytes());
+    progress::emit(
+        &json!({ "event": "ready", "folder": folder, "host": host, "extracted": extracted }),
+    );
     let _ = stop.recv();
     json!({ "event": "done", "host": host, "stats": staging.finish() })
 }

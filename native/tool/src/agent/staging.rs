@@ -13,6 +13,7 @@ use stoker_format::counters::{self, Counter};
 use stoker_format::layout::INDEX_NAME;
 
 use super::Options;
+use super::extraction::Extraction;
 use crate::error::{Context, Result, fail, show};
 use crate::evict::{self, Report};
 use crate::pack::Pack;
@@ -22,6 +23,7 @@ use crate::progress;
 pub struct Staging {
     /// The folder's path without the host name, which keeps nodes apart on a shared /tmp.
     pub prefix: PathBuf,
+    pub extraction: Option<Extraction>,
     folder: Option<PathBuf>,
     /// Parents of the folder that did not exist, deepest first.
     created_parents: Vec<PathBuf>,
@@ -57,11 +59,18 @@ impl Staging {
             let folder = folder.join(number.to_string());
             copies.extend(staging.stage(pack, &folder, options.partitions)?);
         }
+        if options.extract {
+            check_room(local, packs.iter().map(Extraction::bytes_needed).sum())?;
+            let extraction = Extraction::create(local.join(format!("stoker-{}", options.run_id)))?;
+            copies = staging.extraction.insert(extraction).fill(&packs, options.cold)?;
+            staging.shared_bytes = packs.iter().map(Pack::stored_bytes).sum();
+            staging.staged_bytes = packs.iter().map(|pack| pack.index.header.bytes).sum();
+        }
         staging.stage_s = start.elapsed().as_secs_f64();
         if options.partitions {
             staging.staged_bytes = staging.shared_bytes;
         }
-        if options.partitions && options.cold {
+        if (options.partitions || options.extract) && options.cold {
             staging.eviction = Some(evict::evict_all(copies)?);
         }
         Ok(staging)
@@ -124,6 +133,7 @@ impl Drop for Staging {
     fn drop(&mut self) {
         // On NFS, a folder cannot go while a file in it is open.
         self.counters.clear();
+        self.extraction = None;
         if let Some(folder) = self.folder.as_ref().filter(|folder| folder.exists())
             && let Err(error) = fs::remove_dir_all(folder).cannot("remove", folder)
         {

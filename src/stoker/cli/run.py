@@ -1,0 +1,58 @@
+"""`stoker run`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import click
+
+from stoker.cli.options import PATH
+from stoker.errors import StokerError
+from stoker.store import mounts
+from stoker.store import run as runs
+
+
+@click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--mount",
+    "mounted",
+    metavar="PACK[:PATH]",
+    multiple=True,
+    help="Show PACK at PATH, which need not exist. [default: the dataset's own path]",
+)
+@click.option("--local", metavar="DIR", help="Stage here first. Variables expand on each node.")
+@click.option("--cold", is_flag=True, help="Evict what was staged from the page cache.")
+@click.option("--extract", is_flag=True, help="Stage real files, and name them in $STOKER_DATA.")
+@click.option("--writes", metavar="DIR", type=PATH, help="Keep files created under a mount here.")
+@click.option("--stats", metavar="FILE", type=PATH, help="Write each node's figures as JSON.")
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+def run(
+    mounted: tuple[str, ...],
+    local: str | None,
+    cold: bool,
+    extract: bool,
+    writes: Path | None,
+    stats: Path | None,
+    words: tuple[str, ...],
+) -> int:
+    """Run COMMAND with packs visible as folders.
+
+    In a Slurm job it covers every node, and COMMAND may be `srun ...`. The status is COMMAND's, or
+    125 if Stoker fails, 126 if COMMAND cannot run and 127 if it is not found.
+    """
+    if not mounted and any([local, cold, extract, writes, stats]):
+        raise StokerError("these options apply to a pack. Add --mount PACK.")
+    if local == "":
+        raise StokerError("--local is empty. Put variables in single quotes: --local '$TMPDIR'.")
+    if extract and writes:
+        raise StokerError("--writes needs the store, which --extract bypasses. Choose one.")
+    request = runs.Request(
+        words=words,
+        mounts=[mounts.parse(text) for text in mounted],
+        local=local,
+        cold=cold,
+        extract=extract,
+        writes=writes and writes.resolve(),
+        stats=stats and stats.absolute(),
+    )
+    return runs.run(request)

@@ -1,0 +1,131 @@
+"""Where packs appear, and the environment that tells the preload library."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from stoker.errors import StokerError
+from stoker.store import native, packs
+
+IN_PROCESS_PACKAGE = Path(__file__).parents[1] / "inprocess"
+# Linux refuses to start a program whose environment is too large.
+MAX_FOLDER_LIST_BYTES = 100_000
+
+
+@dataclass(frozen=True)
+class Mount:
+    pack: Path
+    header: packs.PackHeader
+    path: Path
+    real: Path
+
+
+def parse(text: str) -> Mount:
+    r"""Read PACK[:PATH]. A colon in PACK is written `\:`."""
+    pack_text, *rest = (
+        part.replace(r"\:", ":") for part in re.split(r"(?<!\\):", text, maxsplit=1)
+    )
+    pack = Path(pack_text).expanduser().resolve()
+    header = packs.header(pack)
+    path = packs.absolute(Path(rest[0]).expanduser()) if any(rest) else header.source
+    if path is None:
+        raise StokerError(f"{pack} was made from archives. Say where it goes: --mount PACK:PATH.")
+    real = path.resolve()
+    if real == Path("/") or (real.exists() and not real.is_dir()):
+        raise StokerError(f"a pack cannot be mounted at {path}. Choose a folder, or a new path.")
+    return Mount(pack, header, path, real)
+
+
+def spell(pack: Path, path: Path) -> str:
+    """The inverse of `parse`."""
+    return ":".join(str(part).replace(":", r"\:") for part in (pack, path))
+
+
+def check_apart(mounts: Sequence[Mount], writes: Path | None) -> None:
+    taken = [Path(os.environ[_key(number, "REAL")]) for number in range(_count(os.environ))]
+    for mount in mounts:
+        for other in taken:
+            if mount.real.is_relative_to(other) or other.is_relative_to(mount.real):
+                raise StokerError(f"the mounts {other} and {mount.real} overlap. Move one of them.")
+        taken.append(mount.real)
+    if writes and any(writes.is_relative_to(path) for path in taken):
+        raise StokerError(f"{writes} is inside a mount. Give --writes a folder outside it.")
+
+
+def writes_folders(mounts: Sequence[Mount], writes: Path) -> list[Path]:
+    """Several mounts are kept apart by their whole paths."""
+    return [writes] if len(mounts) == 1 else [writes / m.real.relative_to("/") for m in mounts]
+
+
+def with_package(environment: Mapping[str, str]) -> dict[str, str]:
+    result = dict(environment)
+    _extend(result, "PYTHONPATH", ":", str(IN_PROCESS_PACKAGE))
+    return result
+
+
+def with_mounts(
+    environment: Mapping[str, str],
+    mounts: Sequence[Mount],
+    *,
+    prefixes: Sequence[str],
+    writes: Path | None,
+    extracted: Path | None,
+) -> dict[str, str]:
+    """Add to the mounts of any enclosing run. native/preload/src/mounts.rs reads the result."""
+    if len(mounts) * sum(len(prefix) + 32 for prefix in prefixes) > MAX_FOLDER_LIST_BYTES:
+        raise StokerError("the local folder differs on too many nodes. Give one that they share.")
+    result = with_package(environment)
+    first = _count(environment)
+    for slot, mount in enumerate(mounts):
+        values: dict[str, object] = {f"FOLDER_{k}": prefix for k, prefix in enumerate(prefixes)}
+        values |= {"PATH": mount.path, "REAL": mount.real, "PACK": mount.pack}
+        values |= {"ID": mount.header.id, "SLOT": slot}
+        if writes:
+            values["WRITES"] = writes_folders(mounts, writes)[slot]
+        if extracted:
+            values["EXTRACTED"] = result[f"STOKER_DATA_{slot}"] = str(extracted / str(slot))
+            result["STOKER_DATA"] = result["STOKER_DATA_0"]
+        result |= {_key(first + slot, name): str(value) for name, value in values.items()}
+    _preload(result)
+    needed = [native.FOLDER, IN_PROCESS_PACKAGE.parent, *(mount.pack for mount in mounts)]
+    _bind_in_containers(result, [*needed, *([writes] if writes else [])], prefixes)
+    return result
+
+
+def _preload(environment: dict[str, str]) -> None:
+    # LD_PRELOAD splits at spaces, and LD_LIBRARY_PATH does not.
+    has_space = " " in str(native.LIBRARY)
+    if has_space:
+        _extend(environment, "LD_LIBRARY_PATH", ":", str(native.FOLDER))
+    # Last, since Darshan must load first to see the store's reads.
+    _extend(
+        environment, "LD_PRELOAD", ":", native.LIBRARY.name if has_space else str(native.LIBRARY)
+    )
+
+
+def _bind_in_containers(
+    environment: dict[str, str], folders: Sequence[Path], prefixes: Sequence[str]
+) -> None:
+    """Apptainer fails on a path that is missing on its node, or that it cannot parse."""
+    local = {Path(prefix).parent for prefix in prefixes}
+    for folder in map(str, [*folders, *(local if len(local) == 1 else [])]):
+        if not re.search(r'[,:"]', folder):
+            _extend(environment, "APPTAINER_BIND", ",", folder)
+
+
+def _extend(environment: dict[str, str], name: str, separator: str, item: str) -> None:
+    items = environment[name].split(separator) if environment.get(name) else []
+    environment[name] = separator.join(items if item in items else [*items, item])
+
+
+def _key(number: int, name: str) -> str:
+    return f"STOKER_MOUNT_{number}_{name}"
+
+
+def _count(environment: Mapping[str, str]) -> int:
+    return next(n for n in itertools.count() if _key(n, "PATH") not in environment)
