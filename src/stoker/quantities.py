@@ -1,4 +1,4 @@
-"""Sizes as people type and read them."""
+"""Sizes and times as people type and read them."""
 
 import re
 from fractions import Fraction
@@ -9,6 +9,12 @@ _SIZE = re.compile(
     r"(\d{1,20}(?:\.\d{0,20})?|\.\d{1,20})\s*(?:([kmgtp])(ib?|b)?|b)?", re.IGNORECASE | re.ASCII
 )
 _PREFIXES = "kmgtp"
+_SLURM_TIME = re.compile(r"(?:(\d{1,9})-)?(\d{1,9}(?::\d{1,9}){0,2})", re.ASCII)
+_TIME_WITH_UNIT = re.compile(
+    r"(\d{1,9}(?:\.\d{1,9})?)\s*(s|sec|second|m|min|minute|h|hr|hour|d|day)s?(?<!\dms)(?<! ms)",
+    re.IGNORECASE | re.ASCII,
+)
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 def parse_size(text: str) -> int:
@@ -29,3 +35,15 @@ def format_size(size_bytes: float) -> str:
             return f"{size_bytes:.3g} {unit}"
         size_bytes /= 1000
     return f"{size_bytes:.3g} PB"
+
+
+def parse_time(text: str) -> int:
+    """Return seconds, from one of Slurm's formats or from a number with a unit."""
+    if match := _TIME_WITH_UNIT.fullmatch(text.strip()):
+        return round(Fraction(match[1]) * _UNIT_SECONDS[match[2][0].lower()])
+    match = _SLURM_TIME.fullmatch(text.strip())
+    if not match:
+        raise StokerError(f"{text!r} is not a time. Write it like 90s, 20min, 1:30:00 or 2-00.")
+    days, fields = match[1], [int(field) for field in match[2].split(":")]
+    units = "hms" if days or len(fields) == 3 else "ms"
+    return 86400 * int(days or 0) + sum(_UNIT_SECONDS[u] * n for u, n in zip(units, fields))

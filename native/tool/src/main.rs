@@ -15,6 +15,7 @@ mod source;
 mod unpack;
 mod verify;
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -48,6 +49,10 @@ enum Command {
     },
     Evict(evict::Options),
     Agent(agent::Options),
+    /// A node-local folder, as it expands on this node.
+    Expand {
+        folder: OsString,
+    },
 }
 
 fn run(command: Command) -> Result<Value> {
@@ -68,6 +73,9 @@ fn run(command: Command) -> Result<Value> {
         }
         Command::Evict(options) => json!(evict::evict(&options)?),
         Command::Agent(options) => agent::serve(&options),
+        Command::Expand { folder } => {
+            json!({ "path": agent::local_folder(&folder)?.as_os_str().as_encoded_bytes() })
+        }
     })
 }
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from stoker.config.site import Site
+    from stoker.config.site import JobSettings, Site
 
 # What a job's own request leaves in the environment would contradict a step of one task a node.
 _TASK_VARIABLES = ("SLURM_GPUS", "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TRES_", "SLURM_MEM_PER_")
@@ -24,6 +24,18 @@ class Shape:
     time_s: int = 1800
     # Whether the job stages on node-local storage, which some sites give only on request.
     uses_local: bool = False
+
+
+def shape_of(job: JobSettings, nodes: int, uses_local: bool) -> Shape:
+    return Shape(
+        nodes=nodes,
+        ranks_per_node=job.ranks_per_node,
+        cpus_per_rank=job.cpus_per_rank,
+        gpus_per_node=job.gpus_per_node,
+        memory_bytes=job.memory,
+        time_s=job.time,
+        uses_local=uses_local,
+    )
 
 
 def sbatch_options(site: Site, shape: Shape, account: str | None) -> list[str]:

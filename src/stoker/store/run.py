@@ -77,7 +77,7 @@ def _compare_with_hidden_folder(mount: Mount) -> None:
         if next(listing, None) is None:
             return
     date = packs.format_date(mount.header.packed_at)
-    notice(f"{mount.path} is served from {mount.pack}, packed {date}.")
+    notice(f"serving {mount.path} from {mount.pack}, packed {date}.")
     if found := packs.differences(mount.pack, mount.real, sample=True):
         repack = shlex.join(["stoker", "pack", str(mount.path), "-o", str(mount.pack)])
         summary = packs.describe_differences(found)

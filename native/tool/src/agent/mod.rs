@@ -5,7 +5,7 @@ mod expand;
 mod extraction;
 mod staging;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::mpsc;
@@ -43,7 +43,8 @@ pub struct Options {
 pub fn serve(options: &Options) -> Value {
     let stop = stop_requests();
     let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let staged = local_folder(options).and_then(|local| Staging::new(options, &local, &host));
+    let staged =
+        local_folder(&options.local).and_then(|local| Staging::new(options, &local, &host));
     let staging = match staged {
         Ok(staging) => staging,
         Err(error) => return json!({ "event": "failed", "host": host, "error": error.0 }),
@@ -80,12 +81,12 @@ fn stop_requests() -> mpsc::Receiver<()> {
     receiver
 }
 
-fn local_folder(options: &Options) -> Result<PathBuf> {
-    match expand::expand(options.local.as_bytes(), &|name| std::env::var_os(name)) {
+pub fn local_folder(given: &OsStr) -> Result<PathBuf> {
+    match expand::expand(given.as_bytes(), &|name| std::env::var_os(name)) {
         Ok(path) => std::path::absolute(as_path(&path)).cannot("use", as_path(&path)),
         Err(name) => fail!(
             "${name} is not set, so {} names no folder. Set it, or give another local folder.",
-            show(&options.local)
+            show(given)
         ),
     }
 }

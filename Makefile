@@ -1,0 +1,39 @@
+TOOLS := scripts/with-tools
+SHELL_FILES = .ci/run $(shell find scripts slurm/templates tests/bats -type f ! -name "*.conf")
+
+.PHONY: setup demo report test lint bench checkout
+
+setup:
+	@scripts/setup train
+
+demo: setup
+	$(TOOLS) snakemake --cores all --configfile workflow/studies/demo.yaml -- scaling_sweep
+	@echo "Open reports/report.html. The figures are in results/scaling.csv."
+
+report:
+	@scripts/setup
+	@$(TOOLS) stoker internal report
+
+# The targets below work on Stoker itself.
+checkout:
+	@test -d native || { echo "This target needs Stoker's own checkout. Try: make demo" >&2; exit 1; }
+
+test: checkout setup
+	cd native && ../$(TOOLS) cargo test --locked --quiet
+	$(TOOLS) bats tests/bats
+	$(TOOLS) pytest
+
+# C is checked as it is built, with -Wall -Wextra -Werror.
+lint: checkout
+	@scripts/setup
+	$(TOOLS) ruff check .
+	$(TOOLS) ruff format --check .
+	$(TOOLS) mypy
+	$(TOOLS) shellcheck --external-sources $(SHELL_FILES)
+	$(TOOLS) snakefmt --check Snakefile workflow
+	cd native && ../$(TOOLS) cargo fmt --check
+	cd native && ../$(TOOLS) cargo clippy --locked --quiet --all-targets -- --deny warnings
+
+bench: checkout
+	@scripts/setup train bench
+	$(TOOLS) python tests/bench $(ONLY)

@@ -1,0 +1,19 @@
+# Runs as it is. docs/configuration.md describes every key.
+site: local                          # a file in slurm/sites/, or a path to your own
+# account: my-project
+# max_node_hours: 50                 # a run that could cost more is refused
+# tiers:
+#   scratch: {path: /scratch/$USER/stoker}      # packs go to the first tier that is not local
+#   nvme: {path: $SLURM_TMPDIR, local: true}    # and are staged on the first that is
+
+datasets:
+  mnist: {builtin: mnist}            # your own: {path: /scratch/me/images}
+
+workloads:
+  digits: {model: cnn, dataset: mnist, batch: 32, epochs: 3, time: 10min}
+
+scaling:
+  workloads: [digits]
+  nodes: [1, 2, 4]
+  sources: [shared, store]
+  repeats: 1

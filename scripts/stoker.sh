@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# Shell helpers for Slurm jobs: source "$(stoker shell-lib)". Outside a job they use this machine.
+#
+#   STOKER_SITE   a name in slurm/sites/, or a site file (default: local)
+#   STOKER_LOCAL  where to stage; variables expand on each node (default: the site's)
+
+# stoker_sbatch_options [--nodes N] [--account NAME] [--local]
+# Prints the site's sbatch options, one a line. --local asks for node-local storage.
+stoker_sbatch_options() {
+    stoker internal sbatch-options "$@"
+}
+
+# stoker_each_node COMMAND...
+# Runs COMMAND once on every node of the job.
+stoker_each_node() {
+    stoker internal each-node -- "$@"
+}
+
+# stoker_evict [OPTION]... PATH...
+# Runs `stoker evict` on every node.
+stoker_evict() {
+    stoker_each_node stoker evict "$@"
+}
+
+# stoker_launch COMMAND...
+# Runs COMMAND as each rank, with RANK, LOCAL_RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT set.
+stoker_launch() {
+    stoker internal launch -- "$@"
+}
+
+# stoker_local_folder
+# Prints where to stage, with its variables still to expand.
+stoker_local_folder() {
+    if [[ -n ${STOKER_LOCAL:-} ]]; then
+        printf '%s\n' "$STOKER_LOCAL"
+    else
+        stoker internal local-folder
+    fi
+}
+
+# stoker_stage --mount PACK[:PATH] [OPTION]... -- COMMAND...
+# Stages on every node with `stoker run`, which takes the options, then launches COMMAND's ranks.
+stoker_stage() {
+    local options=() folder
+    while (($#)) && [[ $1 != -- ]]; do
+        options+=("$1")
+        shift
+    done
+    if (($# < 2)); then
+        echo "stoker_stage: there is no command. Give it after --." >&2
+        return 125
+    fi
+    folder=$(stoker_local_folder) || return 125
+    stoker run --local "$folder" "${options[@]}" -- stoker internal launch "$@"
+}

@@ -1,0 +1,15 @@
+# The Snakemake profile: `snakemake --profile slurm TARGET`.
+# Snakemake's own slurm executor cannot ask for one task a node, or for two kinds of --gres.
+executor: cluster-generic
+cluster-generic-submit-cmd: stoker internal submit
+cluster-generic-status-cmd: stoker internal status
+cluster-generic-cancel-cmd: scancel
+# Each rule overrides this with its options. The Snakefile also learns from it that jobs go to Slurm.
+default-resources:
+  sbatch: "'--nodes=1'"
+jobs: 20
+seconds-between-status-checks: 5
+max-status-checks-per-second: 1
+# A file written on a compute node may take a while to appear here.
+latency-wait: 60
+show-failed-logs: true

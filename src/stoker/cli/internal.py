@@ -1,0 +1,151 @@
+"""`stoker internal`: what rules, the profile and the shell helpers call. It promises nothing.
+
+Imports wait until a command needs them, since most need an extra and some run many times.
+"""
+
+from __future__ import annotations
+
+import os
+import sys
+from pathlib import Path
+
+import click
+
+from stoker.cli.options import PATH
+from stoker.slurm import allocation, jobs, options
+from stoker.store import command, native
+
+WRAPS = {"allow_interspersed_args": False}
+words_argument = click.argument("words", nargs=-1, required=True, type=click.UNPROCESSED)
+site_option = click.option("--site", "site_name", envvar="STOKER_SITE", default="local")
+COUNT = click.IntRange(1, allocation.MAX_NODES)
+
+
+@click.group(hidden=True)
+def internal() -> None:
+    """Commands for the workflow's own use."""
+
+
+@internal.command()
+@click.argument("script", type=PATH)
+def submit(script: Path) -> None:
+    click.echo(jobs.submit(script))
+
+
+@internal.command()
+@click.argument("job_id")
+def status(job_id: str) -> None:
+    click.echo(jobs.status(job_id))
+
+
+@internal.command("sbatch-options")
+@site_option
+@click.option("--account")
+@click.option("--nodes", type=COUNT, default=1)
+@click.option("--local", "uses_local", is_flag=True)
+def sbatch_options(site_name: str, account: str | None, nodes: int, uses_local: bool) -> None:
+    from stoker.config import site
+
+    cluster = site.load(site_name, Path())
+    shape = options.shape_of(cluster, nodes, uses_local)
+    click.echo("\n".join(options.sbatch_options(cluster, shape, account)))
+
+
+@internal.command("local-folder")
+@site_option
+def local_folder(site_name: str) -> None:
+    from stoker.config import site
+
+    click.echo(site.load(site_name, Path()).local)
+
+
+@internal.command()
+@click.argument("text")
+def expand(text: str) -> None:
+    click.echo(bytes(native.call("expand", text)["path"]))
+
+
+@internal.command(context_settings=WRAPS)
+@site_option
+@click.option(
+    "--ranks-per-node", type=COUNT, envvar=["STOKER_RANKS_PER_NODE", "SLURM_NTASKS_PER_NODE"]
+)
+@click.option("--cpus-per-rank", type=COUNT, envvar=["STOKER_CPUS_PER_RANK", "SLURM_CPUS_PER_TASK"])
+@words_argument
+def launch(
+    site_name: str, ranks_per_node: int | None, cpus_per_rank: int | None, words: tuple[str, ...]
+) -> int:
+    from stoker.config import site
+    from stoker.slurm.launch import ranks
+    from stoker.store.mounts import with_package
+
+    cluster, job = site.load(site_name, Path()), allocation.current()
+    shape = options.Shape(
+        nodes=job.node_count if job else 1,
+        ranks_per_node=ranks_per_node or (cluster.ranks_per_node if job else 1),
+        cpus_per_rank=cpus_per_rank or 1,
+    )
+    environment = {"STOKER_SETUP": "\n".join(cluster.setup), **with_package(os.environ)}
+    return command.become(ranks(words, cluster, shape, job), environment)
+
+
+@internal.command("each-node", context_settings=WRAPS)
+@words_argument
+def each_node(words: tuple[str, ...]) -> int:
+    job = allocation.current()
+    step = options.each_node_step(job.node_count, job.node_list) if job else []
+    return command.become([*step, *words], options.each_node_environment(os.environ))
+
+
+@internal.command("write-dataset")
+@click.argument("packing")
+@click.argument("stamp", type=PATH)
+def write_dataset(packing: str, stamp: Path) -> None:
+    from stoker.datasets import mnist, stamps
+    from stoker.files import write_atomically
+
+    folder = stamps.Packing.model_validate_json(packing).source
+    assert folder
+    mnist.write(folder)
+    write_atomically(stamp, packing.encode())
+
+
+@internal.command("pack-dataset")
+@click.argument("packing")
+@click.argument("stamp", type=PATH)
+@click.argument("may_lose_files", nargs=-1)
+def pack_dataset(packing: str, stamp: Path, may_lose_files: tuple[str, ...]) -> None:
+    from stoker.datasets import stamps
+
+    wanted = stamps.Packing.model_validate_json(packing)
+    stamps.make(wanted, stamp, allow_loss=wanted.name in may_lose_files)
+
+
+@internal.command("start-point")
+@click.argument("spec")
+@click.argument("record", type=PATH)
+def start_point(spec: str, record: Path) -> None:
+    from stoker.scaling import point
+
+    sys.stdout.write(point.start(point.Point.model_validate_json(spec), record))
+
+
+@internal.command("finish-point")
+@click.argument("spec")
+@click.argument("record", type=PATH)
+@click.argument("exit_status", type=int)
+@click.argument("log", type=PATH)
+def finish_point(spec: str, record: Path, exit_status: int, log: Path) -> None:
+    from stoker.scaling import point
+
+    point.finish(point.Point.model_validate_json(spec), record, exit_status, log)
+
+
+@internal.command()
+@click.argument("results", type=PATH, default="results")
+@click.argument("page", type=PATH, default="reports/report.html")
+def report(results: Path, page: Path) -> None:
+    from stoker.report.page import write
+
+    write(results, page)
+    click.echo(page)

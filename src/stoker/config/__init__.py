@@ -1,0 +1,1 @@
+"""Config, site and plan files, as typed records."""

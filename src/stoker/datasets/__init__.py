@@ -1,0 +1,1 @@
+"""Datasets in the workflow: the built-in one, and the pack made of each."""

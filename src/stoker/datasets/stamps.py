@@ -1,0 +1,79 @@
+"""A dataset's pack, and the stamp that stands for it in the DAG.
+
+Snakemake deletes a rule's outputs before a rerun, so the pack itself is never one.
+"""
+
+from __future__ import annotations
+
+import json
+import shlex
+from dataclasses import asdict
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from stoker.errors import StokerError, notice
+from stoker.files import write_atomically
+from stoker.store import packs
+
+FORMAT_VERSION = 1
+
+
+class Packing(BaseModel, frozen=True):
+    name: str
+    source: Path | None
+    pack: Path
+    is_builtin: bool
+    codec: str
+    partition_bytes: int
+    broadcast: list[str]
+
+    def has_source(self) -> bool:
+        return self.source is not None and self.source.exists()
+
+    def can_do_without_source(self) -> bool:
+        return self.source is None or packs.is_pack_of(self.pack, [self.source])
+
+
+def make(packing: Packing, stamp: Path, allow_loss: bool) -> None:
+    check_present(packing)
+    if packing.source and packing.has_source():
+        confirm = shlex.quote(f"allow_loss={json.dumps([packing.name])}")
+        remedy = f"Restore them, or give the dataset only its `pack`, or add --config {confirm}."
+        info: packs.PackInfo = packs.pack(
+            [packing.source],
+            packing.pack,
+            codec=packing.codec,
+            partition_bytes=packing.partition_bytes,
+            broadcast=packing.broadcast,
+            loss_remedy=None if allow_loss else remedy,
+        )
+    else:
+        info = packs.info(packing.pack)
+    fields = {"format_version": FORMAT_VERSION, "dataset": packing.name, "pack": asdict(info)}
+    write_atomically(stamp, json.dumps(fields, indent=2, default=str).encode())
+
+
+def check_present(packing: Packing) -> None:
+    if packing.source is None:
+        packs.header(packing.pack)
+    elif not packing.has_source() and not packing.can_do_without_source():
+        key = f"datasets.{packing.name}.path"
+        raise StokerError(f"the dataset {packing.source} does not exist. Correct {key}.")
+
+
+def review(packing: Packing, stamp: Path, repack_command: str) -> None:
+    """Remove a stamp whose pack is gone or replaced, and warn if the source has moved on."""
+    if not stamp.exists():
+        return
+    try:
+        is_current = packs.pack_id(packing.pack) == json.loads(stamp.read_bytes())["pack"]["id"]
+    except (StokerError, ValueError, KeyError):
+        is_current = False
+    if not is_current:
+        stamp.unlink()
+    elif packing.source and not packing.has_source():
+        notice(f"{packing.source} is gone. Only {packing.pack} has its files now.")
+    elif packing.source and (found := packs.differences(packing.pack, packing.source, sample=True)):
+        summary = packs.describe_differences(found)
+        notice(f"warning: {packing.source} differs from its pack: {summary}. Run: {repack_command}")

@@ -1,0 +1,1 @@
+"""A project: the files that `stoker init` writes, and what its Snakefile sees."""

@@ -1,0 +1,93 @@
+"""What a Snakefile calls. Only this module touches Snakemake's objects."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from stoker.config import loader, site
+from stoker.config.settings import Settings
+from stoker.datasets import stamps
+from stoker.errors import StokerError, notice
+from stoker.project.dag import DATASET_STAMP, PACK_STAMP, Project, Wildcards, path_for
+from stoker.slurm import allocation
+from stoker.slurm.options import Shape
+
+CONFIG = Path("config.yaml")
+
+
+def open_project(workflow: Any) -> Project:
+    # Rules and the profile call the `stoker` that is installed beside this Snakemake.
+    os.environ["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    # Measurements would disturb each other.
+    workflow.register_resource("measurement", 1)
+    with _one_line_errors():
+        settings = _read_settings(workflow.config_settings)
+        on_slurm = allocation.current() is not None or _submits_jobs(workflow)
+        cluster = site.load(settings.site, Path(workflow.basedir))
+        project = Project(settings, cluster, "slurm" if on_slurm else "local")
+        project.check_workloads()
+        if workflow.is_main_process:
+            _review_datasets(project)
+    return project
+
+
+def job_resources(project: Project, shape: Callable[[Wildcards], Shape]) -> dict[str, Any]:
+    return {
+        "sbatch": lambda wildcards: project.sbatch(shape(wildcards)),
+        "node_seconds": lambda wildcards: shape(wildcards).nodes * shape(wildcards).time_s,
+    }
+
+
+def check_cost(project: Project, workflow: Any) -> None:
+    """Refuse a run whose jobs could cost more than the config allows, before any starts."""
+    limit = project.settings.max_node_hours
+    hours = sum(job.resources.get("node_seconds", 0) for job in workflow.dag.needrun_jobs()) / 3600
+    with _one_line_errors():
+        if limit and project.launcher == "slurm" and hours > limit:
+            raise StokerError(
+                f"this run could cost {hours:,.1f} node-hours, and max_node_hours is {limit:g}. "
+                "Raise it, or ask for fewer nodes, repeats or time."
+            )
+
+
+@contextmanager
+def _one_line_errors() -> Iterator[None]:
+    try:
+        yield
+    except StokerError as error:
+        notice(str(error))
+        # Snakemake would wrap even SystemExit in a traceback.
+        os._exit(1)
+
+
+def _read_settings(given: Any) -> Settings:
+    """Snakemake reads YAML 1.1, so the files and values that it was given are read again."""
+    layers = [loader.read(Path(path)) for path in [CONFIG, *given.configfiles]]
+    return loader.validate(Settings, [*layers, ("--config", dict(given.config))])
+
+
+def _submits_jobs(workflow: Any) -> bool:
+    """The executor is not known while a Snakefile is read, so the profile leaves this mark."""
+    return "sbatch" in (workflow.resource_settings.default_resources or {})
+
+
+def _review_datasets(project: Project) -> None:
+    for name in project.settings.datasets:
+        packing, stamp = project.packing(name), path_for(PACK_STAMP, dataset=name)
+        if not packing.is_builtin:
+            stamps.check_present(packing)
+        elif not packing.has_source():
+            Path(path_for(DATASET_STAMP, dataset=name)).unlink(missing_ok=True)
+        stamps.review(packing, Path(stamp), _repack_command(stamp))
+
+
+def _repack_command(stamp: str) -> str:
+    words = sys.argv[1:]
+    end = words.index("--") if "--" in words else len(words)
+    return shlex.join(["snakemake", *words[:end], "--forcerun", stamp, *words[end:]])

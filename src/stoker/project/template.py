@@ -1,0 +1,42 @@
+"""The workflow as it ships inside the package."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+from pathlib import Path
+
+from stoker.errors import StokerError
+
+TEMPLATE = Path(__file__).parents[1] / "template"
+SHELL_LIBRARY = TEMPLATE / "scripts" / "stoker.sh"
+# Tells scripts/setup which installation made the project.
+ORIGIN = ".stoker-origin"
+
+
+def copy_to(folder: Path) -> list[Path]:
+    """Write every file or none, and replace nothing. Return the paths written."""
+    files = (path for path in sorted(TEMPLATE.rglob("*")) if path.is_file())
+    wanted = {folder / path.relative_to(TEMPLATE): path for path in files}
+    new = {target: source for target, source in wanted.items() if not _is_same(target, source)}
+    for target in new:
+        if target.exists() or target.is_symlink():
+            raise StokerError(f"{target} exists, and init overwrites nothing. Choose a new folder.")
+    missing = {parent for target in new for parent in target.parents if not parent.exists()}
+    try:
+        for target, source in new.items():
+            target.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(source, target)
+        if not (folder / ORIGIN).exists():
+            (folder / ORIGIN).write_text(f"{Path(sys.argv[0]).resolve().parents[1]}\n")
+    except OSError:
+        for target in filter(Path.exists, new):
+            target.unlink()
+        for parent in sorted(missing, reverse=True):
+            shutil.rmtree(parent, ignore_errors=True)
+        raise
+    return list(new)
+
+
+def _is_same(target: Path, source: Path) -> bool:
+    return target.is_file() and target.read_bytes() == source.read_bytes()

@@ -1,0 +1,1 @@
+"""reports/report.html, from results/ alone."""

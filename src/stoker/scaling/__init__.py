@@ -1,0 +1,1 @@
+"""Weak-scaling sweeps: one job for each point, and the table of their records."""

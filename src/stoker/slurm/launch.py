@@ -1,0 +1,51 @@
+"""Command lines that start a training's ranks."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from stoker.config.site import Site
+from stoker.errors import StokerError
+from stoker.slurm import options
+from stoker.slurm.allocation import Allocation
+
+# Runs as each rank. The user's words arrive as arguments, and are never parsed by a shell.
+_RANK_PROLOGUE = """set -e
+export RANK=${PMI_RANK:-${OMPI_COMM_WORLD_RANK:-${SLURM_PROCID:-0}}}
+export LOCAL_RANK=${SLURM_LOCALID:-$RANK}
+eval "${STOKER_SETUP:-}"
+exec "$@"
+"""
+# Below the range from which Linux picks ports for outgoing connections.
+_PORTS = range(20_000, 30_000)
+
+
+def ranks(
+    words: Sequence[str], site: Site, shape: options.Shape, job: Allocation | None
+) -> list[str]:
+    """Use srun in a job, and MPI's own launcher elsewhere."""
+    world_size = shape.nodes * shape.ranks_per_node
+    number = int(os.environ["SLURM_JOB_ID"]) if job else os.getpid()
+    shared = {
+        "WORLD_SIZE": world_size,
+        "MASTER_ADDR": job.hosts()[0] if job else "127.0.0.1",
+        "MASTER_PORT": _PORTS[number % len(_PORTS)],
+    }
+    if job:
+        launcher = ["srun", *options.srun_options(site, shape, job.node_list)]
+    else:
+        launcher = [_find_mpiexec(words[0]), "-n", str(world_size)] if world_size > 1 else []
+    variables = [f"{name}={value}" for name, value in shared.items()]
+    return [*launcher, "env", *variables, "bash", "-c", _RANK_PROLOGUE, "rank", *words]
+
+
+def _find_mpiexec(program: str) -> str:
+    """The one beside the program belongs to the MPI that it was built with."""
+    beside = Path(shutil.which(program) or program).parent
+    found = shutil.which("mpiexec", path=beside) or shutil.which("mpiexec")
+    if not found:
+        raise StokerError(f"there is no mpiexec beside {program} or on the PATH. Run `make setup`.")
+    return found

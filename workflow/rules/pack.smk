@@ -1,0 +1,31 @@
+rule write_dataset:
+    """A built-in dataset, as one image file for each sample."""
+    output:
+        dag.DATASET_STAMP,
+    log:
+        "logs/datasets/{dataset}.log",
+    resources:
+        **job_resources(project, project.pack_shape),
+    params:
+        packing=lambda wildcards: project.packing_for(wildcards).model_dump_json(),
+    shell:
+        "stoker internal write-dataset {params.packing:q} {output:q} 2>&1 | tee {log:q} >&2"
+
+
+rule pack_dataset:
+    """The only job that walks a dataset."""
+    input:
+        project.pack_inputs,
+    output:
+        dag.PACK_STAMP,
+    log:
+        "logs/packs/{dataset}.log",
+    resources:
+        **job_resources(project, project.pack_shape),
+        measurement=1,
+    params:
+        packing=lambda wildcards: project.packing_for(wildcards).model_dump_json(),
+    shell:
+        # allow_loss is not a parameter, since dropping it again must not repack.
+        "stoker internal pack-dataset -- {params.packing:q} {output:q} "
+        "{project.settings.allow_loss:q} 2>&1 | tee {log:q} >&2"
