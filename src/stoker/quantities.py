@@ -46,4 +46,6 @@ def parse_time(text: str) -> int:
         raise StokerError(f"{text!r} is not a time. Write it like 90s, 20min, 1:30:00 or 2-00.")
     days, fields = match[1], [int(field) for field in match[2].split(":")]
     units = "hms" if days or len(fields) == 3 else "ms"
-    return 86400 * int(days or 0) + sum(_UNIT_SECONDS[u] * n for u, n in zip(units, fields))
+    return 86400 * int(days or 0) + sum(
+        _UNIT_SECONDS[u] * n for u, n in zip(units, fields, strict=False)
+    )

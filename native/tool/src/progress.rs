@@ -17,6 +17,10 @@ pub fn bytes_bar(verb: &str, total: u64) -> ProgressBar {
     styled(verb, total, "{wide_bar} {decimal_bytes}/{decimal_total_bytes}, {eta} left")
 }
 
+pub fn byte_counter(verb: &str) -> ProgressBar {
+    styled(verb, 0, "{decimal_bytes}, {decimal_bytes_per_sec}")
+}
+
 pub fn counter(verb: &str) -> ProgressBar {
     styled(verb, 0, "{human_pos} files")
 }

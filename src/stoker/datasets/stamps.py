@@ -57,6 +57,9 @@ def make(packing: Packing, stamp: Path, allow_loss: bool) -> None:
 def check_present(packing: Packing) -> None:
     if packing.source is None:
         packs.header(packing.pack)
+    elif packing.source.is_file():
+        remedy = "Pack an archive with `stoker pack`, and give the dataset that `pack`."
+        raise StokerError(f"the dataset {packing.source} is not a folder. {remedy}")
     elif not packing.has_source() and not packing.can_do_without_source():
         key = f"datasets.{packing.name}.path"
         raise StokerError(f"the dataset {packing.source} does not exist. Correct {key}.")

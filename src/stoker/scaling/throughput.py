@@ -30,7 +30,7 @@ def read(folder: Path, ranks: int) -> dict[str, Any]:
 
 
 def summarise(ranks: Sequence[Sequence[Event]]) -> dict[str, Any]:
-    first, later = zip(*map(_spans, ranks))
+    first, later = zip(*map(_spans, ranks), strict=True)
     if not all(span.elapsed_s for span in first):
         raise StokerError("a rank made fewer than two steps in its first epoch")
     waiting = sum(span.wait_s for span in first) / sum(span.elapsed_s for span in first)

@@ -10,8 +10,17 @@ if TYPE_CHECKING:
     from stoker.config.site import JobSettings, Site
 
 # What a job's own request leaves in the environment would contradict a step of one task a node.
-_TASK_VARIABLES = ("SLURM_GPUS", "SLURM_NTASKS", "SLURM_NPROCS", "SLURM_TRES_", "SLURM_MEM_PER_")
-_TASK_VARIABLES += ("SLURM_CPUS_PER_", "SRUN_CPUS_PER_", "SLURM_DISTRIBUTION", "SLURM_LABELIO")
+_TASK_VARIABLES = (
+    "SLURM_GPUS",
+    "SLURM_NTASKS",
+    "SLURM_NPROCS",
+    "SLURM_TRES_",
+    "SLURM_MEM_PER_",
+    "SLURM_CPUS_PER_",
+    "SRUN_CPUS_PER_",
+    "SLURM_DISTRIBUTION",
+    "SLURM_LABELIO",
+)
 
 
 @dataclass(frozen=True)

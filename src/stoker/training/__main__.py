@@ -48,7 +48,9 @@ def join_ranks() -> None:
         )
     if gpus := tf.config.list_physical_devices("GPU"):
         tf.config.set_visible_devices(gpus[hvd.local_rank() % len(gpus)], "GPU")
-    tf.config.threading.set_intra_op_parallelism_threads(int(os.environ.get("OMP_NUM_THREADS", 0)))
+    tf.config.threading.set_intra_op_parallelism_threads(
+        int(os.environ.get("OMP_NUM_THREADS", "0"))
+    )
 
 
 def train(options: argparse.Namespace) -> None:

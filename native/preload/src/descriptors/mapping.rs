@@ -74,7 +74,11 @@ fn staged_runs(file: &OpenFile, offset: u64, end: u64) -> Option<Vec<Run>> {
         let (offset, length) = (extent.bytes.start as u64, extent.bytes.len());
         pack.partitions.staged(extent.partition)?;
         let partition = pack.partitions.open_staged(extent.partition).ok()?;
-        ((offset | length as u64) % PAGE_BYTES == 0).then_some(Run { partition, offset, length })
+        (offset | length as u64).is_multiple_of(PAGE_BYTES).then_some(Run {
+            partition,
+            offset,
+            length,
+        })
     });
     runs.collect()
 }

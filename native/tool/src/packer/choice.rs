@@ -1,6 +1,8 @@
 //! Chooses a codec for each band of file sizes. Only sizes decide, never timings, so the same
 //! input always gives the same pack.
 
+use std::path::PathBuf;
+
 use rayon::prelude::*;
 use stoker_format::codec::{Codec, Encoder, Method};
 use stoker_format::tree::Tree;
@@ -9,6 +11,7 @@ use stoker_format::{EntryId, Kind, Partition};
 use super::pipeline::Loader;
 use crate::error::{Error, Result};
 use crate::source::Piece;
+use crate::source::archive::Archives;
 
 const BANDS: usize = Partition::BANDS.len();
 const SAMPLE_BYTES_PER_BAND: usize = 1 << 20;
@@ -23,6 +26,10 @@ pub enum Request {
 }
 
 impl Request {
+    pub fn needs_sample(self) -> bool {
+        matches!(self, Self::Auto | Self::Fixed(Method::Zstd(_)))
+    }
+
     pub fn parse(text: &str) -> Result<Self> {
         if text.trim().eq_ignore_ascii_case("auto") {
             return Ok(Self::Auto);
@@ -37,7 +44,7 @@ pub struct Sample {
     pieces: [Vec<Piece>; BANDS],
     bytes: [usize; BANDS],
     /// The size of all files in the first band, sampled or not.
-    pub tiny_bytes: u64,
+    tiny_bytes: u64,
 }
 
 fn band(file_bytes: u64) -> usize {
@@ -45,16 +52,16 @@ fn band(file_bytes: u64) -> usize {
 }
 
 impl Sample {
-    pub fn wants(&self, file_bytes: u64) -> bool {
+    fn wants(&self, file_bytes: u64) -> bool {
         let band = band(file_bytes);
         self.bytes[band] < SAMPLE_BYTES_PER_BAND && self.pieces[band].len() < SAMPLE_PIECES_PER_BAND
     }
 
-    pub fn count(&mut self, file_bytes: u64) {
+    fn count(&mut self, file_bytes: u64) {
         self.tiny_bytes += if band(file_bytes) == 0 { file_bytes } else { 0 };
     }
 
-    pub fn add(&mut self, piece: Piece) {
+    fn add(&mut self, piece: Piece) {
         self.bytes[band(piece.file_bytes)] += piece.length();
         self.pieces[band(piece.file_bytes)].push(piece);
     }
@@ -82,6 +89,21 @@ pub fn sample<P: Iterator<Item = Piece>>(tree: &Tree, pieces: impl Fn(EntryId) -
     sample
 }
 
+/// Archives cannot be drawn from at random, so this takes what comes first.
+pub fn sample_archives(paths: &[PathBuf]) -> Result<Sample> {
+    const SEARCHED_BYTES: usize = 64 << 20;
+    let (mut sample, mut seen_bytes) = (Sample::default(), 0);
+    Archives::read(paths, &[], &mut |piece| {
+        seen_bytes += piece.length();
+        sample.count(piece.file_bytes);
+        if sample.wants(piece.file_bytes) {
+            sample.add(piece);
+        }
+        Ok(seen_bytes < SEARCHED_BYTES)
+    })?;
+    Ok(sample)
+}
+
 pub struct Choice {
     methods: [Method; BANDS],
     /// For the first band, or empty.
@@ -95,7 +117,7 @@ impl Choice {
             Request::Auto => AUTO_SMALL,
         };
         let mut choice = Self { methods: [fixed; BANDS], dictionary: Vec::new() };
-        if !matches!(fixed, Method::Zstd(_)) {
+        if !request.needs_sample() {
             return Ok(choice);
         }
         let tiny = sample.load(0)?;

@@ -18,7 +18,9 @@ use self::output::Output;
 use self::partitions::Writer;
 use crate::error::{Result, as_path, fail, show};
 use crate::pack::Pack;
+use crate::source::archive::Archives;
 use crate::source::folder::Folder;
+use crate::source::{mention, mention_special};
 use crate::{compare, interrupt, progress};
 
 #[derive(clap::Args)]
@@ -51,22 +53,12 @@ pub fn pack(options: &Options) -> Result<Value> {
     }
     let pool = rayon::ThreadPoolBuilder::new().num_threads(options.threads).build_global();
     pool.expect("nothing has used the pool yet");
-    let [source] = &options.sources[..] else { fail!("give one folder to pack.") };
-    let output = Output::claim(&options.output, source)?;
+    let output = Output::claim(&options.output, &options.sources)?;
     let mut writer = Writer::new(&output, options.partition_bytes);
-
-    let (folder, mut tree) = Folder::scan(source)?;
-    mention("followed", "out of the dataset", "link", &folder.followed);
-    mention("skipped", "such as a socket, pipe or device", "special file", &folder.skipped);
-    check_tree(&tree, options)?;
-    let pieces = |id| folder.pieces(&tree, id, &options.broadcast);
-    let choice = Choice::make(request, &choice::sample(&tree, pieces))?;
-    let files = (0..).zip(&tree.entries).filter(|(id, e)| e.kind() == Kind::File && e.inode == *id);
-    let bar = progress::bytes_bar("packing", files.clone().map(|(_, file)| file.size).sum());
-    pipeline::run(&choice, &mut writer, &bar, |queue| {
-        files.flat_map(|(id, _)| pieces(id)).try_for_each(|piece| queue.push(piece))
-    })?;
-
+    let (mut tree, choice, source) = match &options.sources[..] {
+        [folder] if folder.is_dir() => write_folder(folder, options, request, &mut writer)?,
+        archives => write_archives(archives, options, request, &mut writer)?,
+    };
     let partitions = writer.finish(&mut tree)?;
     let (dictionary, source) = (&choice.dictionary[..], source.as_os_str().as_bytes());
     let index = tree.into_index(&Extras { partitions: &partitions, dictionary, source });
@@ -77,11 +69,48 @@ pub fn pack(options: &Options) -> Result<Value> {
     Ok(description)
 }
 
-fn mention(verb: &str, detail: &str, noun: &str, paths: &[PathBuf]) {
-    if let Some(first) = paths.first() {
-        let (count, plural) = (paths.len(), if paths.len() > 1 { "s" } else { "" });
-        progress::notice(&format!("{verb} {count} {noun}{plural} {detail}: see {}", show(first)));
+/// The tree, its codecs, and the path at which the pack is mounted by default.
+type Written<'a> = (Tree, Choice, &'a Path);
+
+fn write_folder<'a>(
+    path: &'a Path,
+    options: &Options,
+    request: Request,
+    writer: &mut Writer,
+) -> Result<Written<'a>> {
+    let (folder, tree) = Folder::scan(path)?;
+    mention("followed", "out of the dataset", "link", &folder.followed);
+    mention_special(&folder.skipped);
+    check_tree(&tree, options)?;
+    let pieces = |id| folder.pieces(&tree, id, &options.broadcast);
+    let sample = request.needs_sample().then(|| choice::sample(&tree, pieces));
+    let choice = Choice::make(request, &sample.unwrap_or_default())?;
+    let files = (0..).zip(&tree.entries).filter(|(id, e)| e.kind() == Kind::File && e.inode == *id);
+    let bar = progress::bytes_bar("packing", files.clone().map(|(_, file)| file.size).sum());
+    pipeline::run(&choice, writer, &bar, |queue| {
+        files.flat_map(|(id, _)| pieces(id)).try_for_each(|piece| queue.push(piece))
+    })?;
+    Ok((tree, choice, path))
+}
+
+fn write_archives(
+    paths: &[PathBuf],
+    options: &Options,
+    request: Request,
+    writer: &mut Writer,
+) -> Result<Written<'static>> {
+    if let Some(folder) = paths.iter().find(|path| path.is_dir()) {
+        fail!("{} is one of several sources. Give one folder, or only archives.", show(folder));
     }
+    let sample = request.needs_sample().then(|| choice::sample_archives(paths)).transpose()?;
+    let choice = Choice::make(request, &sample.unwrap_or_default())?;
+    let archives = pipeline::run(&choice, writer, &progress::byte_counter("packing"), |queue| {
+        Archives::read(paths, &options.broadcast, &mut |piece| queue.push(piece).map(|()| true))
+    })?;
+    mention("kept the last of", "that the archives repeat", "name", &archives.replaced);
+    mention_special(&archives.skipped);
+    check_tree(&archives.tree, options)?;
+    Ok((archives.tree, choice, Path::new("")))
 }
 
 fn check_tree(tree: &Tree, options: &Options) -> Result<()> {

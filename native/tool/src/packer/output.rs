@@ -27,11 +27,12 @@ pub struct Output {
 }
 
 impl Output {
-    pub fn claim(folder: &Path, source: &Path) -> Result<Self> {
-        let source = fs::canonicalize(source).cannot("read", source)?;
+    pub fn claim(folder: &Path, sources: &[PathBuf]) -> Result<Self> {
+        let real = sources.iter().map(|source| fs::canonicalize(source).cannot("read", source));
+        let sources = real.collect::<Result<Vec<_>>>()?;
         let absolute = std::path::absolute(folder).cannot("create", folder)?;
         let nearest = absolute.ancestors().find_map(|ancestor| fs::canonicalize(ancestor).ok());
-        if nearest.is_some_and(|nearest| nearest.starts_with(&source)) {
+        if nearest.is_some_and(|nearest| sources.iter().any(|source| nearest.starts_with(source))) {
             fail!("{} is inside the dataset. Put the pack somewhere else.", show(folder));
         }
         let missing = absolute.ancestors().take_while(|ancestor| !ancestor.exists());

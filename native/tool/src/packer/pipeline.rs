@@ -118,6 +118,7 @@ impl Loader {
     pub fn load<'a>(&'a mut self, piece: &'a Piece) -> Result<&'a [u8]> {
         let listed = match &piece.data {
             Data::OnDisk(listed) => listed,
+            Data::Loaded(bytes) => return Ok(bytes),
         };
         let file = match self.open.take() {
             Some((id, file)) if id == piece.id => file,

@@ -25,7 +25,7 @@ pub fn decide(root: &Path, folder: &Path, target: &Path, destination: Option<&Pa
     Link::Keep(if relative.as_os_str().is_empty() { ".".into() } else { relative })
 }
 
-fn stays_inside(folder: &Path, target: &Path) -> bool {
+pub fn stays_inside(folder: &Path, target: &Path) -> bool {
     let step = |depth: usize, part| match part {
         Component::Normal(_) => Some(depth + 1),
         Component::CurDir => Some(depth),

@@ -1,14 +1,19 @@
 //! What can be packed. A source yields a tree, and its files' bytes as pieces.
 
+pub mod archive;
 pub mod folder;
 mod links;
+mod tar;
+mod zip;
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use stoker_format::layout::*;
 use stoker_format::tree::Tree;
 
 use crate::error::{Result, as_path, fail, show};
+use crate::progress;
 
 /// One block of one file.
 pub struct Piece {
@@ -22,6 +27,8 @@ pub struct Piece {
 pub enum Data {
     /// Left for a worker to read, so that slow opens overlap.
     OnDisk(Arc<folder::ListedFile>),
+    /// An archive can only be read in order.
+    Loaded(Vec<u8>),
 }
 
 impl Piece {
@@ -36,6 +43,17 @@ impl Piece {
     pub fn class(&self) -> u32 {
         if self.broadcast { Partition::BROADCAST } else { Partition::band_of(self.file_bytes) }
     }
+}
+
+pub fn mention(verb: &str, detail: &str, noun: &str, paths: &[PathBuf]) {
+    if let Some(first) = paths.first() {
+        let (count, plural) = (paths.len(), if paths.len() > 1 { "s" } else { "" });
+        progress::notice(&format!("{verb} {count} {noun}{plural} {detail}: see {}", show(first)));
+    }
+}
+
+pub fn mention_special(paths: &[PathBuf]) {
+    mention("skipped", "such as a socket, pipe or device", "special file", paths);
 }
 
 pub fn block_offsets(file_bytes: u64) -> impl Iterator<Item = u64> {
