@@ -1,0 +1,108 @@
+"""Whole-file reads from C, with readbench."""
+
+import contextlib
+import json
+import os
+import subprocess
+import time
+
+from harness import MOUNT, PEERS, SIZES, column, interleave, run, run_json
+
+STEADY = {"1 KB": 7, "12 KB": 3, "112 KB": 2.5, "2 MB": 1}
+FIRST_PASS = {"1 KB": 5, "12 KB": 2, "112 KB": 1.3, "2 MB": 0.6}
+OVER_SQUASHFUSE = {"1 KB": 25, "112 KB": 5}
+SECONDS = 0.5
+
+
+def warm(bench):
+    """the staged store against plain local files and squashfuse_ll"""
+    for size in SIZES:
+        data = bench.dataset(size)
+        with contextlib.ExitStack() as mounts:
+            peers = {"plain": data.folder}
+            if size in OVER_SQUASHFUSE:
+                peers["squash"] = mounts.enter_context(squashfuse(data))
+            got = compare(bench, data, data.pack(), peers)
+        report(bench, f"{size}, steady", got, "plain", "steady", STEADY[size])
+        report(bench, f"{size}, first pass", got, "plain", "first", FIRST_PASS[size])
+        if size in OVER_SQUASHFUSE:
+            report(bench, f"{size}, squashfuse_ll", got, "squash", "steady", OVER_SQUASHFUSE[size])
+    text = bench.dataset("1 KB", compressible=True)
+    got = compare(bench, text, text.pack("lz4"), {"plain": text.folder})
+    info = run_json("stoker", "info", "--json", text.pack("lz4"))
+    shrunk = info["bytes"] / (info["stored_bytes"] - info["index_bytes"])
+    report(
+        bench, f"1 KB, steady, lz4 on text that shrinks {shrunk:.1f}x", got, "plain", "steady", 2.5
+    )
+
+
+def cold(bench):
+    """the first pass after an eviction that mincore confirmed"""
+    stats = bench.folder / "stats.json"
+    for size in SIZES:
+        data = bench.dataset(size)
+
+        def plain(data=data):
+            assert run_json("stoker", "evict", "--all", "--json", data.folder)["cache"] == "cold"
+            return run_json(bench.readbench, data.folder, data.listing, 0)
+
+        def store(data=data):
+            staged = bench.store(data.pack(), "--cold", f"--stats={stats}")
+            result = run_json(*staged, bench.readbench, MOUNT, data.listing, 0)
+            assert json.loads(stats.read_text())["cache"] == "cold"
+            return result
+
+        report(bench, size, interleave({"plain": plain, "store": store}), "plain", "first", 0.95)
+
+
+def outside(bench):
+    """the time that a program takes to read 1 KB files outside the mount, with the library and not"""
+    data = bench.dataset("1 KB")
+    words = [bench.readbench, data.folder, data.listing, 1]
+    loaded = ["stoker", "run", f"--mount={data.pack()}:{MOUNT}", "--", *words]
+    contenders = {"without": lambda: run_json(*words), "with": lambda: run_json(*loaded)}
+    got = interleave(contenders, rounds=15)
+    times = [[1e9 / rate for rate in column(got[name], "steady")] for name in ("with", "without")]
+    bench.ratio("open, fstat, read and close", *times, "ns", most=1.03)
+
+
+def compare(bench, data, pack, peers):
+    def reader(root, *before):
+        return lambda: run_json(*before, bench.readbench, root, data.listing, SECONDS)
+
+    contenders = {name: reader(root) for name, root in peers.items()}
+    for warm_up in contenders.values():
+        warm_up()
+    got = interleave(contenders | {"store": reader(MOUNT, *bench.store(pack))})
+    assert len({result["checksum"] for results in got.values() for result in results}) == 1
+    return got
+
+
+def report(bench, label, got, peer, key, target):
+    bench.ratio(label, column(got["store"], key), column(got[peer], key), "files/s", least=target)
+
+
+@contextlib.contextmanager
+def squashfuse(data):
+    """Uncompressed, like the pack."""
+    image, point = data.folder.with_suffix(".sqsh"), data.folder.with_suffix(".mount")
+    run(
+        PEERS / "mksquashfs",
+        data.folder,
+        image,
+        "-no-duplicates",
+        "-noI",
+        "-noD",
+        "-noF",
+        "-noappend",
+    )
+    point.mkdir()
+    with subprocess.Popen([PEERS / "squashfuse_ll", "-f", image, point]) as server:
+        while not os.path.ismount(point):
+            assert server.poll() is None, "squashfuse_ll needs /dev/fuse and fusermount3"
+            time.sleep(0.05)
+        try:
+            yield point
+        finally:
+            server.terminate()
+    image.unlink()
