@@ -83,7 +83,7 @@ impl<'a, S: Storage> Reader<'a, S> {
     }
 
     /// Stored bytes of `file`, if they lie in one staged partition.
-    pub fn staged(&self, file: &Entry, offset: u64, length: usize) -> Option<&'a [u8]> {
+    fn staged(&self, file: &Entry, offset: u64, length: usize) -> Option<&'a [u8]> {
         let first = extents(self.index, file, offset, length as u64).next()?;
         self.storage.staged(first.partition)?.get(first.bytes).filter(|got| got.len() == length)
     }

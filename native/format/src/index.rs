@@ -122,10 +122,25 @@ impl<'a> Index<'a> {
     }
 
     pub fn child(&self, parent: EntryId, name: &[u8]) -> Option<EntryId> {
+        self.child_previewed(parent, name, |_| {})
+    }
+
+    /// Shows `preview` each likely match before its name is read, which may miss the cache.
+    #[inline]
+    pub fn child_previewed(
+        &self,
+        parent: EntryId,
+        name: &[u8],
+        preview: impl Fn(&Entry),
+    ) -> Option<EntryId> {
         let (before, after) = self.lookup.split_at(first_slot(parent, name, self.lookup.len()));
         after.iter().chain(before).copied().take_while(|&id| id != ROOT).find(|&id| {
             let entry = self.entry(id);
-            entry.parent == parent && self.name(entry) == name
+            let is_likely = entry.parent == parent && usize::from(entry.name_bytes) == name.len();
+            if is_likely {
+                preview(entry);
+            }
+            is_likely && self.name(entry) == name
         })
     }
 

@@ -11,6 +11,7 @@ mod pack;
 mod partitions;
 mod paths;
 mod process;
+mod staged;
 mod status;
 
 use rustix::io::{Errno, Result};

@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::fs::{self, Mode, OFlags};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
-use stoker_format::Index;
 use stoker_format::blocks::Reader;
 use stoker_format::codec::Decoder;
 use stoker_format::counters::{self, Counter};
 use stoker_format::layout::{Header, INDEX_NAME};
+use stoker_format::{EntryId, Index};
 
 use crate::partitions::{Partitions, read_exact_at};
 use crate::{Errno, Result};
@@ -56,6 +56,11 @@ impl Pack {
         let counters = Counters(local.as_ref().and_then(|folder| counter_row(folder).ok()));
         let partitions = Partitions::new(index.partitions, local, origin.shared.clone(), counters);
         Ok(Self { index, partitions, decoder: Decoder::new(index.dictionary) })
+    }
+
+    #[inline]
+    pub fn child(&self, folder: EntryId, name: &[u8]) -> Option<EntryId> {
+        self.index.child_previewed(folder, name, |entry| self.partitions.prefetch(entry))
     }
 
     pub fn reader(&self) -> Reader<'_, Partitions> {

@@ -4,13 +4,13 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use once_cell::race::OnceBox;
 use rustix::fd::{AsFd, OwnedFd};
-use stoker_format::Partition;
-use stoker_format::blocks::{Storage, Unreadable};
+use stoker_format::blocks::{Extent, Storage, Unreadable};
 use stoker_format::counters::Counter;
+use stoker_format::{Entry, Partition};
 
 use crate::descriptors::internal::Kept;
 use crate::pack::{Counters, map, open_in};
-use crate::{Errno, Result, notice};
+use crate::{Errno, Result, notice, staged};
 
 pub struct Partitions {
     records: &'static [Partition],
@@ -23,6 +23,7 @@ pub struct Partitions {
 #[derive(Default)]
 struct State {
     staged: OnceBox<Option<&'static [u8]>>,
+    staged_file: Kept,
     shared: Kept,
 }
 
@@ -40,6 +41,26 @@ impl Partitions {
     pub fn open_staged(&self, partition: u32) -> Result<OwnedFd> {
         let name = self.records[partition as usize].file_name();
         open_in(self.local.as_ref().ok_or(Errno::NOENT)?, &name)
+    }
+
+    #[inline]
+    pub fn prefetch(&self, entry: &Entry) {
+        let mapped =
+            self.states.get(entry.partition as usize).and_then(|state| *state.staged.get()?);
+        let start = mapped.and_then(|bytes| bytes.get(entry.offset as usize..)).unwrap_or_default();
+        staged::prefetch(&start[..start.len().min(entry.stored_bytes as usize)]);
+    }
+
+    /// Whether `extent` is staged, and now fills `out`.
+    #[inline]
+    pub fn copy_staged(&self, extent: Extent, out: &mut [u8]) -> bool {
+        let (number, offset) = (extent.partition, extent.bytes.start as u64);
+        let Some(mapped) = self.staged(number) else { return false };
+        staged::copy(&mapped[extent.bytes], out, |out| {
+            let kept = &self.states[number as usize].staged_file;
+            kept.with(|| self.open_staged(number), |file| read_exact_at(file, out, offset)).is_ok()
+        });
+        true
     }
 
     /// Says once why reads fail, since programs seldom show more than "Input/output error".

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use stoker_format::blocks::Storage;
+use stoker_format::blocks::{Storage, extents};
 use stoker_format::codec::Codec;
 use stoker_format::counters::Counter;
 use stoker_format::layout::BLOCK_BYTES;
@@ -37,9 +37,10 @@ impl Contents {
             return Ok(());
         }
         if entry.codec == Codec::None as u8
-            && let Some(staged) = node.pack.reader().staged(entry, offset, out.len())
+            && let Some(first) = extents(&node.pack.index, entry, offset, out.len() as u64).next()
+            && first.bytes.len() == out.len()
+            && node.pack.partitions.copy_staged(first, out)
         {
-            out.copy_from_slice(staged);
             return Ok(());
         }
         self.read_blocks(node, offset, out)

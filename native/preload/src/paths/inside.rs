@@ -23,7 +23,7 @@ pub fn descend(mut node: Node, mut path: &[u8], last: LastLink) -> Result<Step<'
             b".." if node.id == ROOT => return Ok(Step::AboveRoot { rest }),
             b".." => node.entry().parent,
             _ if name.len() > MAX_NAME_BYTES => return Err(Errno::NAMETOOLONG),
-            _ => match node.pack.index.child(node.id, name) {
+            _ => match node.pack.child(node.id, name) {
                 Some(id) => id,
                 None => return Ok(Step::Missing { folder: node, name, rest }),
             },

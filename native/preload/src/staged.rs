@@ -1,0 +1,88 @@
+//! Copies bytes out of a staged partition as fast as the memory or the disk allows.
+
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Instant;
+
+const LINE_BYTES: usize = 64;
+/// Below this, watching for a cold cache would cost more than it could save.
+const LARGE_BYTES: usize = 32 << 10;
+/// A read that is slower than this has waited for the disk.
+const SLOWEST_START_NS: usize = 30_000;
+const SLOWEST_BYTES_PER_NS: usize = 2;
+const READS_AFTER_A_SLOW_ONE: u32 = 8;
+
+static READS_LEFT_TO_KERNEL: AtomicU32 = AtomicU32::new(0);
+
+/// A mapping fetches missing pages a fault at a time, which is half as fast as one read call.
+/// So for as long as large reads wait for the disk, they go through `read_by_call`.
+#[inline]
+pub fn copy(mapped: &[u8], out: &mut [u8], read_by_call: impl FnOnce(&mut [u8]) -> bool) {
+    if out.len() < LARGE_BYTES {
+        return out.copy_from_slice(mapped);
+    }
+    let (start, left) = (Instant::now(), READS_LEFT_TO_KERNEL.load(Relaxed));
+    if left == 0 || !read_by_call(out) {
+        copy_large(mapped, out);
+    }
+    let slowest_ns = SLOWEST_START_NS + out.len() / SLOWEST_BYTES_PER_NS;
+    if start.elapsed().as_nanos() > slowest_ns as u128 {
+        READS_LEFT_TO_KERNEL.store(READS_AFTER_A_SLOW_ONE, Relaxed);
+    } else if left > 0 {
+        READS_LEFT_TO_KERNEL.store(left - 1, Relaxed);
+    }
+}
+
+/// Starts fetching a file's first bytes from memory, while its name is still being compared.
+#[inline]
+pub fn prefetch(bytes: &[u8]) {
+    #[cfg(target_arch = "x86_64")]
+    for line in bytes.iter().step_by(LINE_BYTES).take(17) {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        // SAFETY: a prefetch has no effect but on timing, and every x86-64 has it.
+        unsafe { _mm_prefetch(std::ptr::from_ref(line).cast(), _MM_HINT_T0) };
+    }
+    let _ = bytes;
+}
+
+fn copy_large(from: &[u8], to: &mut [u8]) {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx2") {
+        // SAFETY: the processor has the feature.
+        return unsafe { copy_in_streams(from, to) };
+    }
+    to.copy_from_slice(from);
+}
+
+/// The hardware prefetches each stream separately, so four outrun memcpy's one by a quarter.
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2")]
+fn copy_in_streams(from: &[u8], to: &mut [u8]) {
+    const STREAMS: usize = 4;
+    let head = to.as_ptr().align_offset(LINE_BYTES);
+    let lines = (to.len() - head) / LINE_BYTES / STREAMS;
+    let tail = head + STREAMS * lines * LINE_BYTES;
+    to[..head].copy_from_slice(&from[..head]);
+    let (from_lines, _) = from[head..tail].as_chunks::<LINE_BYTES>();
+    let (to_lines, _) = to[head..tail].as_chunks_mut::<LINE_BYTES>();
+    for line in 0..lines {
+        for stream in 0..STREAMS {
+            to_lines[stream * lines + line] = from_lines[stream * lines + line];
+        }
+    }
+    to[tail..].copy_from_slice(&from[tail..]);
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn large_copies_are_exact_at_any_alignment() {
+        let source: Vec<u8> = (0..70_000u32).map(|n| (n % 251) as u8).collect();
+        for skip in 0..300 {
+            let mut out = vec![0; source.len()];
+            let (from, to) =
+                (&source[skip / 2..][..60_000 + skip], &mut out[skip..][..60_000 + skip]);
+            super::copy_large(from, to);
+            assert_eq!(from, to);
+        }
+    }
+}
