@@ -81,7 +81,17 @@ class Bench:
 
     def compile(self, source):
         program = self.folder / source.stem
-        run(os.environ.get("CC", "cc"), "-O2", "-Wall", "-Wextra", "-Werror", source, "-o", program)
+        run(
+            os.environ.get("CC", "cc"),
+            "-O2",
+            "-Wall",
+            "-Wextra",
+            "-Werror",
+            source,
+            "-o",
+            program,
+            "-ldl",
+        )
         return program
 
     def dataset(self, size, compressible=False):

@@ -6,7 +6,7 @@ import os
 import subprocess
 import time
 
-from harness import MOUNT, PEERS, SIZES, column, interleave, run, run_json
+from harness import CLIENTS, MOUNT, PEERS, ROUNDS, SIZES, column, interleave, run, run_json
 
 STEADY = {"1 KB": 7, "12 KB": 3, "112 KB": 2.5, "2 MB": 1}
 FIRST_PASS = {"1 KB": 5, "12 KB": 2, "112 KB": 1.3, "2 MB": 0.6}
@@ -58,11 +58,11 @@ def cold(bench):
 def outside(bench):
     """the time that a program takes to read 1 KB files outside the mount, with the library and not"""
     data = bench.dataset("1 KB")
-    words = [bench.readbench, data.folder, data.listing, 1]
-    loaded = ["stoker", "run", f"--mount={data.pack()}:{MOUNT}", "--", *words]
-    contenders = {"without": lambda: run_json(*words), "with": lambda: run_json(*loaded)}
-    got = interleave(contenders, rounds=15)
-    times = [[1e9 / rate for rate in column(got[name], "steady")] for name in ("with", "without")]
+    client = [bench.compile(CLIENTS / "outside.c"), data.folder, data.listing]
+    run(bench.readbench, data.folder, data.listing, 0)
+    loaded = ["stoker", "run", f"--mount={data.pack()}:{MOUNT}", "--", *client]
+    got = [run_json(*loaded) for _ in range(ROUNDS)]
+    times = column(got, "with"), column(got, "without")
     bench.ratio("open, fstat, read and close", *times, "ns", most=1.03)
 
 

@@ -2,6 +2,7 @@
  * fts_accpath is its whole path. */
 #include "stoker.h"
 #include <fts.h>
+#include <stddef.h>
 #include <stdio.h>
 
 /* A bit in fts_options that glibc leaves free. */
@@ -10,6 +11,9 @@ enum { OURS = 1 << 30 };
 typedef int compare_entries(const FTSENT **, const FTSENT **);
 
 static bool is_dots(const char *name) { return !strcmp(name, ".") || !strcmp(name, ".."); }
+
+/* The header declares one byte of it. */
+static char *name_of(FTSENT *entry) { return (char *)entry + offsetof(FTSENT, fts_name); }
 
 static void examine(FTS *walk, FTSENT *entry, bool follow) {
     struct stat *status = entry->fts_statp;
@@ -41,8 +45,7 @@ static FTSENT *new_entry(FTSENT *parent, const char *name) {
     entry->fts_statp = (struct stat *)((char *)entry + status_at);
     entry->fts_accpath = entry->fts_path = (char *)(entry->fts_statp + 1);
     entry->fts_pathlen = snprintf(entry->fts_path, path_room, "%s%s%s", folder, slash, name);
-    const char *last = strrchr(name, '/') && name[1] ? strrchr(name, '/') + 1 : name;
-    entry->fts_namelen = strlen(strcpy((char *)entry + __builtin_offsetof(FTSENT, fts_name), last));
+    entry->fts_namelen = strlen(strcpy(name_of(entry), name));
     entry->fts_parent = parent;
     entry->fts_level = parent ? parent->fts_level + 1 : FTS_ROOTPARENTLEVEL;
     entry->fts_instr = FTS_NOINSTR;
@@ -114,7 +117,12 @@ static FTSENT *arrive(FTS *walk, FTSENT *entry, FTSENT *folder) {
         return folder->fts_parent ? folder : NULL;
     }
     if (entry->fts_instr == FTS_FOLLOW) examine(walk, entry, true), entry->fts_instr = FTS_NOINSTR;
-    if (entry->fts_level == FTS_ROOTLEVEL) walk->fts_dev = entry->fts_dev;
+    if (entry->fts_level == FTS_ROOTLEVEL) {
+        /* A root is sorted by its whole path, and then named by its last part. */
+        const char *slash = strrchr(entry->fts_path, '/');
+        if (slash && entry->fts_path[1]) entry->fts_namelen = strlen(strcpy(name_of(entry), slash + 1));
+        walk->fts_dev = entry->fts_dev;
+    }
     return entry;
 }
 

@@ -63,6 +63,7 @@ static long pump(int from, off_t *from_at, int to, off_t *to_at, size_t length) 
     long total = stoker_holds(from);
     if (total < 0) return total;
     off_t start = from_at ? *from_at : lseek(from, 0, SEEK_CUR);
+    if (start < 0 && !from_at) return -errno;
     char *buffer = malloc(BUFFER_BYTES);
     if (!buffer) return -ENOMEM;
     ssize_t got, sent;

@@ -41,7 +41,23 @@ impl Place {
     /// `flags` may hold AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH.
     #[inline]
     fn locate(&mut self, flags: c_int) -> Result<Location> {
+        self.locate_path(self.given(), flags)
+    }
+
+    /// For calls that make or remove the last name, whatever slashes follow it.
+    fn locate_name(&mut self) -> Result<Location> {
         let path = self.given();
+        let length =
+            path.iter().rposition(|&byte| byte != b'/').map_or(path.len(), |last| last + 1);
+        let location = self.locate_path(&path[..length], libc::AT_SYMLINK_NOFOLLOW)?;
+        if let Location::Moved(_) = location {
+            self.move_to(&[self.given(), &path[length..]].concat())?;
+        }
+        Ok(location)
+    }
+
+    #[inline]
+    fn locate_path(&mut self, path: &[u8], flags: c_int) -> Result<Location> {
         let last = match flags & libc::AT_SYMLINK_NOFOLLOW {
             0 if self.probe => LastLink::FollowAnywhere,
             0 => LastLink::Follow,

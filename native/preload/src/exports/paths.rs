@@ -36,10 +36,12 @@ fn open(place: &mut Place, mut flags: c_int) -> Result<Option<c_long>> {
     let has = |wanted| flags & wanted == wanted;
     let must_be_new = has(libc::O_CREAT | libc::O_EXCL);
     let keeps_link = has(libc::O_NOFOLLOW) || must_be_new;
-    let wants_folder = place.given().ends_with(b"/");
+    if has(libc::O_CREAT) && place.given().ends_with(b"/") {
+        let is_served = matches!(place.locate_name()?, Location::Node(_) | Location::Absent);
+        return if is_served { Err(Errno::ISDIR) } else { Ok(None) };
+    }
     let node = match place.locate(if keeps_link { libc::AT_SYMLINK_NOFOLLOW } else { 0 })? {
         Location::Node(node) => node,
-        Location::Absent if has(libc::O_CREAT) && wants_folder => return Err(Errno::ISDIR),
         Location::Absent if has(libc::O_CREAT) => return Err(changes::refuse(None)),
         Location::Absent => return Err(Errno::NOENT),
         Location::Moved(moved) if has(libc::O_CREAT) => {
@@ -158,9 +160,12 @@ extern "C" fn stoker_realpath(place: &mut Place) -> c_long {
 
 #[unsafe(no_mangle)]
 extern "C" fn stoker_change(place: &mut Place, change: Change) -> c_long {
-    let follows = if change == Change::Alter { 0 } else { libc::AT_SYMLINK_NOFOLLOW };
     let by_descriptor = if place.folder == libc::AT_FDCWD { 0 } else { libc::AT_EMPTY_PATH };
-    let located = place.locate(follows | by_descriptor);
+    let located = match change {
+        Change::Alter => place.locate(by_descriptor),
+        Change::AlterLink => place.locate(by_descriptor | libc::AT_SYMLINK_NOFOLLOW),
+        _ => place.locate_name(),
+    };
     answer(located.and_then(|at| changes::permit(change, &at, place.given())).map(|()| None))
 }
 

@@ -1,0 +1,39 @@
+import random
+
+import pytest
+import trees
+from running import MOUNT, stoker
+
+
+@pytest.fixture
+def dataset(tmp_path):
+    files = {
+        "hello.txt": b"hello\n",
+        "train/digits.txt": b"0123456789\n" * 1000,
+        "train/large.bin": random.Random(0).randbytes(700_000),
+        "val/empty": b"",
+    }
+    return trees.write(tmp_path / "data", files)
+
+
+@pytest.fixture
+def pack(dataset):
+    path = dataset.with_suffix(".pack")
+    stoker("pack", dataset, "-o", path)
+    return path
+
+
+@pytest.fixture
+def served(pack):
+    """Runs a shell script with the pack at $M."""
+
+    def run_script(script, *options, **settings):
+        words = ["run", f"--mount={pack}:{MOUNT}", *options, "--", "bash", "-euc", script]
+        return stoker(*words, env={"M": MOUNT, "LC_ALL": "C"}, **settings)
+
+    return run_script
+
+
+@pytest.fixture(params=["shared", "staged"])
+def staging(request, tmp_path):
+    return [f"--local={tmp_path / 'local'}"] if request.param == "staged" else []

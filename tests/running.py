@@ -1,0 +1,86 @@
+"""Runs Stoker and its clients as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+TRAIN_PYTHON = ROOT / ".envs/train/bin/python"
+MOUNT = "/stoker-test/data"
+STRICT_C = ["-O2", "-Wall", "-Wextra", "-Werror"]
+
+
+def run(*words, status=0, timeout=600, env=None, **options):
+    """Return the finished process, with text output. `status=None` accepts any."""
+    done = subprocess.run(
+        list(map(str, words)),
+        capture_output=True,
+        text=True,
+        errors="surrogateescape",
+        timeout=timeout,
+        check=False,
+        env=os.environ | {name: str(value) for name, value in (env or {}).items()},
+        **options,
+    )
+    assert status in (None, done.returncode), (
+        f"{done.returncode}\n{done.stdout[-2000:]}\n{done.stderr}"
+    )
+    return done
+
+
+def stoker(*words, **options):
+    return run("stoker", *words, **options)
+
+
+def stoker_json(*words):
+    return json.loads(stoker(*words, "--json").stdout)
+
+
+def refusal(*words, status=1, **options):
+    """Return the one line with which a command fails."""
+    (line,) = run(*words, status=status, **options).stderr.splitlines()
+    assert line.startswith("stoker: ")
+    return line
+
+
+def python(code, *arguments):
+    return [sys.executable, "-c", code, *arguments]
+
+
+def compile_client(source, folder, *flags):
+    compiler = (
+        os.environ.get("CXX", "c++") if source.suffix == ".cc" else os.environ.get("CC", "cc")
+    )
+    run(compiler, *STRICT_C, source, "-o", folder / source.stem, *flags)
+    return folder / source.stem
+
+
+def shared_file(name):
+    path = ROOT.parent / "shared" / name
+    if not path.exists():
+        pytest.skip(f"../shared/{name} is absent")
+    return path
+
+
+def require(is_there, reason):
+    """Skip a test that this machine cannot run, except in CI, which must run them all."""
+    if not is_there:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def in_mount_namespace(script, *arguments):
+    """The words that run a shell script which may mount things, seen by nothing else."""
+    unshare = ["unshare", "--map-root-user", "--mount"]
+    require(run(*unshare, "true", status=None).returncode == 0, "user namespaces are not allowed")
+    return [*unshare, "sh", "-ec", script, "sh", *arguments]
+
+
+def on_cluster(nodes, *words, shared_fs=False, **options):
+    cluster = [ROOT / "scripts/test-cluster", *(["--shared-fs"] if shared_fs else [])]
+    check = run(*cluster, "--check", status=None)
+    require(check.returncode == 0, check.stderr.strip())
+    return run(*cluster, nodes, *words, **options)
