@@ -1,0 +1,90 @@
+"""When the workflow packs, warns and refuses."""
+
+import json
+import shlex
+import shutil
+
+import pytest
+from projects import Project
+from running import refusal, run, stoker_json
+
+
+@pytest.fixture
+def project(tmp_path, dataset):
+    project = Project.create(tmp_path / "project")
+    configure(project, datasets={"a $(b)": {"path": str(dataset)}}, tiers={"t": {"path": "tier"}})
+    return project
+
+
+def configure(project, **settings):
+    (project.folder / "config.yaml").write_text(json.dumps(settings))
+
+
+def packed_files(project):
+    (pack,) = (project.folder / "tier").iterdir()
+    return stoker_json("info", pack)["files"]
+
+
+def test_a_changed_dataset_gets_a_warning_with_a_command_that_repacks(project, dataset):
+    project.snakemake("pack")
+    (dataset / "new").touch()
+    said = project.snakemake("pack").stderr
+    assert "Nothing to be done" in said
+    assert packed_files(project) == 4
+    (warning,) = (line for line in said.splitlines() if "differs from its pack" in line)
+    run(*shlex.split(warning.split("Run: ")[1]), cwd=project.folder)
+    assert packed_files(project) == 5
+
+
+def test_a_stamp_whose_pack_is_gone_is_out_of_date(project):
+    project.snakemake("pack")
+    shutil.rmtree(project.folder / "tier")
+    project.snakemake("pack")
+    assert packed_files(project) == 4
+
+
+def test_a_repack_after_a_purge_waits_for_consent(project, dataset):
+    project.snakemake("pack")
+    shutil.rmtree(dataset / "train")
+    said = project.snakemake("pack", "--forceall", status=1).stderr
+    (line,) = (line for line in said.splitlines() if "would lose 2 of its 4 files" in line)
+    assert packed_files(project) == 4
+    project.snakemake("pack", *shlex.split(line.split("or add ")[1].rstrip(".")))
+    assert packed_files(project) == 2
+    assert "Nothing to be done" in project.snakemake("pack").stderr
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        (
+            {"datasets": {"d": {"path": "absent"}}},
+            "absent does not exist. Correct datasets.d.path.",
+        ),
+        ({"dataset": {}}, 'config.yaml: dataset is not a known key. Did you mean "datasets"?'),
+        ({"site": "genric"}, 'Did you mean "generic"?'),
+    ],
+)
+def test_a_bad_config_gives_one_line_and_no_output(project, settings, cause):
+    configure(project, **settings)
+    assert cause in refusal("snakemake", "--cores=1", "pack", cwd=project.folder)
+    assert not (project.folder / "results").exists()
+
+
+def test_a_failed_point_is_a_row_with_its_cause_and_runs_again(project, pack):
+    workloads = {"w": {"model": "cnn", "dataset": "d", "batch": 1}}
+    scaling = {"workloads": "w", "nodes": 1}
+    configure(project, datasets={"d": {"pack": str(pack)}}, workloads=workloads, scaling=scaling)
+    project.snakemake("scaling_sweep", status=1)
+    (row,) = project.rows()
+    assert (row["source"], row["samples_per_s"]) == ("store", "")
+    assert "has no images in class folders" in row["status"]
+    assert "rule measure_point" in project.snakemake("scaling_sweep", "--dry-run").stdout
+
+
+def test_a_store_point_that_bypasses_the_store_fails(project, pack):
+    workloads = {"w": {"model": "cnn", "dataset": "d", "batch": 1, "python": "true"}}
+    scaling = {"workloads": "w", "nodes": 1}
+    configure(project, datasets={"d": {"pack": str(pack)}}, workloads=workloads, scaling=scaling)
+    project.snakemake("scaling_sweep", status=1)
+    assert project.rows()[0]["status"] == "the store served no read"
