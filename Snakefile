@@ -20,7 +20,7 @@ rule all:
     default_target: True
     input:
         project.pack_stamps(),
-        rules.write_report.output if project.settings.scaling else [],
+        [*project.sweep_files(), *rules.write_report.output] if project.settings.scaling else [],
 
 
 rule pack:
@@ -32,7 +32,7 @@ rule pack:
 rule scaling_sweep:
     """Weak scaling from each source, and its plot."""
     input:
-        rules.tabulate_scaling.output,
+        lambda _: project.sweep_files(),
         rules.write_report.output,
 
 

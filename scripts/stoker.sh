@@ -28,20 +28,12 @@ stoker_launch() {
     stoker internal launch -- "$@"
 }
 
-# stoker_local_folder
-# Prints where to stage, with its variables still to expand.
-stoker_local_folder() {
-    if [[ -n ${STOKER_LOCAL:-} ]]; then
-        printf '%s\n' "$STOKER_LOCAL"
-    else
-        stoker internal local-folder
-    fi
-}
-
 # stoker_stage --mount PACK[:PATH] [OPTION]... -- COMMAND...
 # Stages on every node with `stoker run`, which takes the options, then launches COMMAND's ranks.
 stoker_stage() {
-    local options=() folder
+    local options from_site
+    from_site=$(stoker internal staging-options) || return 125
+    mapfile -t options <<<"$from_site"
     while (($#)) && [[ $1 != -- ]]; do
         options+=("$1")
         shift
@@ -50,6 +42,5 @@ stoker_stage() {
         echo "stoker_stage: there is no command. Give it after --." >&2
         return 125
     fi
-    folder=$(stoker_local_folder) || return 125
-    stoker run --local "$folder" "${options[@]}" -- stoker internal launch "$@"
+    stoker run "${options[@]}" -- stoker internal launch "$@"
 }

@@ -12,9 +12,13 @@ pub const FILE_BYTES: usize = ROWS * COLUMNS * size_of::<u64>();
 pub enum Counter {
     /// Files read from staged partitions.
     LocalReads,
+    /// Files read from another node.
+    RemoteReads,
     /// Files read from the shared pack.
     SharedReads,
     SharedBytes,
+    /// Blocks from another node whose checksum was wrong.
+    DamagedReplies,
 }
 
 pub fn total(file: &[u8], counter: Counter) -> u64 {

@@ -9,6 +9,7 @@ pub mod codec;
 pub mod counters;
 pub mod index;
 pub mod layout;
+pub mod peers;
 pub mod tree;
 mod validate;
 

@@ -11,6 +11,7 @@ mod pack;
 mod partitions;
 mod paths;
 mod process;
+mod remote;
 mod staged;
 mod status;
 

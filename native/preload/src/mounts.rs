@@ -53,8 +53,7 @@ impl Mount {
             extracted: variable("EXTRACTED"),
             origin: Origin {
                 shared: variable("PACK")?,
-                id: variable("ID")?,
-                slot: variable("SLOT")?,
+                id: String::from_utf8(variable("ID")?).ok()?,
                 prefixes: (0..).map_while(|k| variable(&format!("FOLDER_{k}"))).collect(),
             },
             pack: OnceBox::new(),

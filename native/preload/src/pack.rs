@@ -6,22 +6,22 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::fs::{self, Mode, OFlags};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
-use stoker_format::blocks::Reader;
+use stoker_format::blocks::{Reader, Unreadable};
 use stoker_format::codec::Decoder;
 use stoker_format::counters::{self, Counter};
 use stoker_format::layout::{Header, INDEX_NAME};
-use stoker_format::{EntryId, Index};
+use stoker_format::peers::index_name;
+use stoker_format::{Entry, EntryId, Index};
 
-use crate::partitions::{Partitions, read_exact_at};
+use crate::partitions::{Partitions, Sources, read_exact_at};
+use crate::remote::Remote;
 use crate::{Errno, Result};
 
 pub struct Origin {
     pub shared: Vec<u8>,
-    pub id: Vec<u8>,
+    pub id: String,
     /// One of these, then this node's name, is the agent's folder.
     pub prefixes: Vec<Vec<u8>>,
-    /// The pack's subfolder there.
-    pub slot: Vec<u8>,
 }
 
 pub struct Pack {
@@ -37,8 +37,7 @@ pub struct Counters(Option<&'static [AtomicU64]>);
 impl Origin {
     pub fn local_folders(&self) -> impl Iterator<Item = Vec<u8>> {
         let system = rustix::system::uname();
-        let folder =
-            move |prefix| [prefix, system.nodename().to_bytes(), b"/", &self.slot].concat();
+        let folder = move |prefix| [prefix, system.nodename().to_bytes()].concat();
         self.prefixes.iter().map(Vec::as_slice).map(folder)
     }
 }
@@ -47,14 +46,19 @@ impl Pack {
     /// Fails with a message.
     pub fn open(origin: &Origin) -> std::result::Result<Self, String> {
         let staged = origin.local_folders().find_map(|folder| {
-            Some((Index::trusted(map(&open_in(&folder, INDEX_NAME).ok()?).ok()?).ok()?, folder))
+            Some((
+                Index::trusted(map(&open_in(&folder, &index_name(&origin.id)).ok()?).ok()?).ok()?,
+                folder,
+            ))
         });
         let (index, local) = match staged {
             Some((index, folder)) => (index, Some(folder)),
             None => (shared_index(origin)?, None),
         };
         let counters = Counters(local.as_ref().and_then(|folder| counter_row(folder).ok()));
-        let partitions = Partitions::new(index.partitions, local, origin.shared.clone(), counters);
+        let remote = local.as_ref().and_then(|folder| Remote::open(folder, &origin.id).ok());
+        let shared = origin.shared.clone();
+        let partitions = Partitions::new(index.partitions, local, remote, shared, counters);
         Ok(Self { index, partitions, decoder: Decoder::new(index.dictionary) })
     }
 
@@ -63,8 +67,20 @@ impl Pack {
         self.index.child_previewed(folder, name, |entry| self.partitions.prefetch(entry))
     }
 
-    pub fn reader(&self) -> Reader<'_, Partitions> {
-        Reader { index: &self.index, decoder: &self.decoder, storage: &self.partitions }
+    /// Tries the owner, then a replica, then the shared pack, until the block comes intact.
+    /// Returns the counter for the farthest place that it came from.
+    pub fn read_block(&self, file: &Entry, number: u64, out: &mut [u8]) -> Result<Counter> {
+        let Self { index, decoder, partitions } = self;
+        for peers_to_skip in 0.. {
+            let sources = Sources::new(partitions, peers_to_skip);
+            let read = Reader { index, decoder, storage: &sources }.read_block(file, number, out);
+            match read {
+                Ok(()) => return Ok(sources.farthest()),
+                Err(Unreadable) if !sources.asked_a_peer() => break,
+                Err(Unreadable) => partitions.counters.add(Counter::DamagedReplies, 1),
+            }
+        }
+        Err(partitions.failure())
     }
 }
 
@@ -89,7 +105,7 @@ fn shared_index(origin: &Origin) -> std::result::Result<Index<'static>, String> 
     let bytes = &mut bytemuck::cast_slice_mut(vec![0u64; length.div_ceil(8)].leak())[..length];
     read_exact_at(&file, bytes, 0).map_err(unreadable)?;
     let index = Index::verified(bytes).map_err(|error| format!("{path} {error}"))?;
-    if index.id().as_bytes() != origin.id {
+    if index.id() != origin.id {
         return Err(format!("{path} was repacked during this run. Start the run again."));
     }
     Ok(index)
@@ -111,16 +127,25 @@ pub fn map(file: &rustix::fd::OwnedFd) -> Result<&'static [u8]> {
     }
 }
 
-fn counter_row(folder: &[u8]) -> Result<&'static [AtomicU64]> {
-    let path = [folder, b"/", counters::FILE_NAME.as_bytes()].concat();
+/// Maps one of the agent's files for writing, for the rest of the process's life.
+///
+/// # Safety
+/// `T` is an atomic integer, through which alone every process changes the file.
+pub unsafe fn map_shared<T>(folder: &[u8], name: &str) -> Result<&'static [T]> {
+    let path = [folder, b"/", name.as_bytes()].concat();
     let file = fs::open(path, OFlags::RDWR | OFlags::CLOEXEC, Mode::empty())?;
-    let row = rustix::process::getpid().as_raw_pid() as usize % counters::ROWS;
+    let length = fs::fstat(&file)?.st_size as usize;
     let (anywhere, access) = (std::ptr::null_mut(), ProtFlags::READ | ProtFlags::WRITE);
-    // SAFETY: the agent wrote the file in full, the mapping is never removed, and every process
-    // changes it through atomics alone.
+    // SAFETY: the mapping is new, aligned to a page and never removed.
     unsafe {
-        let cells = mmap(anywhere, counters::FILE_BYTES, access, MapFlags::SHARED, file, 0)?;
-        let first = cells.cast::<AtomicU64>().add(row * counters::COLUMNS);
-        Ok(std::slice::from_raw_parts(first, counters::COLUMNS))
+        let cells = mmap(anywhere, length, access, MapFlags::SHARED, file, 0)?;
+        Ok(std::slice::from_raw_parts(cells.cast(), length / size_of::<T>()))
     }
+}
+
+fn counter_row(folder: &[u8]) -> Result<&'static [AtomicU64]> {
+    // SAFETY: the cells are `AtomicU64`.
+    let cells = unsafe { map_shared(folder, counters::FILE_NAME)? };
+    let row = rustix::process::getpid().as_raw_pid() as usize % counters::ROWS;
+    cells.chunks_exact(counters::COLUMNS).nth(row).ok_or(Errno::IO)
 }

@@ -1,21 +1,25 @@
-//! Where a pack's bytes come from: a staged partition if there is one, or else the shared pack.
+//! Where a pack's bytes come from: a staged partition, another node, or the shared pack.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use once_cell::race::OnceBox;
 use rustix::fd::{AsFd, OwnedFd};
 use stoker_format::blocks::{Extent, Storage, Unreadable};
 use stoker_format::counters::Counter;
+use stoker_format::peers::NOBODY;
 use stoker_format::{Entry, Partition};
 
 use crate::descriptors::internal::Kept;
 use crate::pack::{Counters, map, open_in};
+use crate::remote::Remote;
 use crate::{Errno, Result, notice, staged};
 
 pub struct Partitions {
     records: &'static [Partition],
     states: Vec<State>,
     local: Option<Vec<u8>>,
+    remote: Option<Remote>,
     shared: Vec<u8>,
     pub counters: Counters,
 }
@@ -31,11 +35,12 @@ impl Partitions {
     pub fn new(
         records: &'static [Partition],
         local: Option<Vec<u8>>,
+        remote: Option<Remote>,
         shared: Vec<u8>,
         counters: Counters,
     ) -> Self {
         let states = records.iter().map(|_| State::default()).collect();
-        Self { records, states, local, shared, counters }
+        Self { records, states, local, remote, shared, counters }
     }
 
     pub fn open_staged(&self, partition: u32) -> Result<OwnedFd> {
@@ -74,16 +79,57 @@ impl Partitions {
         }
         Errno::IO
     }
-}
 
-impl Storage for Partitions {
     #[inline]
-    fn staged(&self, partition: u32) -> Option<&[u8]> {
+    pub fn staged(&self, partition: u32) -> Option<&[u8]> {
         *self.states.get(partition as usize)?.staged.get_or_init(|| {
             let mapped = self.open_staged(partition).and_then(|file| map(&file)).ok();
             let length = self.records[partition as usize].length as usize;
             Box::new(mapped.filter(|bytes| bytes.len() == length))
         })
+    }
+
+    /// The counter for where a partition is meant to come from.
+    pub fn planned_source(&self, partition: u32) -> Counter {
+        let has_owner = |remote: &Remote| remote.route(partition)[0] != NOBODY;
+        match self.staged(partition) {
+            Some(_) => Counter::LocalReads,
+            None if self.remote.as_ref().is_some_and(has_owner) => Counter::RemoteReads,
+            None => Counter::SharedReads,
+        }
+    }
+}
+
+/// One attempt at a block. It moves on by itself from a peer that does not answer.
+pub struct Sources<'a> {
+    partitions: &'a Partitions,
+    peers_to_skip: usize,
+    asked_a_peer: Cell<bool>,
+    read_shared: Cell<bool>,
+}
+
+impl<'a> Sources<'a> {
+    pub fn new(partitions: &'a Partitions, peers_to_skip: usize) -> Self {
+        Self { partitions, peers_to_skip, asked_a_peer: false.into(), read_shared: false.into() }
+    }
+
+    pub fn asked_a_peer(&self) -> bool {
+        self.asked_a_peer.get()
+    }
+
+    pub fn farthest(&self) -> Counter {
+        match (self.read_shared.get(), self.asked_a_peer.get()) {
+            (true, _) => Counter::SharedReads,
+            (false, true) => Counter::RemoteReads,
+            (false, false) => Counter::LocalReads,
+        }
+    }
+}
+
+impl Storage for Sources<'_> {
+    #[inline]
+    fn staged(&self, partition: u32) -> Option<&[u8]> {
+        self.partitions.staged(partition)
     }
 
     fn read(
@@ -92,9 +138,19 @@ impl Storage for Partitions {
         offset: u64,
         out: &mut [u8],
     ) -> std::result::Result<(), Unreadable> {
-        self.counters.add(Counter::SharedBytes, out.len() as u64);
-        let open = || open_in(&self.shared, &self.records[partition as usize].file_name());
-        let kept = &self.states[partition as usize].shared;
+        let Partitions { records, states, remote, shared, counters, .. } = self.partitions;
+        let record = &records[partition as usize];
+        if let Some(remote) = remote {
+            let mut peers = remote.route(partition).into_iter().skip(self.peers_to_skip);
+            if peers.any(|peer| remote.read(peer, record.digest, offset, out)) {
+                self.asked_a_peer.set(true);
+                return Ok(());
+            }
+        }
+        self.read_shared.set(true);
+        counters.add(Counter::SharedBytes, out.len() as u64);
+        let (kept, open) =
+            (&states[partition as usize].shared, || open_in(shared, &record.file_name()));
         kept.with(open, |file| read_exact_at(file, out, offset)).map_err(|_| Unreadable)
     }
 }

@@ -2,6 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::sync::MutexGuard;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use rustix::process::{Pid, getpid};
 
@@ -10,6 +11,13 @@ use crate::descriptors::table::{self, Table};
 thread_local! {
     static VFORKED_FROM: Cell<Option<Pid>> = const { Cell::new(None) };
     static HELD: RefCell<Option<MutexGuard<'static, Table>>> = const { RefCell::new(None) };
+}
+
+static FORKS: AtomicU32 = AtomicU32::new(0);
+
+/// Differs between a process and its ancestors.
+pub fn forks() -> u32 {
+    FORKS.load(Relaxed)
 }
 
 /// A child of vfork has its own descriptors and working directory, but its parent's memory, so
@@ -41,4 +49,9 @@ pub extern "C" fn before_fork() {
 
 pub extern "C" fn after_fork() {
     let _ = HELD.try_with(RefCell::take);
+}
+
+pub extern "C" fn after_fork_in_child() {
+    FORKS.fetch_add(1, Relaxed);
+    after_fork();
 }

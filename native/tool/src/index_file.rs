@@ -43,7 +43,7 @@ impl IndexFile {
     pub fn describe(&self) -> Result<Value> {
         let source = self.source().map_err(|error| refuse(&self.path, error))?;
         Ok(
-            json!({ "id": hex(&self.header.pack_id), "source": source, "packed_at": self.packed_at }),
+            json!({ "id": hex(&self.header.pack_id), "source": source, "packed_at": self.packed_at, "index_bytes": self.header.index_bytes }),
         )
     }
 

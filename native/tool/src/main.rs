@@ -49,6 +49,11 @@ enum Command {
     },
     Evict(evict::Options),
     Agent(agent::Options),
+    Clean {
+        folder: OsString,
+        #[arg(long)]
+        spare_kept: bool,
+    },
     /// A node-local folder, as it expands on this node.
     Expand {
         folder: OsString,
@@ -73,6 +78,7 @@ fn run(command: Command) -> Result<Value> {
         }
         Command::Evict(options) => json!(evict::evict(&options)?),
         Command::Agent(options) => agent::serve(&options),
+        Command::Clean { folder, spare_kept } => agent::clean(&folder, spare_kept)?,
         Command::Expand { folder } => {
             json!({ "path": agent::local_folder(&folder)?.as_os_str().as_encoded_bytes() })
         }

@@ -29,20 +29,7 @@ impl Pack {
     /// Verifies the index, and that every partition is there with the right length.
     pub fn open(folder: &Path) -> Result<Self> {
         let pack = Self::open_index(folder)?;
-        for partition in pack.index.partitions {
-            let path = pack.partition_path(partition);
-            let length = match std::fs::metadata(&path) {
-                Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-                    fail!("{} is missing. {REMEDY}", show(&path))
-                }
-                found => found.cannot("read", &path)?.len(),
-            };
-            if length != u64::from(partition.length) {
-                let state = if length < partition.length.into() { "truncated" } else { "damaged" };
-                let sizes = format!("{length} bytes instead of {}", partition.length);
-                fail!("{} is {state}: it has {sizes}. {REMEDY}", show(&path));
-            }
-        }
+        check_lengths(folder, pack.index.partitions)?;
         Ok(pack)
     }
 
@@ -105,34 +92,51 @@ impl Pack {
         })
     }
 
-    /// Passes a partition to `take` piece by piece, and fails at the end unless it was intact.
-    pub fn stream_partition(
-        &self,
-        partition: &Partition,
-        mut take: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<()> {
+    /// Reads a whole partition, and tells `progress` the length of each piece.
+    pub fn verify_partition(&self, partition: &Partition, progress: impl Fn(u64)) -> Result<()> {
         const PIECE_BYTES: usize = 2 << 20;
         let path = self.partition_path(partition);
         let file = File::open(&path).cannot("read", &path)?;
         let (mut digest, mut buffer) = (Xxh3::new(), vec![0; PIECE_BYTES]);
         let length = partition.length as usize;
         for offset in (0..length).step_by(PIECE_BYTES) {
-            interrupt::check()?;
             let piece = &mut buffer[..PIECE_BYTES.min(length - offset)];
             file.read_exact_at(piece, offset as u64).cannot("read", &path)?;
             digest.update(piece);
-            take(piece)?;
+            progress(piece.len() as u64);
         }
-        if digest.digest128().to_be_bytes() != partition.digest {
-            fail!("{} is damaged: its checksum is wrong. {REMEDY}", show(&path));
-        }
-        Ok(())
+        check_digest(&path, partition, digest.digest128().to_be_bytes())
     }
 
     /// One for each thread.
     pub fn contents(&self) -> Contents<'_> {
         Contents { pack: self, open: RefCell::default() }
     }
+}
+
+pub fn check_lengths(folder: &Path, partitions: &[Partition]) -> Result<()> {
+    for partition in partitions {
+        let path = folder.join(partition.file_name());
+        let length = match std::fs::metadata(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
+                fail!("{} is missing. {REMEDY}", show(&path))
+            }
+            found => found.cannot("read", &path)?.len(),
+        };
+        if length != u64::from(partition.length) {
+            let state = if length < partition.length.into() { "truncated" } else { "damaged" };
+            let sizes = format!("{length} bytes instead of {}", partition.length);
+            fail!("{} is {state}: it has {sizes}. {REMEDY}", show(&path));
+        }
+    }
+    Ok(())
+}
+
+pub fn check_digest(path: &Path, partition: &Partition, digest: [u8; 16]) -> Result<()> {
+    if digest != partition.digest {
+        fail!("{} is damaged: its checksum is wrong. {REMEDY}", show(path));
+    }
+    Ok(())
 }
 
 /// Reads files from a pack, keeping the last partition open.

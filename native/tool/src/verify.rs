@@ -15,7 +15,9 @@ pub fn verify(pack: &Pack) -> Result<Value> {
         Ok(())
     };
     let partitions = pack.distinct_partitions();
-    partitions.par_iter().try_for_each(|partition| pack.stream_partition(partition, count))?;
+    partitions
+        .par_iter()
+        .try_for_each(|partition| pack.verify_partition(partition, |bytes| bar.inc(bytes)))?;
     pack.files_in_stored_order()
         .into_par_iter()
         .try_for_each_init(|| pack.contents(), |contents, id| contents.stream(id, count))?;

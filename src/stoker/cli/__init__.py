@@ -18,6 +18,7 @@ COMMANDS = {
     "unpack": "packs:unpack",
     "run": "run:run",
     "evict": "evict:evict",
+    "clean": "clean:clean",
     "shell-lib": "project:shell_lib",
     "internal": "internal:internal",
 }

@@ -51,12 +51,15 @@ def sbatch_options(site_name: str, account: str | None, nodes: int, uses_local: 
     click.echo("\n".join(options.sbatch_options(cluster, shape, account)))
 
 
-@internal.command("local-folder")
+@internal.command("staging-options")
 @site_option
-def local_folder(site_name: str) -> None:
+@click.option("--local", envvar="STOKER_LOCAL")
+def staging_options(site_name: str, local: str | None) -> None:
     from stoker.config import site
 
-    click.echo(site.load(site_name, Path()).local)
+    cluster = site.load(site_name, Path())
+    interface = [f"--interface={cluster.interface}"] if cluster.interface else []
+    click.echo("\n".join([f"--local={local or cluster.local}", *interface]))
 
 
 @internal.command()

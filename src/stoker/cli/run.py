@@ -8,6 +8,7 @@ import click
 
 from stoker.cli.options import PATH
 from stoker.errors import StokerError
+from stoker.quantities import parse_size
 from stoker.store import mounts
 from stoker.store import run as runs
 
@@ -21,6 +22,9 @@ from stoker.store import run as runs
     help="Show PACK at PATH, which need not exist. [default: the dataset's own path]",
 )
 @click.option("--local", metavar="DIR", help="Stage here first. Variables expand on each node.")
+@click.option("--capacity", metavar="SIZE", help="Stage at most this much on each node.")
+@click.option("--keep", is_flag=True, help="Leave staged partitions for the next job.")
+@click.option("--interface", metavar="NAME", help="For reads between nodes. [default: the fastest]")
 @click.option("--cold", is_flag=True, help="Evict what was staged from the page cache.")
 @click.option("--extract", is_flag=True, help="Stage real files, and name them in $STOKER_DATA.")
 @click.option("--writes", metavar="DIR", type=PATH, help="Keep files created under a mount here.")
@@ -29,6 +33,9 @@ from stoker.store import run as runs
 def run(
     mounted: tuple[str, ...],
     local: str | None,
+    capacity: str | None,
+    keep: bool,
+    interface: str | None,
     cold: bool,
     extract: bool,
     writes: Path | None,
@@ -44,12 +51,19 @@ def run(
         raise StokerError("these options apply to a pack. Add --mount PACK.")
     if local == "":
         raise StokerError("--local is empty. Put variables in single quotes: --local '$TMPDIR'.")
-    if extract and writes:
-        raise StokerError("--writes needs the store, which --extract bypasses. Choose one.")
+    if extract and (writes or keep):
+        raise StokerError(
+            "--writes and --keep need the store, which --extract bypasses. Choose one."
+        )
+    if (capacity or keep) and not (local or extract):
+        raise StokerError("--capacity and --keep apply to staging. Add --local DIR.")
     request = runs.Request(
         words=words,
         mounts=[mounts.parse(text) for text in mounted],
         local=local,
+        capacity=None if capacity is None else max(1, parse_size(capacity)),
+        keep=keep,
+        interface=interface,
         cold=cold,
         extract=extract,
         writes=writes and writes.resolve(),

@@ -41,6 +41,12 @@ class Project:
     site: Site
     launcher: Launcher
 
+    def sweep_files(self) -> list[str]:
+        """Snakemake remakes a missing file only if a target names it or a job needs it."""
+        names = {self.settings.workloads[name].dataset for name in self._sweep().workloads}
+        stamps = [path_for(PACK_STAMP, dataset=name) for name in sorted(names)]
+        return [*stamps, *self.point_records(), SCALING_TABLE]
+
     def pack_stamps(self) -> list[str]:
         return [path_for(PACK_STAMP, dataset=name) for name in self.settings.datasets]
 
@@ -95,7 +101,6 @@ class Project:
             site=self.settings.site,
             local=local[0] if local else self.site.local,
             capacity=sweep.capacity if wildcards["source"] == "store" else None,
-            interface=self.site.interface,
             setup=job.setup,
             python=str(Path(job.python).expanduser()),
             driver_options=[f"--{k}={v}" for k, v in (driver | {"duration": job.duration}).items()],

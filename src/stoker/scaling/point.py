@@ -39,7 +39,6 @@ class Point(BaseModel, frozen=True):
     site: str
     local: str
     capacity: int | None
-    interface: str | None
     setup: list[str]
     python: str
     driver_options: list[str]
@@ -74,7 +73,6 @@ def start(point: Point, record: Path) -> str:
     }
     plain = {"source": point.source, "data": data, "pack": dataset.pack, "work": work}
     run_options = [f"--capacity={point.capacity}"] if point.capacity else []
-    run_options += [f"--interface={point.interface}"] if point.interface else []
     arrays = {
         "training": [point.python, "-m", "stoker.training", *point.driver_options, "--data"],
         "store": [f"--mount={mounts.spell(dataset.pack, data)}", *run_options],

@@ -43,11 +43,12 @@ def write(table: pd.DataFrame, path: Path) -> None:
 
 
 def read(path: Path) -> pd.DataFrame:
-    as_text = dict.fromkeys(TEXT_COLUMNS, str)
     try:
-        table = pd.read_csv(path, usecols=COLUMNS, converters=as_text)
-        numbers = {name: pd.to_numeric(table[name]) for name in COLUMNS if name not in as_text}
+        table = pd.read_csv(path, usecols=COLUMNS, dtype=str, keep_default_na=False)
+        numbers = {name: pd.to_numeric(table[name]) for name in COLUMNS if name not in TEXT_COLUMNS}
     except ValueError:
         raise StokerError(f"{path} is not as Stoker wrote it. Remove it and run again.") from None
-    plain = {name: table[name].str.replace(r"^'(?='*[=+\-@])", "", regex=True) for name in as_text}
+    plain = {
+        name: table[name].str.replace(r"^'(?='*[=+\-@])", "", regex=True) for name in TEXT_COLUMNS
+    }
     return table.assign(**numbers, **plain)

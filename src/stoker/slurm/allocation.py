@@ -44,6 +44,13 @@ def current() -> Allocation | None:
     )
 
 
+def memory_bytes() -> int | None:
+    """The job's memory on each node, if it has a limit."""
+    env = os.environ
+    for_cpus = int(env.get("SLURM_MEM_PER_CPU", "0")) * int(env.get("SLURM_CPUS_ON_NODE", "1"))
+    return (int(env.get("SLURM_MEM_PER_NODE", "0")) or for_cpus) << 20 or None
+
+
 def slurm(*words: str) -> str:
     """Run one of Slurm's commands and return its output."""
     try:

@@ -1,20 +1,28 @@
-"""Starts and stops the node agents of one run. They answer in JSON lines, and stop when their
-standard input ends, so they clean up even if this process is killed."""
+"""Starts and stops the node agents of one run (native/tool/src/agent/session.rs).
+
+They stop when their standard input ends, so they clean up even if this process is killed.
+"""
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import queue
 import subprocess
-from collections.abc import Iterator, Sequence
+import threading
+import time
+from collections.abc import Sequence
 from typing import Any
 
-from stoker.errors import StokerError
+from stoker.errors import StokerError, notice
 from stoker.slurm import options
 from stoker.slurm.allocation import Allocation
 
 Event = dict[str, Any]
 
+# An agent that is being waited for speaks every 3 s.
+SILENCE_S = 15
 # srun does not say which task has died while others still run.
 _REPORT_DEATH = """trap : HUP INT TERM USR1 USR2
 "$@" || printf '{"event": "died", "host": "%s"}\\n' "$(uname -n)"
@@ -25,47 +33,125 @@ class Agents:
     """One agent here, or one on each node of `allocation`."""
 
     def __init__(self, command: Sequence[str], allocation: Allocation | None) -> None:
+        self.allocation = allocation
         self.count = allocation.node_count if allocation else 1
+        self.hellos: list[Event] = []
+        # Hosts whose agent died or fell silent, and so has not cleaned up.
+        self.lost: set[str] = set()
+        self._live: set[str] = set()
+        self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
+        self._warned: set[str] = set()
         words, environment = list(command), dict(os.environ)
         if allocation:
             step = options.each_node_step(allocation.node_count, allocation.node_list)
             words = [*step, "--job-name=stoker-agent", "sh", "-c", _REPORT_DEATH, "sh", *words]
             environment = options.each_node_environment(environment)
         # In a session of their own, a Ctrl-C meant for the command does not reach them.
-        self._process = subprocess.Popen(
-            words,
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            env=environment,
-            start_new_session=True,
-        )
-        self._events = self._read_events()
-        self._finished: list[Event] = []
+        pipes: dict[str, Any] = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+        self._process = subprocess.Popen(words, env=environment, start_new_session=True, **pipes)
+        threading.Thread(target=self._listen, daemon=True).start()
 
-    def wait_until_ready(self) -> list[Event]:
-        ready = []
-        for event in self._events:
-            place = f"on {event['host']}: " if self.count > 1 else ""
-            if event["event"] != "ready":
-                stopped = "the node agent was stopped. Check the job's memory and time limits."
-                raise StokerError(place + event.get("error", stopped))
-            ready.append(event)
-            if len(ready) == self.count:
-                return ready
-        raise StokerError("the node agents did not start. Check the messages above.")
+    def stage(self, cold: bool) -> Event:
+        """Return one node's account of what the job could not stage, and when staging ended."""
+        while len(self.hellos) < self.count:
+            event = self._events.get()
+            if event is None or event["event"] == "died":
+                raise StokerError("the node agents did not start. Check the messages above.")
+            self._raise_failure(event)
+            if event["event"] == "hello":
+                self.hellos.append(event)
+                self._live.add(event["host"])
+        if len(self._live) < self.count:
+            raise StokerError("two nodes have the same host name. Ask for other nodes.")
+        self.hellos.sort(key=lambda hello: (len(hello["host"]), hello["host"]))
+        nodes = [{key: n[key] for key in ("host", "address", "room_bytes")} for n in self.hellos]
+        self._send({"token": list(os.urandom(16)), "nodes": nodes})
+        staged = self._gather("staged")
+        if not staged:
+            raise StokerError("staging was stopped. Check the job's memory and time limits.")
+        finished = time.perf_counter()
+        if cold:
+            self._send("evict")
+            self._gather("evicted")
+        return staged[0] | {"finished": finished}
 
     def stop(self) -> list[Event]:
         """Wait until each has cleaned up, and return the statistics of those that gave any."""
         assert self._process.stdin
-        self._process.stdin.close()
-        done = (event for event in self._events if event["event"] == "done")
-        self._finished += [{"host": event["host"], **event["stats"]} for event in done]
-        self._process.wait()
-        return self._finished
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.close()
+        done, self._live = self._gather("done"), set()
+        try:
+            self._process.wait(1 if self.lost else None)
+        except subprocess.TimeoutExpired:
+            # srun answers SIGTERM by killing its tasks, even stopped ones.
+            (self._process.terminate if self.allocation else self._process.kill)()
+            self._process.wait()
+        return [{"host": event["host"], **event["stats"]} for event in done]
 
-    def _read_events(self) -> Iterator[Event]:
+    def _send(self, order: object) -> None:
+        assert self._process.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(json.dumps(order).encode() + b"\n")
+            self._process.stdin.flush()
+
+    def _gather(self, kind: str) -> list[Event]:
+        """Wait for an event from each live agent, and go on without any that die or hang."""
+        waiting, found, heard = set(self._live), [], time.monotonic()
+        while waiting:
+            try:
+                event = self._events.get(timeout=max(0, heard + SILENCE_S - time.monotonic()))
+            except queue.Empty:
+                event = None
+            if event is None:
+                for host in sorted(waiting):
+                    self._lose(host)
+                break
+            if event["host"] not in waiting:
+                continue
+            heard = time.monotonic()
+            if event["event"] != "alive":
+                waiting.remove(event["host"])
+            if event["event"] == kind:
+                found.append(event)
+            elif event["event"] == "died":
+                self._lose(event["host"])
+            elif event["event"] == "failed":
+                self._live.remove(event["host"])
+                if kind != "done":
+                    self._raise_failure(event)
+            else:
+                waiting.add(event["host"])
+        return found
+
+    def _lose(self, host: str) -> None:
+        self._live.discard(host)
+        self.lost.add(host)
+        self._warn(
+            f"lost {host}", f"the agent on {host} died or hung, and its figures are missing."
+        )
+
+    def _raise_failure(self, event: Event) -> None:
+        if event["event"] == "failed":
+            place = f"on {event['host']}: " if self.count > 1 else ""
+            raise StokerError(place + event["error"])
+
+    def _warn(self, topic: str, text: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            notice(f"warning: {text}")
+
+    def _listen(self) -> None:
+        """Warnings are shown as they come, also while the command runs."""
         assert self._process.stdout
-        # A site's task prolog may print too.
         for line in self._process.stdout:
-            if line.startswith(b"{") and b'"event"' in line:
-                yield json.loads(line)
+            # A site's task prolog may print too.
+            event = json.loads(line) if line.startswith(b"{") and b'"event"' in line else {}
+            if event.get("event") == "warning":
+                place = f"on {event['host']}: " if self.count > 1 else ""
+                self._warn(event["topic"], place + event["text"])
+            elif event:
+                self._events.put(event)
+        # Once for the phase that is waiting, and once for `stop`.
+        self._events.put(None)
+        self._events.put(None)

@@ -84,7 +84,7 @@ def with_mounts(
     for slot, mount in enumerate(mounts):
         values: dict[str, object] = {f"FOLDER_{k}": prefix for k, prefix in enumerate(prefixes)}
         values |= {"PATH": mount.path, "REAL": mount.real, "PACK": mount.pack}
-        values |= {"ID": mount.header.id, "SLOT": slot}
+        values |= {"ID": mount.header.id}
         if writes:
             values["WRITES"] = writes_folders(mounts, writes)[slot]
         if extracted:

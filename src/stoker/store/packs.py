@@ -23,6 +23,7 @@ class PackHeader:
     id: str
     source: Path | None
     packed_at: int
+    index_bytes: int
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,6 @@ class PackInfo(PackHeader):
     files: int
     bytes: int
     stored_bytes: int
-    index_bytes: int
     partitions: int
     codecs: dict[str, int]
 

@@ -7,22 +7,24 @@ import os
 import shlex
 import shutil
 import signal
+import subprocess
 import sys
+import time
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from stoker.errors import StokerError, notice
 from stoker.files import write_atomically
 from stoker.slurm import allocation
-from stoker.store import command, mounts, native, packs, stats
-from stoker.store.agents import Agents, Event
+from stoker.store import cleaning, command, mounts, native, packs, stats
+from stoker.store.agents import Agents
 from stoker.store.mounts import Mount
 
 # Without --local, an agent still keeps each node's verified index and its counters.
 DEFAULT_LOCAL = "${TMPDIR:-/tmp}"
+CLEANING_LIMIT_S = 60
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,9 @@ class Request:
     words: Sequence[str]
     mounts: Sequence[Mount]
     local: str | None = None
+    capacity: int | None = None
+    interface: str | None = None
+    keep: bool = False
     cold: bool = False
     extract: bool = False
     writes: Path | None = None
@@ -38,6 +43,10 @@ class Request:
     @property
     def stages(self) -> bool:
         return self.local is not None or self.extract
+
+    @property
+    def stages_partitions(self) -> bool:
+        return self.local is not None and not self.extract
 
 
 def run(request: Request) -> int:
@@ -48,12 +57,20 @@ def run(request: Request) -> int:
     _prepare(request)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
+    nodes: list[stats.Fields] = []
     with ExitStack() as running:
-        on_nodes, *beside = groups = _start_agents(request, running)
-        ready = [group.wait_until_ready() for group in groups]
-        status = command.run(request.words, _environment(request, ready))
-    readers = [node for group in beside for node in group.stop() if stats.reads(node)]
-    _conclude(request, stats.combine(on_nodes.stop() + readers, on_nodes.count), status)
+        start = time.perf_counter()
+        on_nodes, *beside = _start_agents(request, running, nodes)
+        account = on_nodes.stage(request.cold)
+        stage_s = account["finished"] - start
+        for agents in beside:
+            agents.stage(cold=False)
+        if request.stages_partitions and not request.capacity:
+            notice(stats.headroom(on_nodes.hellos))
+        if request.stages_partitions and account["unplaced_bytes"]:
+            notice(stats.shortfall(on_nodes.hellos, account))
+        status = command.run(request.words, _environment(request, on_nodes, beside))
+    _conclude(request, stats.combine(nodes, on_nodes.lost, stage_s))
     return status
 
 
@@ -84,60 +101,85 @@ def _compare_with_hidden_folder(mount: Mount) -> None:
         notice(f"warning: {mount.path} differs from its pack: {summary}. To repack: {repack}")
 
 
-def _start_agents(request: Request, running: ExitStack) -> list[Agents]:
-    """The first group stages. A second serves this host if it is outside the allocation."""
-    run_id = os.urandom(8).hex()
+def _start_agents(request: Request, running: ExitStack, nodes: list[stats.Fields]) -> list[Agents]:
+    """The first group stages. A second serves this host if it is outside the allocation.
 
-    def start(nodes: allocation.Allocation | None, stages: bool) -> Agents:
-        words = native.command_line(
-            "agent",
-            *(mount.pack for mount in request.mounts),
-            pack_id=[mount.header.id for mount in request.mounts],
-            run_id=run_id if stages else f"{run_id}-head",
-            local=(request.local if stages else None) or DEFAULT_LOCAL,
-            partitions=stages and request.stages and not request.extract,
-            extract=stages and request.extract,
-            cold=stages and request.cold,
+    As `running` closes they stop, and their statistics are added to `nodes`.
+    """
+    job = allocation.current()
+    if job and job.step_tasks > 1 and request.stages:
+        given = sys.argv[1 : len(sys.argv) - len(request.words)]
+        right = shlex.join(["stoker", *given, *([] if "--" in given else ["--"]), "srun"])
+        raise StokerError(
+            "each task of this step would stage its own copy. Put stoker before srun: "
+            f"{right} {shlex.join(request.words)}"
         )
-        agents = Agents(words, nodes)
-        running.callback(agents.stop)
+    if job and (job.step_tasks > 1 or (job.node_count == 1 and job.is_on_node)):
+        job = None
+
+    def start(wanted: Request, where: allocation.Allocation | None) -> Agents:
+        agents = Agents(_agent_command(wanted, where), where)
+        running.callback(_stop, agents, wanted, nodes, only_readers=wanted is not request)
         return agents
 
-    job = allocation.current()
-    if job and job.step_tasks > job.step_nodes and request.stages:
-        raise StokerError(
-            "each task of this step would stage its own copy. Put stoker first: "
-            f"stoker run ... -- srun {shlex.join(request.words)}"
-        )
-    if not job or job.step_tasks > 1 or (job.node_count == 1 and job.is_on_node):
-        return [start(None, stages=True)]
-    return [start(job, stages=True), *([] if job.is_on_node else [start(None, stages=False)])]
+    beside = [Request(request.words, request.mounts)] if job and not job.is_on_node else []
+    return [start(request, job), *(start(plain, None) for plain in beside)]
 
 
-def _environment(request: Request, ready: Sequence[Sequence[Event]]) -> dict[str, str]:
-    def distinct(key: str, events: Sequence[Event]) -> list[str]:
-        return sorted({os.fsdecode(bytes(event[key])) for event in events})
+def _agent_command(request: Request, job: allocation.Allocation | None) -> list[str]:
+    return native.command_line(
+        "agent",
+        *(mount.pack for mount in request.mounts),
+        pack_id=[mount.header.id for mount in request.mounts],
+        index_bytes=[mount.header.index_bytes for mount in request.mounts],
+        run_id=os.urandom(8).hex(),
+        local=request.local or DEFAULT_LOCAL,
+        capacity=request.capacity and min(request.capacity, 2**62),
+        job_memory=allocation.memory_bytes(),
+        peers=job is not None and job.node_count > 1,
+        interface=request.interface,
+        partitions=request.stages_partitions,
+        keep=request.keep,
+        extract=request.extract,
+        cold=request.cold,
+    )
+
+
+def _stop(agents: Agents, request: Request, nodes: list[stats.Fields], only_readers: bool) -> None:
+    nodes += [node for node in agents.stop() if stats.reads(node) or not only_readers]
+    if agents.lost:
+        local = request.local or DEFAULT_LOCAL
+        # What this cannot reach, the next run on that node removes.
+        with suppress(StokerError, subprocess.TimeoutExpired):
+            cleaning.clean(local, agents.allocation, spare_kept=True, timeout_s=CLEANING_LIMIT_S)
+
+
+def _environment(request: Request, on_nodes: Agents, beside: Sequence[Agents]) -> dict[str, str]:
+    def distinct(key: str, agents: Agents) -> list[str]:
+        return sorted({os.fsdecode(bytes(hello[key])) for hello in agents.hellos})
 
     extracted = None
     if request.extract:
-        folder, *others = distinct("extracted", ready[0])
+        folder, *others = distinct("extracted", on_nodes)
         if others:
             raise StokerError("--extract needs the same local folder on every node. Give another.")
         extracted = Path(folder)
         notice(f"the files of {request.mounts[0].path} are in $STOKER_DATA, {extracted / '0'}.")
-    prefixes = [prefix for group in ready for prefix in distinct("folder", group)]
+    prefixes = [prefix for agents in (on_nodes, *beside) for prefix in distinct("folder", agents)]
     return mounts.with_mounts(
         os.environ, request.mounts, prefixes=prefixes, writes=request.writes, extracted=extracted
     )
 
 
-def _conclude(request: Request, totals: dict[str, Any], status: int) -> None:
+def _conclude(request: Request, totals: stats.Fields) -> None:
     if request.stats:
         write_atomically(request.stats, json.dumps(totals, indent=2).encode() + b"\n")
     if request.cold and totals["cache"] != "cold":
         reasons = [node["cache_reason"] for node in totals["nodes"] if node["cache_reason"]]
         notice(f"the cache was {totals['cache']}: {(reasons or ['a node did not report'])[0]}.")
-    if not totals["reads"] and not request.extract and status == 0:
+    if request.stages:
+        notice(stats.summary(totals))
+    if not (totals["reads"] or totals["lost_hosts"] or request.extract):
         notice(
             f"warning: the store served no read. Check that the command reads under "
             f"{request.mounts[0].path}. Static and Go programs need --extract."

@@ -1,12 +1,16 @@
-"""What a run staged and read, from its agents' reports."""
+"""What a run staged and read, from its agents' reports, as figures and in words."""
 
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from stoker.quantities import format_size
+
 FORMAT_VERSION = 1
-READ_KINDS = ("local_reads", "remote_reads", "shared_reads")
+READ_KINDS = ("local", "remote", "shared")
+
+Fields = dict[str, Any]
 
 
 def coldest_claim(states: Iterable[str | None]) -> str:
@@ -15,16 +19,46 @@ def coldest_claim(states: Iterable[str | None]) -> str:
     return "warm" if "warm" in found else "cold" if found == {"cold"} else "unverified"
 
 
-def reads(node: dict[str, Any]) -> int:
-    return sum(node[kind] for kind in READ_KINDS)
+def reads(node: Fields) -> int:
+    return sum(node[f"{kind}_reads"] for kind in READ_KINDS)
 
 
-def combine(nodes: Sequence[dict[str, Any]], expected: int) -> dict[str, Any]:
-    silent = [None] * (expected - len(nodes))
+def combine(nodes: Sequence[Fields], lost_hosts: Iterable[str], stage_s: float) -> Fields:
+    lost = sorted(lost_hosts)
     return {
         "format_version": FORMAT_VERSION,
-        "cache": coldest_claim([*(node["cache"] for node in nodes), *silent]),
-        "stage_s": max((node["stage_s"] for node in nodes), default=0.0),
+        "cache": coldest_claim([*(node["cache"] for node in nodes), *(None for _ in lost)]),
+        "stage_s": stage_s,
         "reads": sum(map(reads, nodes)),
         "nodes": sorted(nodes, key=lambda node: (len(node["host"]), node["host"])),
+        "lost_hosts": lost,
     }
+
+
+def summary(totals: Fields) -> str:
+    def total(key: str) -> int:
+        return sum(node[key] for node in totals["nodes"])
+
+    reused = f" ({format_size(total('reused_bytes'))} reused)" if total("reused_bytes") else ""
+    shares = (f"{total(f'{kind}_reads') / totals['reads']:.0%} {kind}" for kind in READ_KINDS)
+    return (
+        f"staged {format_size(total('staged_bytes'))}{reused} on {len(totals['nodes'])} node(s) in "
+        f"{totals['stage_s']:.2f} s; {totals['reads']:,} reads"
+        + (f": {', '.join(shares)}." if totals["reads"] else ".")
+    )
+
+
+def headroom(hellos: Sequence[Fields]) -> str:
+    least = min(hellos, key=lambda hello: hello["room_bytes"])
+    return f"staging may use {format_size(least['room_bytes'])} a node, {least['room_rule']}."
+
+
+def shortfall(hellos: Sequence[Fields], account: Fields) -> str:
+    offered = format_size(sum(hello["room_bytes"] for hello in hellos))
+    count = account["nodes_needed"]
+    remedy = f"Use {count:,} nodes" if count else "Repack with a smaller --partition-size"
+    return (
+        f"warning: staging needs {format_size(account['needed_bytes'])}, but {len(hellos)} node(s) "
+        f"offer {offered}. {format_size(account['unplaced_bytes'])} will be read from the shared "
+        f"file system. {remedy} to avoid that."
+    )

@@ -3,7 +3,7 @@
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
-use stoker_format::blocks::{Storage, extents};
+use stoker_format::blocks::extents;
 use stoker_format::codec::Codec;
 use stoker_format::counters::Counter;
 use stoker_format::layout::BLOCK_BYTES;
@@ -31,9 +31,9 @@ impl Contents {
     /// `out` must not reach past the end of the file.
     #[inline]
     pub fn read(&self, node: Node, offset: u64, out: &mut [u8]) -> Result<()> {
-        self.count(node);
         let entry = node.entry();
         if out.is_empty() {
+            self.count(node, || node.pack.partitions.planned_source(entry.partition));
             return Ok(());
         }
         if entry.codec == Codec::None as u8
@@ -41,6 +41,7 @@ impl Contents {
             && first.bytes.len() == out.len()
             && node.pack.partitions.copy_staged(first, out)
         {
+            self.count(node, || Counter::LocalReads);
             return Ok(());
         }
         self.read_blocks(node, offset, out)
@@ -48,13 +49,10 @@ impl Contents {
 
     /// Counts each open file once, on its first use.
     #[inline]
-    pub fn count(&self, node: Node) {
+    pub fn count(&self, node: Node, source: impl FnOnce() -> Counter) {
         if !self.counted.load(Relaxed) {
             self.counted.store(true, Relaxed);
-            let partitions = &node.pack.partitions;
-            let is_local = partitions.staged(node.entry().partition).is_some();
-            let counter = if is_local { Counter::LocalReads } else { Counter::SharedReads };
-            partitions.counters.add(counter, 1);
+            node.pack.partitions.counters.add(source(), 1);
         }
     }
 
@@ -64,7 +62,7 @@ impl Contents {
             let block_bytes = node.entry().block_bytes(number);
             let (piece, rest) = out.split_at_mut(out.len().min(block_bytes - skip));
             if piece.len() == block_bytes {
-                decode(node, number, piece)?;
+                self.decode(node, number, piece)?;
             } else {
                 self.read_part(node, number, skip, piece)?;
             }
@@ -77,20 +75,22 @@ impl Contents {
         // Never waits: after a fork, the thread that holds the lock may be gone.
         let mut slot = self.block.try_lock().ok();
         let held = slot.as_mut().and_then(|slot| slot.take()).filter(|held| held.number == number);
-        let block = held.map_or_else(|| Block::decode(node, number), Ok)?;
+        let block = held.map_or_else(|| self.decode_block(node, number), Ok)?;
         out.copy_from_slice(&block.bytes[skip..][..out.len()]);
         if let Some(slot) = slot.as_mut().filter(|_| HELD_BYTES.load(Relaxed) <= BUDGET_BYTES) {
             **slot = Some(block);
         }
         Ok(())
     }
-}
 
-impl Block {
-    fn decode(node: Node, number: u64) -> Result<Self> {
-        let mut block = Self { number, bytes: vec![0; node.entry().block_bytes(number)] };
+    fn decode_block(&self, node: Node, number: u64) -> Result<Block> {
+        let mut block = Block { number, bytes: vec![0; node.entry().block_bytes(number)] };
         HELD_BYTES.fetch_add(block.bytes.len(), Relaxed);
-        decode(node, number, &mut block.bytes).map(|()| block)
+        self.decode(node, number, &mut block.bytes).map(|()| block)
+    }
+
+    fn decode(&self, node: Node, number: u64, out: &mut [u8]) -> Result<()> {
+        node.pack.read_block(node.entry(), number, out).map(|source| self.count(node, || source))
     }
 }
 
@@ -98,9 +98,4 @@ impl Drop for Block {
     fn drop(&mut self) {
         HELD_BYTES.fetch_sub(self.bytes.len(), Relaxed);
     }
-}
-
-fn decode(node: Node, number: u64, out: &mut [u8]) -> Result<()> {
-    let decoded = node.pack.reader().read_block(node.entry(), number, out);
-    decoded.map_err(|_| node.pack.partitions.failure())
 }

@@ -6,8 +6,9 @@ use std::ffi::c_void;
 use rustix::fd::OwnedFd;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
 use stoker_format::Kind;
-use stoker_format::blocks::{Storage, extents};
+use stoker_format::blocks::extents;
 use stoker_format::codec::Codec;
+use stoker_format::counters::Counter;
 use stoker_format::layout::PAGE_BYTES;
 
 use super::copies;
@@ -40,12 +41,15 @@ pub unsafe fn map(file: &OpenFile, request: &Request) -> Result<*mut c_void> {
         Kind::File if flags.contains(MapFlags::SHARED) && protection.contains(ProtFlags::WRITE) => {
             return Err(Errno::ACCESS);
         }
-        Kind::File => file.contents.count(file.node),
+        Kind::File => {}
         _ => return Err(Errno::NODEV),
     }
     let pages = (length as u64).checked_next_multiple_of(page).ok_or(Errno::NOMEM)?;
     let end = offset.saturating_add(pages).min(file.node.entry().size).max(offset);
     let runs = staged_runs(file, offset, end).filter(|_| page == PAGE_BYTES).unwrap_or_default();
+    if !runs.is_empty() {
+        file.contents.count(file.node, || Counter::LocalReads);
+    }
     // With runs, this copy is empty. It reserves the range, and faults past the file's end.
     let copy = copies::copy(file, offset..if runs.is_empty() { end } else { offset })?;
     // SAFETY: the caller answers for the address, and each run lies within the new mapping.

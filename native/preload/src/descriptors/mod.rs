@@ -17,3 +17,8 @@ pub fn borrow(fd: RawFd) -> BorrowedFd<'static> {
     // it would have in the program that gave it.
     unsafe { BorrowedFd::borrow_raw(fd) }
 }
+
+fn close_in_kernel(fd: RawFd) {
+    // SAFETY: the library owned the descriptor, and has let go of it.
+    unsafe { rustix::io::close(fd) }
+}

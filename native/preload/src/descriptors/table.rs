@@ -15,7 +15,7 @@ use rustix::io::{DupFlags, FdFlags};
 
 use super::copies::{self, Allowance};
 use super::file::OpenFile;
-use super::{borrow, tags};
+use super::{borrow, close_in_kernel, tags};
 use crate::node::Node;
 use crate::{Errno, Result, process};
 
@@ -265,9 +265,4 @@ fn replace(fd: RawFd, with: impl AsFd, close_on_exec: bool) -> Result<()> {
 
 fn set_close_on_exec(fd: RawFd, on: bool) -> Result<()> {
     rustix::io::fcntl_setfd(borrow(fd), if on { FdFlags::CLOEXEC } else { FdFlags::empty() })
-}
-
-fn close_in_kernel(fd: RawFd) {
-    // SAFETY: the table owned the descriptor, and has let go of it.
-    unsafe { rustix::io::close(fd) }
 }

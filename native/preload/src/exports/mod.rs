@@ -123,7 +123,7 @@ extern "C" fn stoker_start() {
     mounts::read_environment();
     let (before, after) = (process::before_fork, process::after_fork);
     // SAFETY: the handlers are plain functions, and a preloaded library is never unloaded.
-    unsafe { libc::pthread_atfork(Some(before), Some(after), Some(after)) };
+    unsafe { libc::pthread_atfork(Some(before), Some(after), Some(process::after_fork_in_child)) };
 }
 
 #[unsafe(no_mangle)]

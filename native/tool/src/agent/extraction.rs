@@ -5,54 +5,52 @@ use std::io;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
+use indicatif::DecimalBytes;
 use stoker_format::layout::PAGE_BYTES;
 
+use super::room::Room;
 use crate::error::{Context, Result, fail, show};
 use crate::pack::Pack;
-use crate::{progress, unpack};
+use crate::unpack;
 
-/// Removes its folder when dropped.
-pub struct Extraction {
-    pub folder: PathBuf,
+/// The same on every node, so that one variable can name it.
+pub fn folder(local: &Path, run_id: &str) -> PathBuf {
+    local.join(format!("stoker-{run_id}"))
 }
 
-impl Extraction {
-    pub fn bytes_needed(pack: &Pack) -> u64 {
-        pack.index.entries.iter().map(|entry| entry.size.next_multiple_of(PAGE_BYTES)).sum()
+/// Puts the Nth pack in the subfolder N.
+pub fn extract(packs: &[Pack], folder: &Path, room: &Room) -> Result<()> {
+    let entries = packs.iter().flat_map(|pack| pack.index.entries);
+    let needed = entries.map(|entry| entry.size.next_multiple_of(PAGE_BYTES)).sum();
+    if needed > room.bytes {
+        let (needed, offered) = (DecimalBytes(needed), DecimalBytes(room.bytes));
+        let remedy = "Free some space, or choose another local folder.";
+        fail!("extracting needs {needed}, but {offered} is {}. {remedy}", room.rule);
     }
-
-    pub fn create(folder: PathBuf) -> Result<Self> {
-        match DirBuilder::new().mode(0o700).create(&folder) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
-                fail!("other nodes share {}. Extract to a node-local folder.", show(&folder))
-            }
-            made => made.cannot("create", &folder).map(|()| Self { folder }),
+    match DirBuilder::new().mode(0o700).create(folder) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {
+            fail!("other nodes share {}. Extract to a node-local folder.", show(folder))
         }
+        made => made.cannot("create", folder)?,
     }
-
-    /// With `list`, returns the paths of the files.
-    pub fn fill(&self, packs: &[Pack], list: bool) -> Result<Vec<PathBuf>> {
-        let mut files = Vec::new();
-        for (number, pack) in packs.iter().enumerate() {
-            let root = self.folder.join(number.to_string());
-            unpack::unpack(pack, &root)?;
-            // What a program wrote here would be lost when the run ends.
-            set_folder_modes(&root, 0o500).cannot("write", &root)?;
-            files.extend(
-                pack.index.files().filter(|_| list).map(|id| root.join(pack.entry_path(id))),
-            );
-        }
-        Ok(files)
-    }
+    packs.iter().enumerate().try_for_each(|(number, pack)| {
+        let root = folder.join(number.to_string());
+        unpack::unpack(pack, &root)?;
+        // What a program wrote here would be lost when the run ends.
+        set_folder_modes(&root, 0o500).cannot("write", &root)
+    })
 }
 
-impl Drop for Extraction {
-    fn drop(&mut self) {
-        let removed = set_folder_modes(&self.folder, 0o700).and(fs::remove_dir_all(&self.folder));
-        if let Err(error) = removed.cannot("remove", &self.folder) {
-            progress::notice(&error.0);
-        }
-    }
+pub fn files(packs: &[Pack], folder: &Path) -> Vec<PathBuf> {
+    let of_pack = |(number, pack): (usize, &Pack)| -> Vec<_> {
+        let root = folder.join(number.to_string());
+        pack.index.files().map(|id| root.join(pack.entry_path(id))).collect()
+    };
+    packs.iter().enumerate().flat_map(of_pack).collect()
+}
+
+pub fn remove(folder: &Path) -> io::Result<()> {
+    set_folder_modes(folder, 0o700).and(fs::remove_dir_all(folder))
 }
 
 fn set_folder_modes(folder: &Path, mode: u32) -> io::Result<()> {

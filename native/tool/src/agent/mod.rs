@@ -1,39 +1,67 @@
-//! The node agent: stages packs in a private folder, keeps them until its standard input ends or
-//! it is told to stop, and removes them. It prints one JSON line when ready, and one when done.
+//! The node agent: stages its share of the packs in a private folder, serves it to other nodes,
+//! and removes it.
 
+mod client;
 mod expand;
 mod extraction;
+mod folder;
+mod health;
+mod interface;
+mod kept;
+mod messages;
+mod placement;
+mod room;
+mod server;
+mod session;
+mod shelf;
 mod staging;
+mod transfer;
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::mpsc;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::{Value, json};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 
-use self::staging::Staging;
+use self::folder::Folder;
+use self::kept::Kept;
+use self::messages::Voice;
+use self::session::Session;
 use crate::error::{Context, Result, as_path, fail, show};
-use crate::{interrupt, progress};
+use crate::interrupt;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Pack folders. Readers find the Nth in the subfolder N.
     packs: Vec<PathBuf>,
-    /// The id that each pack had when the run began.
+    /// What each pack had when the run began.
     #[arg(long)]
     pack_id: Vec<String>,
+    #[arg(long)]
+    index_bytes: Vec<u64>,
+    /// 16 hexadecimal digits.
     #[arg(long)]
     run_id: String,
     /// Where the private folder goes. Variables expand here, on this node.
     #[arg(long)]
     local: OsString,
-    /// Copy the partitions too, and not only the index.
+    #[arg(long)]
+    capacity: Option<u64>,
+    #[arg(long)]
+    job_memory: Option<u64>,
+    /// There are other nodes to serve.
+    #[arg(long)]
+    peers: bool,
+    #[arg(long)]
+    interface: Option<String>,
+    /// Copy partitions too, and not only the index.
     #[arg(long)]
     partitions: bool,
-    /// Restore the packs as real files, in a folder with the same name on every node.
+    #[arg(long)]
+    keep: bool,
     #[arg(long)]
     extract: bool,
     #[arg(long)]
@@ -41,44 +69,64 @@ pub struct Options {
 }
 
 pub fn serve(options: &Options) -> Value {
-    let stop = stop_requests();
-    let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
-    let staged =
-        local_folder(&options.local).and_then(|local| Staging::new(options, &local, &host));
-    let staging = match staged {
-        Ok(staging) => staging,
-        Err(error) => return json!({ "event": "failed", "host": host, "error": error.0 }),
-    };
-    let folder = staging.prefix.as_os_str().as_bytes();
-    let extracted = staging.extraction.as_ref().map(|made| made.folder.as_os_str().as_bytes());
-    progress::emit(
-        &json!({ "event": "ready", "folder": folder, "host": host, "extracted": extracted }),
-    );
-    let _ = stop.recv();
-    json!({ "event": "done", "host": host, "stats": staging.finish() })
-}
-
-/// Slurm's warning signals reach every step, but are meant for the user's command. On SIGTERM
-/// the folder goes at once, before a SIGKILL can strand it: readers keep what they have mapped,
-/// and take the rest from the shared pack.
-fn stop_requests() -> mpsc::Receiver<()> {
-    let (sender, receiver) = mpsc::channel();
-    let stop = move || {
-        interrupt::request();
-        let _ = sender.send(());
-    };
-    let on_signal = stop.clone();
+    let voice = Voice::new(host());
+    // One descriptor for each partition and each reader.
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     let signals = Signals::new([SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2]);
     let mut signals = signals.expect("these can be caught");
-    std::thread::spawn(move || {
-        signals.forever().find(|signal| ![SIGUSR1, SIGUSR2].contains(signal));
-        on_signal();
+    let handle = signals.handle();
+
+    let stats = local_folder(&options.local).and_then(|local| {
+        let folder = Folder::create(&local, &options.run_id, &voice.host)?;
+        std::thread::scope(|scope| {
+            scope.spawn(|| remove_when_ended(&mut signals, &folder));
+            let orders = read_orders();
+            let stats =
+                Session { options, local: &local, folder: &folder, voice: &voice, orders }.run();
+            handle.close();
+            stats
+        })
     });
+    match stats {
+        Ok(stats) => voice.event("done", json!({ "stats": stats })),
+        Err(error) => voice.event("failed", json!({ "error": error.0 })),
+    }
+}
+
+/// Removes what killed runs left on this node, and unless `spare_kept`, what runs kept.
+pub fn clean(local: &OsStr, spare_kept: bool) -> Result<Value> {
+    let (local, host) = (local_folder(local)?, host());
+    let kept = Kept::new(&local, &host);
+    let kept_bytes = if spare_kept { 0 } else { kept.bytes() };
+    if !spare_kept {
+        kept.clear();
+    }
+    Ok(
+        json!({ "host": host, "kept_bytes": kept_bytes, "leftovers": folder::reclaim(&local, &host) }),
+    )
+}
+
+/// Slurm's warning signals reach every step, but are meant for the user's command. On SIGTERM the
+/// folder goes at once, before a SIGKILL can strand it, and serving goes on from open files.
+fn remove_when_ended(signals: &mut Signals, folder: &Folder) {
+    if signals.forever().any(|signal| ![SIGUSR1, SIGUSR2].contains(&signal)) {
+        interrupt::request();
+        folder.remove();
+    }
+}
+
+fn read_orders() -> mpsc::Receiver<String> {
+    let (sender, orders) = mpsc::channel();
     std::thread::spawn(move || {
-        let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
-        stop();
+        std::io::stdin().lines().map_while(|line| line.ok()).for_each(|line| _ = sender.send(line));
+        interrupt::request();
     });
-    receiver
+    orders
+}
+
+fn host() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
 pub fn local_folder(given: &OsStr) -> Result<PathBuf> {

@@ -1,174 +1,214 @@
-//! A run's private folder on one node.
+//! Stages one node's share of the packs.
 
-use std::fs::{self, DirBuilder, File};
-use std::io::Write;
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::collections::{BTreeMap, HashSet};
+use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::time::Instant;
+use std::sync::Mutex;
 
-use indicatif::DecimalBytes;
-use rayon::prelude::*;
-use serde_json::{Value, json};
-use stoker_format::counters::{self, Counter};
-use stoker_format::layout::INDEX_NAME;
+use bytemuck::cast_slice;
+use serde::Serialize;
+use stoker_format::layout::{INDEX_NAME, hex};
+use stoker_format::peers::{Item, index_name, routes_name};
+use stoker_format::{Index, Partition};
 
 use super::Options;
-use super::extraction::Extraction;
-use crate::error::{Context, Result, fail, show};
+use super::placement::{self, Placement};
+use super::shelf::Shelf;
+use super::transfer::{Failure, Transfers, Wanted};
+use crate::error::{Context, Error, Result, fail, show};
 use crate::evict::{self, Report};
-use crate::pack::Pack;
-use crate::progress;
+use crate::index_file::refuse;
+use crate::pack;
+
+/// For each of the two sources: the shared pack, and peers.
+const PARALLEL_TRANSFERS: usize = 4;
+
+/// What the whole job could not stage. Every node reports the same.
+#[derive(Default, Serialize)]
+pub struct Shortfall {
+    needed_bytes: u64,
+    unplaced_bytes: u64,
+    nodes_needed: Option<usize>,
+}
 
 #[derive(Default)]
-pub struct Staging {
-    /// The folder's path without the host name, which keeps nodes apart on a shared /tmp.
-    pub prefix: PathBuf,
-    pub extraction: Option<Extraction>,
-    folder: Option<PathBuf>,
-    /// Parents of the folder that did not exist, deepest first.
-    created_parents: Vec<PathBuf>,
-    counters: Vec<File>,
-    staged_bytes: u64,
-    shared_bytes: u64,
-    stage_s: f64,
-    eviction: Option<Report>,
+pub struct Staged {
+    pub shortfall: Shortfall,
+    pub copies: Vec<PathBuf>,
+    /// Of the shared partitions that this node reads, before it did.
+    pub eviction: Option<Report>,
 }
 
-impl Staging {
-    pub fn new(options: &Options, local: &Path, host: &str) -> Result<Self> {
-        let packs = open_packs(options)?;
-        let mut staging = Self::default();
-        let folder = staging.create_folder(local, &options.run_id, host)?;
-        let shared = packs.iter().flat_map(|pack| {
-            pack.distinct_partitions().into_iter().map(|partition| pack.partition_path(partition))
-        });
-        if options.cold {
-            // This also makes the staging time a cold one.
-            staging.eviction = Some(evict::evict_all(shared.collect())?);
-        }
-
-        let start = Instant::now();
-        let needed = |pack: &Pack| match options.partitions {
-            true => pack.stored_bytes(),
-            false => pack.index.header.index_bytes,
-        };
-        staging.shared_bytes = packs.iter().map(needed).sum();
-        check_room(local, staging.shared_bytes)?;
-        let mut copies = Vec::new();
-        for (number, pack) in packs.iter().enumerate() {
-            let folder = folder.join(number.to_string());
-            copies.extend(staging.stage(pack, &folder, options.partitions)?);
-        }
-        if options.extract {
-            check_room(local, packs.iter().map(Extraction::bytes_needed).sum())?;
-            let extraction = Extraction::create(local.join(format!("stoker-{}", options.run_id)))?;
-            copies = staging.extraction.insert(extraction).fill(&packs, options.cold)?;
-            staging.shared_bytes = packs.iter().map(Pack::stored_bytes).sum();
-            staging.staged_bytes = packs.iter().map(|pack| pack.index.header.bytes).sum();
-        }
-        staging.stage_s = start.elapsed().as_secs_f64();
-        if options.partitions {
-            staging.staged_bytes = staging.shared_bytes;
-        }
-        if (options.partitions || options.extract) && options.cold {
-            staging.eviction = Some(evict::evict_all(copies)?);
-        }
-        Ok(staging)
-    }
-
-    fn create_folder(&mut self, local: &Path, run_id: &str, host: &str) -> Result<PathBuf> {
-        let missing = local.ancestors().take_while(|ancestor| !ancestor.exists());
-        self.created_parents = missing.map(PathBuf::from).collect();
-        fs::create_dir_all(local).cannot("create", local)?;
-        self.prefix = local.join(format!("stoker-{run_id}-"));
-        let folder = local.join(format!("stoker-{run_id}-{host}"));
-        DirBuilder::new().mode(0o700).create(&folder).cannot("write in", local)?;
-        Ok(self.folder.insert(folder).clone())
-    }
-
-    /// Returns the paths of the copies.
-    fn stage(&mut self, pack: &Pack, folder: &Path, partitions: bool) -> Result<Vec<PathBuf>> {
-        fs::create_dir(folder).cannot("create", folder)?;
-        let counters = folder.join(counters::FILE_NAME);
-        self.counters.push(write_private(&counters, &[0; counters::FILE_BYTES])?);
-        let index = folder.join(INDEX_NAME);
-        write_private(&index, pack.index.bytes)?;
-        let wanted = if partitions { pack.distinct_partitions() } else { Vec::new() };
-        let bar = progress::bytes_bar("staging", wanted.iter().map(|p| u64::from(p.length)).sum());
-        let copies = wanted.into_par_iter().map(|partition| {
-            let path = folder.join(partition.file_name());
-            let mut copy = write_private(&path, &[])?;
-            pack.stream_partition(partition, |piece| {
-                bar.inc(piece.len() as u64);
-                copy.write_all(piece).cannot("write", &path)
-            })?;
-            Ok(path)
-        });
-        copies.chain([Ok(index)]).collect()
-    }
-
-    /// Removes the folder, and says what the node staged and read.
-    pub fn finish(self) -> Value {
-        let total = |counter| -> u64 {
-            let of_file = |file: &File| {
-                let mut cells = [0; counters::FILE_BYTES];
-                file.read_exact_at(&mut cells, 0).map_or(0, |()| counters::total(&cells, counter))
-            };
-            self.counters.iter().map(of_file).sum()
-        };
-        json!({
-            "staged_bytes": self.staged_bytes,
-            "stage_s": self.stage_s,
-            "shared_bytes": self.shared_bytes + total(Counter::SharedBytes),
-            "local_reads": total(Counter::LocalReads),
-            "remote_reads": 0,
-            "shared_reads": total(Counter::SharedReads),
-            "cache": self.eviction.as_ref().map(|eviction| eviction.cache),
-            "cache_reason": self.eviction.as_ref().map(|eviction| eviction.reason),
-        })
-    }
+struct Listed<'a> {
+    folder: &'a Path,
+    id: &'a str,
+    partitions: Vec<Partition>,
 }
 
-impl Drop for Staging {
-    fn drop(&mut self) {
-        // On NFS, a folder cannot go while a file in it is open.
-        self.counters.clear();
-        self.extraction = None;
-        if let Some(folder) = self.folder.as_ref().filter(|folder| folder.exists())
-            && let Err(error) = fs::remove_dir_all(folder).cannot("remove", folder)
-        {
-            progress::notice(&error.0);
-        }
-        for parent in &self.created_parents {
-            let _ = fs::remove_dir(parent);
+pub fn stage(options: &Options, node: usize, transfers: &Transfers) -> Result<Staged> {
+    let (packs, index_bytes) = stage_indexes(options, node, transfers)?;
+    // Sorted by class. Identical partitions share a file, in one pack or in several.
+    let mut homes = BTreeMap::new();
+    let mut partitions: Vec<_> = packs.iter().flat_map(|pack| &pack.partitions).copied().collect();
+    partitions.sort_by_key(|partition| partition.class);
+    let mut seen = HashSet::new();
+    partitions.retain(|partition| seen.insert(partition.digest));
+    for pack in &packs {
+        homes.extend(pack.partitions.iter().map(|partition| (partition.digest, pack.folder)));
+    }
+    let shared_path = |partition: &Partition| homes[&partition.digest].join(partition.file_name());
+
+    let room = |bytes: u64| if options.partitions { bytes.saturating_sub(index_bytes) } else { 0 };
+    let rooms: Vec<_> = transfers.plan.nodes.iter().map(|node| room(node.room_bytes)).collect();
+    let placement = placement::place(&partitions, &rooms);
+    write_routes(&packs, &partitions, &placement, node, transfers)?;
+
+    let (mut from_shared, mut from_peers, mut unplaced) = (Vec::new(), Vec::new(), Vec::new());
+    for (number, partition) in partitions.iter().enumerate() {
+        let holders = placement.holders(number);
+        match holders.contains(&node).then(|| placement::supplier(&holders, node, number)) {
+            Some(None) => from_shared.push((*partition, None)),
+            Some(supplier) => from_peers.push((*partition, supplier)),
+            None if holders.is_empty() => unplaced.push(*partition),
+            None => {}
         }
     }
-}
+    let will_read = from_shared.iter().map(|(partition, _)| partition).chain(&unplaced);
+    let eviction = options.cold.then(|| evict::evict_all(will_read.map(shared_path).collect()));
 
-fn open_packs(options: &Options) -> Result<Vec<Pack>> {
-    let open = |(path, id): (&PathBuf, &String)| {
-        let pack = Pack::open(path)?;
-        if pack.index.id() != *id {
-            fail!("{} was repacked while this run was starting. Run it again.", show(path));
-        }
-        Ok(pack)
+    let own: Vec<_> =
+        from_shared.iter().chain(&from_peers).map(|(partition, _)| *partition).collect();
+    let names: HashSet<_> = own.iter().map(Partition::file_name).collect();
+    if options.partitions {
+        transfers.kept.shrink(&names, rooms[node] - placement::total(&own));
+    }
+    let obtain = |&(partition, supplier): &(Partition, Option<usize>)| {
+        stage_partition(&partition, shared_path(&partition), supplier, options.keep, transfers)
+            // Peers must not go on waiting for what this node will now never fetch.
+            .inspect_err(|_| transfers.shelf.into_iter().for_each(Shelf::complete))
     };
-    options.packs.iter().zip(&options.pack_id).map(open).collect()
+    // Each list is in the same order on every node, so no two nodes wait for each other.
+    let outcomes = std::thread::scope(|scope| {
+        let shared = scope.spawn(|| in_parallel(&from_shared, obtain));
+        [in_parallel(&from_peers, obtain), shared.join().expect("a panic aborts")]
+    });
+    outcomes.into_iter().rev().collect::<Result<()>>()?;
+
+    let local_names = names.into_iter().chain(packs.iter().map(|pack| index_name(pack.id)));
+    Ok(Staged {
+        shortfall: Shortfall {
+            needed_bytes: index_bytes + placement::total(&partitions),
+            unplaced_bytes: placement::total(&unplaced),
+            nodes_needed: placement::nodes_needed(&partitions, *rooms.iter().min().unwrap_or(&0)),
+        },
+        copies: local_names.map(|name| transfers.folder.path.join(name)).collect(),
+        eviction: eviction.transpose()?,
+    })
 }
 
-fn check_room(local: &Path, needed: u64) -> Result<()> {
-    let space = rustix::fs::statvfs(local).cannot("use", local)?;
-    let free = space.f_bavail.saturating_mul(space.f_frsize);
-    // A file system without a size, such as an unlimited tmpfs, reports no blocks at all.
-    if space.f_blocks > 0 && needed > free {
-        let (needed, free) = (DecimalBytes(needed), DecimalBytes(free));
-        let remedy = "Free some space, or choose another local folder.";
-        fail!("staging needs {needed}, but {} has {free} free. {remedy}", show(local));
+fn stage_indexes<'a>(
+    options: &'a Options,
+    node: usize,
+    transfers: &Transfers,
+) -> Result<(Vec<Listed<'a>>, u64)> {
+    let everyone: Vec<_> = (0..transfers.plan.nodes.len()).collect();
+    let (mut packs, mut total_bytes) = (Vec::<Listed>::new(), 0);
+    for ((folder, id), &length) in
+        options.packs.iter().zip(&options.pack_id).zip(&options.index_bytes)
+    {
+        if packs.iter().any(|pack| pack.id == id) {
+            continue;
+        }
+        let (shared, found) = (folder.join(INDEX_NAME), Mutex::new(Vec::new()));
+        let verify = |file: &File, _| {
+            *found.lock().expect("a panic aborts") = partitions_of(file, &shared, id)?;
+            Ok(())
+        };
+        let item = u128::from_str_radix(id, 16).unwrap_or_default().to_be_bytes();
+        let (name, supplier) = (index_name(id), placement::supplier(&everyone, node, 0));
+        let wanted =
+            Wanted { item, name, length, shared: shared.clone(), supplier, verify: &verify };
+        transfers
+            .obtain(&wanted)
+            .map_err(|(Failure::Local(error) | Failure::Source(error))| error)?;
+        let partitions = found.into_inner().expect("a panic aborts");
+        if node == 0 {
+            pack::check_lengths(folder, &partitions)?;
+        }
+        packs.push(Listed { folder, id, partitions });
+        total_bytes += length;
+    }
+    Ok((packs, total_bytes))
+}
+
+/// Verifies a staged index through a mapping, which keeps a large one out of the agent's memory.
+fn partitions_of(copy: &File, shared: &Path, id: &str) -> Result<Vec<Partition>> {
+    // SAFETY: the copy is private to this user, and nothing writes to it any more.
+    let bytes = unsafe { memmap2::Mmap::map(copy) }.cannot("check", shared)?;
+    let index = Index::verified(&bytes).map_err(|error| refuse(shared, error))?;
+    if hex(&index.header.pack_id) != id {
+        fail!("{} was repacked while this run was starting. Run it again.", show(shared));
+    }
+    Ok(index.partitions.to_vec())
+}
+
+fn stage_partition(
+    partition: &Partition,
+    shared: PathBuf,
+    supplier: Option<usize>,
+    keep: bool,
+    transfers: &Transfers,
+) -> Result<()> {
+    let verify = |_: &File, digest: Item| pack::check_digest(&shared, partition, digest);
+    let (item, name, length) = (partition.digest, partition.file_name(), partition.length.into());
+    let wanted = Wanted { item, name, length, shared: shared.clone(), supplier, verify: &verify };
+    match transfers.obtain(&wanted) {
+        Err(Failure::Source(error)) => return Err(error),
+        Err(Failure::Local(Error(cause))) => {
+            transfers
+                .voice
+                .warn("disk", &format!("{cause} What is missing will be read from elsewhere."));
+        }
+        Ok(())
+            if keep
+                && !transfers
+                    .kept
+                    .keep(&wanted.name, &transfers.folder.path.join(&wanted.name)) =>
+        {
+            transfers
+                .voice
+                .warn("keep", "partitions cannot be kept: the local folder takes no hard links.");
+        }
+        Ok(()) => {}
     }
     Ok(())
 }
 
-fn write_private(path: &Path, bytes: &[u8]) -> Result<File> {
-    let created = File::options().read(true).write(true).create_new(true).mode(0o600).open(path);
-    created.and_then(|mut file| file.write_all(bytes).map(|()| file)).cannot("write", path)
+fn write_routes(
+    packs: &[Listed],
+    partitions: &[Partition],
+    placement: &Placement,
+    node: usize,
+    transfers: &Transfers,
+) -> Result<()> {
+    let numbers: BTreeMap<_, _> = partitions.iter().map(|p| p.digest).zip(0..).collect();
+    packs.iter().filter(|_| transfers.shelf.is_some()).try_for_each(|pack| {
+        let route = |partition: &Partition| placement.route(node, numbers[&partition.digest]);
+        let routes: Vec<_> = pack.partitions.iter().map(route).collect();
+        transfers.folder.write(&routes_name(pack.id), cast_slice(&routes)).map(drop)
+    })
+}
+
+/// Starts the tasks in order, a few at a time. A failure ends the rest.
+fn in_parallel<T: Sync>(tasks: &[T], work: impl Fn(&T) -> Result<()> + Sync) -> Result<()> {
+    let waiting = Mutex::new(tasks.iter());
+    let queue = || waiting.lock().expect("a panic aborts");
+    let next = || queue().next();
+    let worker =
+        || std::iter::from_fn(next).try_for_each(&work).inspect_err(|_| *queue() = [].iter());
+    std::thread::scope(|scope| {
+        let workers: Vec<_> =
+            (0..PARALLEL_TRANSFERS.min(tasks.len())).map(|_| scope.spawn(worker)).collect();
+        workers.into_iter().try_for_each(|worker| worker.join().expect("a panic aborts"))
+    })
 }

@@ -1,0 +1,107 @@
+//! A run's private folder on one node, and the reclaiming of those that killed runs left.
+
+use std::fs::{self, DirBuilder, File};
+use std::io::Write;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rustix::fs::{FlockOperation, flock};
+use stoker_format::counters;
+
+use super::extraction;
+use crate::error::{Context, Result};
+use crate::progress;
+
+/// Removed when dropped.
+pub struct Folder {
+    pub path: PathBuf,
+    /// The path without the host name, which keeps nodes apart on a shared /tmp.
+    pub prefix: PathBuf,
+    /// Deepest first.
+    created_parents: Vec<PathBuf>,
+    /// The kernel drops the lock however the agent ends.
+    lock: Option<File>,
+}
+
+impl Folder {
+    pub fn create(local: &Path, run_id: &str, host: &str) -> Result<Self> {
+        let missing = local.ancestors().take_while(|ancestor| !ancestor.exists());
+        let mut folder = Self {
+            path: local.join(format!("stoker-{run_id}-{host}")),
+            prefix: local.join(format!("stoker-{run_id}-")),
+            created_parents: missing.map(PathBuf::from).collect(),
+            lock: None,
+        };
+        // A run that ends may take away a parent that it made, just as this one needs it.
+        let create = || DirBuilder::new().mode(0o700).create(&folder.path);
+        let with_parents = || fs::create_dir_all(local).and_then(|()| create());
+        with_parents().or_else(|_| with_parents()).cannot("write in", local)?;
+        let lock = folder.lock.insert(File::open(&folder.path).cannot("use", local)?);
+        let _ = flock(lock, FlockOperation::LockExclusive);
+        Ok(folder)
+    }
+
+    pub fn write(&self, name: &str, bytes: &[u8]) -> Result<File> {
+        let path = self.path.join(name);
+        let created =
+            File::options().read(true).write(true).create_new(true).mode(0o600).open(&path);
+        created.and_then(|mut file| file.write_all(bytes).map(|()| file)).cannot("write", path)
+    }
+
+    /// Files that are open stay readable.
+    pub fn remove(&self) {
+        if let Err(error) = remove_run(&self.path).cannot("remove", &self.path) {
+            progress::notice(&error.0);
+        }
+        for parent in &self.created_parents {
+            let _ = fs::remove_dir(parent);
+        }
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        if self.lock.is_some() || !self.created_parents.is_empty() {
+            self.remove();
+        }
+    }
+}
+
+/// Removes this user's folders on this host whose agent is gone, and returns their number.
+pub fn reclaim(local: &Path, host: &str) -> usize {
+    let entries = fs::read_dir(local).into_iter().flatten().flatten();
+    let ours = entries.filter(|entry| {
+        let name = entry.file_name().into_string().unwrap_or_default();
+        run_id(&name).is_some_and(|id| name == format!("stoker-{id}-{host}"))
+    });
+    ours.filter(|entry| is_abandoned(&entry.path()) && remove_run(&entry.path()).is_ok()).count()
+}
+
+pub fn is_own_folder(path: &Path) -> bool {
+    let user = rustix::process::geteuid().as_raw();
+    path.symlink_metadata().is_ok_and(|found| found.is_dir() && found.uid() == user)
+}
+
+fn run_id(name: &str) -> Option<&str> {
+    let (id, _) = name.strip_prefix("stoker-")?.split_once('-')?;
+    (id.len() == 16 && id.bytes().all(|byte| byte.is_ascii_hexdigit())).then_some(id)
+}
+
+fn is_abandoned(path: &Path) -> bool {
+    // An agent writes its counters only once it has the lock.
+    let has_started = path.join(counters::FILE_NAME).exists();
+    let age =
+        path.metadata().and_then(|found| found.modified()).ok().and_then(|t| t.elapsed().ok());
+    let is_free = |file| flock(file, FlockOperation::NonBlockingLockExclusive).is_ok();
+    is_own_folder(path)
+        && (has_started || age > Some(Duration::from_secs(60)))
+        && File::open(path).is_ok_and(is_free)
+}
+
+fn remove_run(path: &Path) -> std::io::Result<()> {
+    let id = path.file_name().and_then(|name| run_id(name.to_str()?)).unwrap_or_default();
+    let extracted = extraction::folder(path.parent().unwrap_or(path), id);
+    let removed = if is_own_folder(&extracted) { extraction::remove(&extracted) } else { Ok(()) };
+    removed.and(if path.exists() { fs::remove_dir_all(path) } else { Ok(()) })
+}

@@ -1,0 +1,68 @@
+//! The conversation with `stoker run` (src/stoker/store/agents.py), in JSON lines. Standard input
+//! is the same for every agent, and keeps the token out of command lines and the environment.
+
+use std::collections::HashSet;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use stoker_format::peers::Token;
+
+use crate::progress;
+
+const HEARTBEAT: Duration = Duration::from_secs(3);
+
+#[derive(Deserialize)]
+pub struct Plan {
+    pub token: Token,
+    pub nodes: Vec<Node>,
+}
+
+#[derive(Deserialize)]
+pub struct Node {
+    pub host: String,
+    pub address: Option<SocketAddr>,
+    pub room_bytes: u64,
+}
+
+pub struct Voice {
+    pub host: String,
+    /// While `stoker run` waits for this agent, it must hear that the agent lives.
+    pub is_awaited: AtomicBool,
+    topics: Mutex<HashSet<String>>,
+}
+
+impl Voice {
+    pub fn new(host: String) -> Arc<Self> {
+        let voice = Arc::new(Self { host, is_awaited: true.into(), topics: Mutex::default() });
+        let beating = voice.clone();
+        std::thread::spawn(move || {
+            loop {
+                std::thread::sleep(HEARTBEAT);
+                if beating.is_awaited.load(Relaxed) {
+                    beating.say("alive", json!({}));
+                }
+            }
+        });
+        voice
+    }
+
+    pub fn say(&self, event: &str, fields: Value) {
+        progress::emit(&self.event(event, fields));
+    }
+
+    pub fn event(&self, event: &str, mut fields: Value) -> Value {
+        (fields["event"], fields["host"]) = (event.into(), self.host.clone().into());
+        fields
+    }
+
+    /// Users see one warning on each topic, however many nodes give it.
+    pub fn warn(&self, topic: &str, text: &str) {
+        if self.topics.lock().expect("a panic aborts").insert(topic.into()) {
+            self.say("warning", json!({ "topic": topic, "text": text }));
+        }
+    }
+}

@@ -1,0 +1,57 @@
+"""What stays in a local folder between runs."""
+
+import json
+import os
+import time
+
+import pytest
+import trees
+from running import stoker, stoker_json
+
+
+@pytest.fixture
+def local(tmp_path):
+    return trees.write(tmp_path / "local", {"stoker-notes/mine": b"not Stoker's"})
+
+
+def kept(local):
+    return sorted(local.glob("stoker-kept-*/*"))
+
+
+def test_a_later_run_reuses_what_was_kept_and_clean_removes_it(served, pack, local, tmp_path):
+    served("true", f"--local={local}", "--keep")
+    assert {path.parent.stat().st_mode & 0o77 for path in kept(local)} == {0}
+    stats = tmp_path / "stats"
+    assert served("cat $M/hello.txt", f"--local={local}", f"--stats={stats}").stdout == "hello\n"
+    (node,) = json.loads(stats.read_text())["nodes"]
+    assert node["shared_bytes"] == (pack / "index").stat().st_size
+    assert stoker_json("clean", local)["kept_bytes"] == node["reused_bytes"] > 700_000
+    assert [path.name for path in local.rglob("*")] == ["stoker-notes", "mine"]
+
+
+def test_kept_partitions_expire_after_a_week(served, local):
+    served("true", f"--local={local}", "--keep")
+    old, recent = kept(local)
+    for path, days in ((old, 8), (recent, 6)):
+        os.utime(path, (0, time.time() - days * 86400))
+    served("true", f"--local={local}")
+    assert kept(local) == [recent]
+
+
+def test_another_packs_kept_partitions_make_room_within_the_capacity(served, local, tmp_path):
+    served("true", f"--local={local}", "--keep")
+    stoker(
+        "pack", trees.write(tmp_path / "b", {"x": os.urandom(600_000)}), "-o", tmp_path / "b.pack"
+    )
+    stoker(
+        "run", f"--mount={tmp_path}/b.pack", f"--local={local}", "--keep", "--capacity=1M", "true"
+    )
+    assert 600_000 < sum(path.stat().st_size for path in kept(local)) < 700_000
+
+
+def test_a_killed_runs_folder_is_reclaimed_by_the_next(served, local):
+    kill_both = 'agent=$(pgrep --parent $PPID --exact stoker-native); kill -KILL $PPID "$agent"'
+    served(kill_both, f"--local={local}", status=-9)
+    assert len(list(local.iterdir())) == 2
+    served("true", f"--local={local}")
+    assert [path.name for path in local.iterdir()] == ["stoker-notes"]
