@@ -4,6 +4,7 @@ import sys
 import tempfile
 from pathlib import Path
 
+import cluster
 import frameworks
 import growth
 import packing
@@ -20,6 +21,8 @@ SECTIONS = {
     "packing": packing.packing,
     "staging": packing.staging,
     "growth": growth.growth,
+    "remote": cluster.remote,
+    "epochs": cluster.epochs,
 }
 
 

@@ -10,18 +10,20 @@ import json
 import os
 import queue
 import subprocess
+import sys
 import threading
 import time
 from collections.abc import Sequence
 from typing import Any
 
 from stoker.errors import StokerError, notice
+from stoker.quantities import format_size
 from stoker.slurm import options
 from stoker.slurm.allocation import Allocation
 
 Event = dict[str, Any]
 
-# An agent that is being waited for speaks every 3 s.
+# An agent that is being waited for speaks every 2 s.
 SILENCE_S = 15
 # srun does not say which task has died while others still run.
 _REPORT_DEATH = """trap : HUP INT TERM USR1 USR2
@@ -110,7 +112,7 @@ class Agents:
             if event["host"] not in waiting:
                 continue
             heard = time.monotonic()
-            if event["event"] != "alive":
+            if event["event"] in (kind, "died", "failed"):
                 waiting.remove(event["host"])
             if event["event"] == kind:
                 found.append(event)
@@ -120,9 +122,20 @@ class Agents:
                 self._live.remove(event["host"])
                 if kind != "done":
                     self._raise_failure(event)
-            else:
-                waiting.add(event["host"])
+            elif (event["event"], kind) == ("alive", "staged"):
+                self._show_progress(event)
         return found
+
+    def _show_progress(self, event: Event) -> None:
+        """For the first node. The next line written replaces it."""
+        if sys.stderr.isatty() and event["host"] == self.hellos[0]["host"]:
+            written = format_size(event["written_bytes"])
+            print(
+                f"staging: {written} on {event['host']}\x1b[K",
+                end="\r",
+                file=sys.stderr,
+                flush=True,
+            )
 
     def _lose(self, host: str) -> None:
         self._live.discard(host)

@@ -70,7 +70,8 @@ def run(request: Request) -> int:
         if request.stages_partitions and account["unplaced_bytes"]:
             notice(stats.shortfall(on_nodes.hellos, account))
         status = command.run(request.words, _environment(request, on_nodes, beside))
-    _conclude(request, stats.combine(nodes, on_nodes.lost, stage_s))
+    totals = stats.combine(nodes, on_nodes.lost, stage_s)
+    _conclude(request, totals, has_run=status not in (command.CANNOT_RUN, command.NOT_FOUND))
     return status
 
 
@@ -171,7 +172,7 @@ def _environment(request: Request, on_nodes: Agents, beside: Sequence[Agents]) -
     )
 
 
-def _conclude(request: Request, totals: stats.Fields) -> None:
+def _conclude(request: Request, totals: stats.Fields, has_run: bool) -> None:
     if request.stats:
         write_atomically(request.stats, json.dumps(totals, indent=2).encode() + b"\n")
     if request.cold and totals["cache"] != "cold":
@@ -179,7 +180,7 @@ def _conclude(request: Request, totals: stats.Fields) -> None:
         notice(f"the cache was {totals['cache']}: {(reasons or ['a node did not report'])[0]}.")
     if request.stages:
         notice(stats.summary(totals))
-    if not (totals["reads"] or totals["lost_hosts"] or request.extract):
+    if has_run and not (totals["reads"] or totals["lost_hosts"] or request.extract):
         notice(
             f"warning: the store served no read. Check that the command reads under "
             f"{request.mounts[0].path}. Static and Go programs need --extract."

@@ -1,5 +1,4 @@
 """random_calls.py ROOT SEED: prints the outcome of each of a seeded sequence of calls."""
-# ruff: noqa: PTH
 
 import errno
 import fcntl

@@ -3,7 +3,7 @@
 
 use std::collections::HashSet;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use stoker_format::peers::Token;
 
 use crate::progress;
 
-const HEARTBEAT: Duration = Duration::from_secs(3);
+const HEARTBEAT: Duration = Duration::from_secs(2);
 
 #[derive(Deserialize)]
 pub struct Plan {
@@ -32,18 +32,28 @@ pub struct Voice {
     pub host: String,
     /// While `stoker run` waits for this agent, it must hear that the agent lives.
     pub is_awaited: AtomicBool,
+    /// Bytes written so far, for the progress shown on a terminal.
+    pub written_bytes: AtomicU64,
     topics: Mutex<HashSet<String>>,
 }
 
 impl Voice {
     pub fn new(host: String) -> Arc<Self> {
-        let voice = Arc::new(Self { host, is_awaited: true.into(), topics: Mutex::default() });
+        let voice = Arc::new(Self {
+            host,
+            is_awaited: true.into(),
+            written_bytes: 0.into(),
+            topics: Mutex::default(),
+        });
         let beating = voice.clone();
         std::thread::spawn(move || {
             loop {
                 std::thread::sleep(HEARTBEAT);
                 if beating.is_awaited.load(Relaxed) {
-                    beating.say("alive", json!({}));
+                    beating.say(
+                        "alive",
+                        json!({ "written_bytes": beating.written_bytes.load(Relaxed) }),
+                    );
                 }
             }
         });

@@ -110,6 +110,7 @@ impl Transfers<'_> {
         let digest = pump(source, wanted, |piece| {
             (&*file).write_all(piece).cannot("write in", &self.folder.path)?;
             bytes += piece.len() as u64;
+            self.voice.written_bytes.fetch_add(piece.len() as u64, Relaxed);
             self.offer(wanted, Some(Holding { file: file.clone(), bytes, is_verified: false }));
             Ok(())
         });

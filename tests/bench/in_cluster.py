@@ -1,0 +1,85 @@
+"""The halves of cluster.py's benchmarks that run in an allocation. Each prints one JSON object."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import MOUNT, ROOT, interleave, run, run_json
+
+SHARED, SCRATCH = Path(os.environ["SHARED_FS"]), os.environ["LOCAL_SCRATCH"]
+PACK, STATS = SHARED / "pack", Path(os.environ["CLUSTER_STATE"], "stats.json")
+STORE = ["stoker", "run", f"--mount={PACK}:{MOUNT}", f"--local={SCRATCH}", f"--stats={STATS}"]
+
+
+def on(host):
+    return ["srun", "--overlap", "--nodes=1", "--ntasks=1", f"--nodelist={host}"]
+
+
+def lines(*words):
+    return [json.loads(line) for line in run(*words).splitlines()]
+
+
+def remote(readbench, folder, listing, bare):
+    run("stoker", "pack", folder, "-o", PACK, "--codec=none", "--partition-size=32M")
+    # With room only for the index, n1 reads everything from n2.
+    run(*on("n1"), "mount", "-t", "tmpfs", "-o", "size=2m", "none", SCRATCH)
+    peak = "grep VmHWM /proc/$(pgrep --ns $$ --nslist uts -x stoker-native)/status | tr -dc 0-9"
+    script = f"""sync; "$@"; {" ".join(on("n2"))} sh -c '{peak}'"""
+
+    def store():
+        reading = [*on("n1"), readbench, MOUNT, listing, 1]
+        rates, peak_kb = lines(*STORE, "sh", "-c", script, "sh", *reading)
+        stats = json.loads(STATS.read_text())
+        assert stats["nodes"][0]["remote_reads"] == stats["reads"]
+        return rates | {"agent_mb": peak_kb / 1000}
+
+    def plain_tcp():
+        with subprocess.Popen([*on("n2"), bare], stdout=subprocess.PIPE) as server:
+            server.stdout.readline()
+            return run_json(*on("n1"), bare, "n2")
+
+    return interleave({"store": store, "bare": plain_tcp})
+
+
+def epochs(readbench, folder, listing):
+    data, names = shutil.copytree(folder, SHARED / "data"), Path(listing).read_text().splitlines()
+    run("stoker", "pack", folder, "-o", PACK, "--codec=none")
+    for rank in range(4):
+        Path(f"{listing}.{rank}").write_text("\n".join(names[rank::4]))
+
+    def epoch(root, *before):
+        reading = ["srun", "sh", "-c", '"$0" "$1" "$2.$SLURM_PROCID" 0', readbench, root, listing]
+        ranks = lines(*before, *reading)
+        slowest = {key: min(rank[key] for rank in ranks) for key in ("first", "steady")}
+        return {
+            "first_s": len(names) / 4 / slowest["first"],
+            "later_s": len(names) / 4 / slowest["steady"],
+        }
+
+    def evict():
+        reports = lines("srun", "stoker", "evict", "--all", "--json", data)
+        assert {report["cache"] for report in reports} == {"cold"}
+
+    def shared():
+        evict()
+        return epoch(data)
+
+    def store():
+        times, stats = epoch(MOUNT, *STORE, "--cold"), json.loads(STATS.read_text())
+        assert stats["cache"] == "cold"
+        return times | {"stage_s": stats["stage_s"]}
+
+    def copy():
+        evict()
+        copier = ["srun", ROOT / "scripts/copy-dataset"]
+        nodes = lines(*copier, data, f"{SCRATCH}/copy")
+        run(*copier, "--remove", f"{SCRATCH}/copy")
+        return max(node["copy_s"] for node in nodes)
+
+    return interleave({"shared": shared, "store": store, "copy": copy}, rounds=3)
+
+
+print(json.dumps({"remote": remote, "epochs": epochs}[sys.argv[1]](*sys.argv[2:])))
