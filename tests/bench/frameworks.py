@@ -74,7 +74,7 @@ def in_container(bench, pack, folder):
     contained = [
         PEERS / "apptainer",
         "exec",
-        "--underlay",
+        "--userns",
         "--no-mount=tmp,home,cwd",
         "--bind=/usr",
         image,
