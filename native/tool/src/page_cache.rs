@@ -2,11 +2,17 @@
 
 use std::fs::File;
 use std::io;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::Duration;
 
 use memmap2::MmapOptions;
 use rustix::fs::{Advice, fadvise};
 
 const WINDOW_BYTES: u64 = 1 << 30;
+/// The kernel passes over a page that is busy for a moment. On tmpfs none ever goes, so a command
+/// waits only so often in all.
+const PAUSE: Duration = Duration::from_millis(10);
+static PAUSES_LEFT: AtomicU32 = AtomicU32::new(50);
 
 /// `None` where the kernel will not tell: for a file that the caller neither owns nor can write.
 pub fn resident_bytes(file: &File) -> io::Result<Option<u64>> {
@@ -43,6 +49,14 @@ pub fn drop_pages(file: &File) -> io::Result<Option<u64>> {
     }
     // Dirty pages stay until they are written. A read-only file system may refuse to sync.
     let _ = file.sync_data();
-    fadvise(file, 0, None, Advice::DontNeed)?;
-    resident_bytes(file)
+    loop {
+        fadvise(file, 0, None, Advice::DontNeed)?;
+        let left = resident_bytes(file)?;
+        let take_pause =
+            || PAUSES_LEFT.fetch_update(Relaxed, Relaxed, |n| n.checked_sub(1)).is_ok();
+        if left.unwrap_or(0) == 0 || !take_pause() {
+            return Ok(left);
+        }
+        std::thread::sleep(PAUSE);
+    }
 }
