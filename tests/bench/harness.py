@@ -113,7 +113,10 @@ class Bench:
         figures = f"{short(statistics.median(ours))} / {short(statistics.median(theirs))} {unit}"
         target = f">= {least}" if least else f"<= {most}" if most else None
         verdict = self.judge(middle >= least if least else middle <= most, target) if target else ""
-        print(f"  {label:<50}{middle:7.{3 if most else 2}f}x {spread:<19}{figures:<34}{verdict}", flush=True)
+        print(
+            f"  {label:<50}{middle:7.{3 if most else 2}f}x {spread:<19}{figures:<34}{verdict}",
+            flush=True,
+        )
 
     def check(self, label, holds):
         print(f"  {label:<112}{self.judge(holds, '')}", flush=True)
