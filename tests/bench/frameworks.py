@@ -19,7 +19,7 @@ def python(bench):
 
 def tensorflow(bench):
     """tf.data reading without decoding, and a TFRecord file holding the same files"""
-    for size, target in (("1 KB", None), ("112 KB", 1.3)):
+    for size, target in (("112 KB", 1.3), ("1 KB", None)):
         got = compare(bench, bench.dataset(size), [TRAIN_PYTHON, CLIENTS / "read_tensorflow.py"])
         bench.ratio(
             f"{size}, against plain files", got["store"], got["plain"], "files/s", least=target

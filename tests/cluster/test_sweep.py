@@ -52,6 +52,7 @@ def test_a_run_that_could_cost_too_much_submits_nothing(project):
     done = on_cluster(1, "bash", "-c", script, cwd=project.folder)
     assert "max_node_hours is 1." in done.stderr
     assert done.stdout == ""
+    assert list(project.folder.glob(".snakemake/locks/*")) == []
 
 
 def test_the_template_stages_and_gives_each_rank_its_variables(pack, dataset, tmp_path):

@@ -1,12 +1,13 @@
 //! Copies bytes out of a staged partition as fast as the memory or the disk allows.
 
+use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Instant;
 
 const LINE_BYTES: usize = 64;
 /// Below this, watching for a cold cache would cost more than it could save.
 const LARGE_BYTES: usize = 32 << 10;
-/// A read that is slower than this has waited for the disk.
+/// A read that is slower than this may have waited for the disk.
 const SLOWEST_START_NS: usize = 30_000;
 const SLOWEST_BYTES_PER_NS: usize = 2;
 const READS_AFTER_A_SLOW_ONE: u32 = 8;
@@ -25,11 +26,24 @@ pub fn copy(mapped: &[u8], out: &mut [u8], read_by_call: impl FnOnce(&mut [u8]) 
         copy_large(mapped, out);
     }
     let slowest_ns = SLOWEST_START_NS + out.len() / SLOWEST_BYTES_PER_NS;
-    if start.elapsed().as_nanos() > slowest_ns as u128 {
+    if start.elapsed().as_nanos() > slowest_ns as u128 && has_read_the_disk() {
         READS_LEFT_TO_KERNEL.store(READS_AFTER_A_SLOW_ONE, Relaxed);
     } else if left > 0 {
         READS_LEFT_TO_KERNEL.store(left - 1, Relaxed);
     }
+}
+
+/// Since this thread last asked. A copy into fresh memory is slow too, and gains nothing by a call.
+#[cold]
+fn has_read_the_disk() -> bool {
+    thread_local!(static LAST: Cell<i64> = const { Cell::new(0) });
+    // SAFETY: the structure holds only integers, and getrusage fills it in.
+    let usage = unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_THREAD, &mut usage);
+        usage
+    };
+    LAST.replace(usage.ru_inblock + usage.ru_majflt) != usage.ru_inblock + usage.ru_majflt
 }
 
 /// Starts fetching a file's first bytes from memory, while its name is still being compared.

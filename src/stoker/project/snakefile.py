@@ -50,6 +50,7 @@ def check_cost(project: Project, workflow: Any) -> None:
     hours = sum(job.resources.get("node_seconds", 0) for job in workflow.dag.needrun_jobs()) / 3600
     with _one_line_errors():
         if limit and project.launcher == "slurm" and hours > limit:
+            workflow.persistence.unlock()
             raise StokerError(
                 f"this run could cost {hours:,.1f} node-hours, and max_node_hours is {limit:g}. "
                 "Raise it, or ask for fewer nodes, repeats or time."

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import site
 import sys
 from pathlib import Path
 
@@ -28,7 +29,7 @@ def copy_to(folder: Path) -> list[Path]:
             target.parent.mkdir(parents=True, exist_ok=True)
             shutil.copy(source, target)
         if not (folder / ORIGIN).exists():
-            (folder / ORIGIN).write_text(f"{Path(sys.argv[0]).resolve().parents[1]}\n")
+            (folder / ORIGIN).write_text(f"{_installation()}\n")
     except OSError:
         for target in filter(Path.exists, new):
             target.unlink()
@@ -36,6 +37,11 @@ def copy_to(folder: Path) -> list[Path]:
             shutil.rmtree(parent, ignore_errors=True)
         raise
     return list(new)
+
+
+def _installation() -> Path:
+    """The folder whose bin/ holds this `stoker`. After `pip install --user` it is not Python's."""
+    return Path(sys.prefix if Path(sys.prefix, "bin/stoker").exists() else site.getuserbase())
 
 
 def _is_same(target: Path, source: Path) -> bool:
