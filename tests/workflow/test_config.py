@@ -73,6 +73,7 @@ def test_a_file_as_people_type_it_gives_the_clean_result(typed, monkeypatch):
         ("[2]", "[2], repeats: 10001", "past the limit of 10,000"),
         ("/data/x", "$NO_SUCH_VARIABLE/x", "$NO_SUCH_VARIABLE is not set"),
         ("  no:", "\tno:", "line 2"),
+        ("scaling: {", "scaling:\N{NO-BREAK SPACE}{", "no-break spaces"),
         ("datasets:", 'account: "a\\n#SBATCH -x"\ndatasets:', "line break"),
     ],
 )

@@ -55,7 +55,8 @@ def parse(name: str, content: bytes) -> Layer:
             f"{name} nests without end. Remove the alias that holds itself."
         ) from None
     except (YAMLError, ValueError) as error:
-        raise StokerError(f"{name}{_describe_syntax(error)}") from None
+        pasted = " Retype its no-break spaces." if "\N{NO-BREAK SPACE}".encode() in content else ""
+        raise StokerError(f"{name}{_describe_syntax(error)}{pasted}") from None
     if not isinstance(document, dict | None):
         raise StokerError(f"{name} must hold `key: value` lines. Check for a missing colon.")
     return name, document or {}
