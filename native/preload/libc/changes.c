@@ -1,4 +1,5 @@
-/* Calls that change files. Under a mount they fail, or go to the folder for writes. */
+/* Calls that change files. Under a mount they fail, or go to the folder for writes. In a
+ * cached folder they are announced to the other nodes. */
 #include "stoker.h"
 #include <stdio.h>
 #include <sys/time.h>
@@ -15,10 +16,15 @@
     CHANGES(change, AT_FDCWD, name, parameters, at.path, ##__VA_ARGS__)
 #define IN_FOLDER(change, name, parameters, ...) \
     CHANGES(change, folder, name, parameters, at.folder, at.path, __VA_ARGS__)
-#define BY_DESCRIPTOR(failure, name, parameters, ...)                                         \
-    int name parameters {                                                                     \
-        return SERVE(on_success(stoker_check_fd(fd), -failure), NEXT(name)(fd, __VA_ARGS__)); \
+#define ON_DESCRIPTOR(checked, name, parameters, ...)                   \
+    int name parameters {                                               \
+        PATH_ARG(at, fd, "");                                           \
+        long verdict = (checked);                                       \
+        if (verdict == PASS) stoker_announce(&at, ALTER);               \
+        return SERVE(verdict, NEXT(name)(fd, __VA_ARGS__));             \
     }
+#define BY_DESCRIPTOR(failure, ...) \
+    ON_DESCRIPTOR(on_success(stoker_check_packed(fd), -failure), __VA_ARGS__)
 
 #define PATH const char *path
 #define ATTRIBUTE const char *name, const void *value, size_t size, int flags
@@ -61,8 +67,7 @@ BY_DESCRIPTOR(EROFS, futimens, (int fd, const struct timespec times[2]), times)
 BY_DESCRIPTOR(EROFS, futimes, (int fd, const struct timeval times[2]), times)
 BY_DESCRIPTOR(EROFS, fsetxattr, (int fd, ATTRIBUTE), name, value, size, flags)
 BY_DESCRIPTOR(EROFS, fremovexattr, (int fd, const char *name), name)
-
-int fchmod(int fd, mode_t mode) { return SERVE(stoker_chmod(fd, mode), NEXT(fchmod)(fd, mode)); }
+ON_DESCRIPTOR(stoker_chmod(fd, mode), fchmod, (int fd, mode_t mode), mode)
 
 int ftruncate(int fd, off_t length) {
     return SERVE(stoker_truncate(fd, length), NEXT(ftruncate)(fd, length));
@@ -110,7 +115,7 @@ int __xmknod(int layout, PATH, mode_t mode, dev_t *device) {
 
 /* Between a mount and the outside these give EXDEV, so that callers copy instead. */
 static long check_rename(struct path_arg *from, struct path_arg *to) {
-    long source = stoker_check_change(from, REMOVE), target = stoker_check_change(to, REPLACE);
+    long source = stoker_check_change(from, MOVE), target = stoker_check_change(to, REPLACE);
     bool crosses = (source == -EROFS && target == PASS && !to->is_redirected) ||
                    (target == -EROFS && source == PASS && !from->is_redirected);
     return crosses ? -EXDEV : source != PASS ? source : target;
@@ -134,6 +139,7 @@ int linkat(int old_folder, const char *old, int new_folder, const char *new, int
     PATH_ARG(to, new_folder, new);
     long source = stoker_lookup(&from, flags & AT_SYMLINK_FOLLOW ? 0 : AT_SYMLINK_NOFOLLOW);
     long target = source < 0 && source != PASS ? source : stoker_check_change(&to, CREATE);
+    if (source == PASS) stoker_announce(&from, flags & AT_SYMLINK_FOLLOW ? ALTER : ALTER_LINK);
     return SERVE(target != PASS ? target : on_success(source, -EXDEV),
                  NEXT(linkat)(from.folder, from.path, to.folder, to.path, flags));
 }
@@ -151,7 +157,9 @@ int mkostemps(char *template, int suffix_length, int flags) {
     PATH_ARG(at, AT_FDCWD, template);
     int fd = SERVE(stoker_check_change(&at, CREATE),
                    forget_stale(NEXT(mkostemps)((char *)at.path, suffix_length, flags)));
-    if (fd >= 0) copy_back_template(template, &at, suffix_length);
+    if (fd < 0) return fd;
+    copy_back_template(template, &at, suffix_length);
+    stoker_announce(&at, WRITE);
     return fd;
 }
 

@@ -45,7 +45,7 @@ int lock_range(int fd, int command, struct flock *lock) {
 
 /* glibc's own calls an fcntl that cannot be replaced. */
 int lockf(int fd, int operation, off_t length) {
-    if (stoker_check_fd(fd) == PASS) return NEXT(lockf)(fd, operation, length);
+    if (stoker_check_packed(fd) == PASS) return NEXT(lockf)(fd, operation, length);
     struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_CUR, .l_len = length};
     switch (operation) {
     case F_LOCK: return lock_range(fd, F_SETLKW, &lock);

@@ -69,11 +69,11 @@ XATTR_CALLS(getxattr, listxattr, 0)
 XATTR_CALLS(lgetxattr, llistxattr, AT_SYMLINK_NOFOLLOW)
 
 ssize_t fgetxattr(int fd, const char *name, void *out, size_t size) {
-    return SERVE(on_success(stoker_check_fd(fd), -ENODATA), NEXT(fgetxattr)(fd, name, out, size));
+    return SERVE(on_success(stoker_check_packed(fd), -ENODATA), NEXT(fgetxattr)(fd, name, out, size));
 }
 
 ssize_t flistxattr(int fd, char *out, size_t size) {
-    return SERVE(stoker_check_fd(fd), NEXT(flistxattr)(fd, out, size));
+    return SERVE(stoker_check_packed(fd), NEXT(flistxattr)(fd, out, size));
 }
 
 int statfs(const char *path, struct statfs *out) {

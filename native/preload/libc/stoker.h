@@ -36,11 +36,13 @@ struct path_arg {
     /* The path is the core's, and stoker_release_path frees it. */
     bool is_redirected;
     const char *path;
+    /* What a cached folder's nodes must be told once the call has been made. */
+    void *pending;
 };
 
 void __chk_fail(void) __attribute__((noreturn));
 
-enum change { ALTER, ALTER_LINK, CREATE, CREATE_LINK, REMOVE, REPLACE };
+enum change { ALTER, ALTER_LINK, CREATE, CREATE_LINK, REMOVE, REPLACE, MOVE, WRITE };
 enum lock_api { FLOCK_API, FCNTL_API };
 
 #pragma GCC visibility push(hidden)
@@ -60,12 +62,15 @@ long stoker_access(struct path_arg *, int mode, int flags);
 long stoker_readlink(struct path_arg *, char *out, size_t size);
 long stoker_realpath(struct path_arg *);
 long stoker_check_change(struct path_arg *, enum change);
+void stoker_announce(struct path_arg *, enum change);
+void stoker_finish_change(struct path_arg *);
 long stoker_chdir(struct path_arg *, int flags);
 long stoker_getcwd(struct path_arg *);
 void stoker_cwd_changed(void);
 bool stoker_overlaps_mount(const struct path_arg *);
 
 long stoker_check_fd(int fd);
+long stoker_check_packed(int fd);
 long stoker_read(int fd, void *out, size_t length);
 long stoker_pread(int fd, void *out, size_t length, off_t offset);
 long stoker_seek(int fd, off_t distance, int whence);
@@ -113,6 +118,7 @@ static inline long libc_result(long answer) {
 static inline long on_success(long answer, long instead) { return answer >= 0 ? instead : answer; }
 
 static inline void release_path(struct path_arg *at) {
+    if (at->pending) stoker_finish_change(at);
     if (at->is_redirected) stoker_release_path(at);
 }
 

@@ -1,16 +1,17 @@
 //! Asks agents for bytes, and gives up on those that are dead or slow. Readers and agents both use
 //! it, so it makes its system calls directly, and takes no lock.
 
-use std::io::IoSliceMut;
+use std::io::{IoSlice, IoSliceMut};
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use bytemuck::Zeroable;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::io::{Errno, Result};
 use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};
 
-use crate::protocol::{ItemId, Request, Served, Token, UNAVAILABLE};
+use crate::protocol::{ItemId, Request, Served, Token, UNAVAILABLE, Verb};
 use crate::routes::Peer;
 
 /// A node's health, which all of this node's processes share, so that a dead peer costs one wait.
@@ -32,6 +33,22 @@ pub trait Pool: Default {
     /// `None` if there is none. A connection that fails is closed.
     fn with_idle<T>(&self, use_it: impl FnOnce(BorrowedFd) -> Result<T>) -> Option<Result<T>>;
     fn add(&self, connection: OwnedFd);
+}
+
+/// A `Request` before it has the token.
+#[derive(Clone, Copy, Default)]
+pub struct Question<'a> {
+    pub verb: Verb,
+    pub item: ItemId,
+    pub offset: u64,
+    pub length: u32,
+    pub path: &'a [u8],
+}
+
+/// Where the bytes of a reply go.
+pub enum Reply<'a> {
+    Exactly(&'a mut [u8]),
+    Any(&'a mut Vec<u8>),
 }
 
 pub struct Client<P> {
@@ -60,27 +77,35 @@ impl<P: Pool> Client<P> {
     pub fn ask(
         &self,
         node: u32,
-        verb: u32,
+        verb: Verb,
         item: ItemId,
         offset: u64,
         out: &mut [u8],
     ) -> Option<Served> {
+        let question = Question { verb, item, offset, length: out.len() as u32, path: b"" };
+        self.put(node, question, Reply::Exactly(out))
+    }
+
+    /// `ask` for any request and reply.
+    pub fn put(&self, node: u32, question: Question, mut out: Reply) -> Option<Served> {
         if !self.is_usable(node) {
             return None;
         }
         let (node, start) = (node as usize, Instant::now());
-        let request = Request { token: self.token, item, offset, length: out.len() as u32, verb };
+        let Question { verb, item, offset, length, path } = question;
+        let path_bytes = path.len().try_into().ok()?;
+        let request = Request { token: self.token, item, offset, length, verb, path_bytes };
         let (peer, pool) = (&self.peers[node], &self.pools[node]);
-        let reply = match pool.with_idle(|socket| exchange(socket, peer, &request, out)) {
+        let mut talk = |socket: BorrowedFd| exchange(socket, peer, &request, path, &mut out);
+        let reply = match pool.with_idle(&mut talk) {
             Some(reply @ (Ok(_) | Err(Errno::TIMEDOUT))) => reply,
             // The agent closes connections that lie idle.
-            _ => connect(peer, 2 * timeout(verb)).and_then(|socket| {
-                exchange(socket.as_fd(), peer, &request, out).inspect(|_| pool.add(socket))
-            }),
+            _ => connect(peer, 2 * timeout(&request))
+                .and_then(|socket| talk(socket.as_fd()).inspect(|_| pool.add(socket))),
         };
         match reply {
             Err(error) if !is_transient(error) => self.health[node].store(DOWN, Relaxed),
-            Ok(Some(_)) if verb == Request::READ && start.elapsed() > SLOW_REPLY => {
+            Ok(Some(_)) if request.is_urgent() && start.elapsed() > SLOW_REPLY => {
                 _ = self.health[node].compare_exchange(UP, SUSPECT, Relaxed, Relaxed);
             }
             _ => {}
@@ -95,8 +120,8 @@ impl<P: Pool> Client<P> {
     }
 }
 
-fn timeout(verb: u32) -> Duration {
-    if verb == Request::READ { PEER_TIMEOUT } else { FILL_TIMEOUT }
+fn timeout(request: &Request) -> Duration {
+    if request.is_urgent() { PEER_TIMEOUT } else { FILL_TIMEOUT }
 }
 
 fn connect(peer: &Peer, limit: Duration) -> Result<OwnedFd> {
@@ -116,14 +141,14 @@ fn exchange(
     socket: BorrowedFd,
     peer: &Peer,
     request: &Request,
-    out: &mut [u8],
+    path: &[u8],
+    out: &mut Reply,
 ) -> Result<Option<Served>> {
-    let (start, limit) = (Instant::now(), timeout(request.verb));
-    send(socket, request)?;
+    let (start, limit) = (Instant::now(), timeout(request));
+    send(socket, request, path)?;
     while wait(socket, PollFlags::IN, Instant::now() + limit).is_err() {
         probe(peer, request.token, &mut [], limit)?;
-        // Staging a file for a mapping takes as long as the file is large.
-        if request.verb != Request::MAP && start.elapsed() > FETCH_TIMEOUT {
+        if !request.may_take_long() && start.elapsed() > FETCH_TIMEOUT {
             return Err(Errno::TIMEDOUT);
         }
     }
@@ -133,34 +158,49 @@ fn exchange(
 fn probe(peer: &Peer, token: Token, out: &mut [u8], limit: Duration) -> Result<()> {
     let (deadline, length) = (Instant::now() + limit, out.len() as u32);
     let socket = connect(peer, limit)?;
-    let request = Request { token, item: [0; 16], offset: 0, length, verb: Request::PROBE };
-    send(socket.as_fd(), &request)?;
-    receive(socket.as_fd(), out, deadline).map(drop)
+    let request = Request { token, length, verb: Request::PROBE, ..Zeroable::zeroed() };
+    send(socket.as_fd(), &request, b"")?;
+    receive(socket.as_fd(), &mut Reply::Exactly(out), deadline).map(drop)
 }
 
 /// Nothing else is in flight, so the request always fits in the socket's buffer.
-fn send(socket: BorrowedFd, request: &Request) -> Result<()> {
-    net::send(socket, bytemuck::bytes_of(request), SendFlags::NOSIGNAL).map(drop)
+fn send(socket: BorrowedFd, request: &Request, path: &[u8]) -> Result<()> {
+    let parts = [bytemuck::bytes_of(request), path].map(IoSlice::new);
+    net::sendmsg(socket, &parts, &mut Default::default(), SendFlags::NOSIGNAL).map(drop)
 }
 
-fn receive(socket: BorrowedFd, out: &mut [u8], deadline: Instant) -> Result<Option<Served>> {
+fn receive(socket: BorrowedFd, reply: &mut Reply, deadline: Instant) -> Result<Option<Served>> {
     let (mut header, mut received) = ([0; 4], 0);
-    loop {
-        let in_header = received.min(header.len());
-        let parts = [&mut header[in_header..], &mut out[received - in_header..]];
-        match rustix::io::readv(socket, &mut parts.map(IoSliceMut::new)) {
-            Ok(0) => return Err(Errno::CONNRESET),
-            Ok(got) => received += got,
-            Err(Errno::AGAIN | Errno::INTR) => wait(socket, PollFlags::IN, deadline)?,
-            Err(error) => return Err(error),
+    while received < header.len() {
+        let known: &mut [u8] = if let Reply::Exactly(out) = reply { out } else { &mut [] };
+        received += read_some(socket, [&mut header[received..], known], deadline)?;
+    }
+    let (served, length) = match u32::from_le_bytes(header) {
+        UNAVAILABLE => return Ok(None),
+        header => Served::from_header(header).ok_or(Errno::PROTO)?,
+    };
+    let out: &mut [u8] = match reply {
+        Reply::Exactly(out) if out.len() == length => out,
+        Reply::Exactly(_) => return Err(Errno::PROTO),
+        Reply::Any(out) => {
+            **out = bytemuck::try_zeroed_vec(length).map_err(|()| Errno::NOMEM)?;
+            out
         }
-        let served = match u32::from_le_bytes(header) {
-            _ if received < header.len() => continue,
-            UNAVAILABLE => return Ok(None),
-            header => Served::from_header(header, out.len() as u32).ok_or(Errno::PROTO)?,
-        };
-        if received == header.len() + out.len() {
-            return Ok(Some(served));
+    };
+    let mut filled = received - header.len();
+    while filled < length {
+        filled += read_some(socket, [&mut out[filled..], &mut []], deadline)?;
+    }
+    Ok(Some(served))
+}
+
+fn read_some(socket: BorrowedFd, parts: [&mut [u8]; 2], deadline: Instant) -> Result<usize> {
+    let mut parts = parts.map(IoSliceMut::new);
+    loop {
+        match rustix::io::readv(socket, &mut parts) {
+            Ok(0) => return Err(Errno::CONNRESET),
+            Err(Errno::AGAIN | Errno::INTR) => wait(socket, PollFlags::IN, deadline)?,
+            got => return got,
         }
     }
 }

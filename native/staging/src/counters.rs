@@ -2,9 +2,9 @@
 
 pub const FILE_NAME: &str = "counters";
 
-/// Each process picks a row by its id. A row fills a cache line, so processes seldom share one.
+/// Each process picks a row by its id. A row fills whole cache lines, so processes seldom share one.
 pub const ROWS: usize = 256;
-pub const COLUMNS: usize = 8;
+pub const COLUMNS: usize = 16;
 pub const FILE_BYTES: usize = ROWS * COLUMNS * size_of::<u64>();
 
 /// The kinds of read come from nearest to farthest.
@@ -23,6 +23,12 @@ pub enum Counter {
     WaitedReads,
     /// Requests that a peer left unanswered.
     Failovers,
+    /// Of the local and remote reads, those of a cached folder.
+    CacheReads,
+    /// Of the shared reads, those that went to the real file in a cached folder.
+    CacheBypasses,
+    /// What readers got from the cache.
+    CacheBytes,
 }
 
 pub fn total(file: &[u8], counter: Counter) -> u64 {

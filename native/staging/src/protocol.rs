@@ -1,10 +1,13 @@
-//! What readers and agents ask of an agent. A reply is a 4-byte header and then the bytes.
+//! What readers and agents ask of an agent. A request may be followed by a path. A reply is a
+//! 4-byte header and then the bytes.
 
 use bytemuck::{Pod, Zeroable};
 
 pub type Token = [u8; 16];
 /// Names something that can be staged. For a partition it is the digest.
 pub type ItemId = [u8; 16];
+
+pub type Verb = u16;
 
 pub const MAX_REQUEST_BYTES: u32 = 2 << 20;
 
@@ -15,18 +18,48 @@ pub struct Request {
     pub item: ItemId,
     pub offset: u64,
     pub length: u32,
-    pub verb: u32,
+    pub verb: Verb,
+    pub path_bytes: u16,
 }
 
 impl Request {
     /// Bytes of one route, for which the job is waiting. The agent fetches those that it lacks.
-    pub const READ: u32 = 1;
+    pub const READ: Verb = 1;
     /// The same for the background fill, which gives way to the job.
-    pub const FILL: u32 = 2;
+    pub const FILL: Verb = 2;
     /// `length` zeros, at once. It shows whether the agent lives, and how fast its link is.
-    pub const PROBE: u32 = 3;
+    pub const PROBE: Verb = 3;
     /// Makes the entry `offset` of the pack `item` ready for `mmap`. The reply is a `MapSource`.
-    pub const MAP: u32 = 4;
+    pub const MAP: Verb = 4;
+
+    // The rest are about the path of a cached file.
+    /// Its `Record`, and then its contents if it is small. The path's owner fetches them.
+    pub const OPEN_CACHED: Verb = 16;
+    /// The same for a walk, without the contents.
+    pub const VISIT_CACHED: Verb = 17;
+    /// Its `Record`, if the owner has one already.
+    pub const STAT_CACHED: Verb = 18;
+    /// Bytes of the version `item` of a large file, for a reader on the agent's own node.
+    pub const READ_CACHED: Verb = 19;
+    /// The same within one stripe, from its owner, and followed by their checksum.
+    pub const FETCH_CACHED: Verb = 20;
+    /// Has the stripe's owner fetch those bytes, and send none.
+    pub const STAGE_CACHED: Verb = 21;
+    /// Makes a large file whole on this node, for `mmap`.
+    pub const MAP_CACHED: Verb = 22;
+    /// Returns when every node knows that the job changes the inode `offset`, or `ANY_PATH`.
+    pub const ANNOUNCE: Verb = 23;
+
+    /// Whether the job is waiting for the reply, and can get the bytes elsewhere.
+    pub fn is_urgent(&self) -> bool {
+        use Request as R;
+        matches!(self.verb, R::READ | R::OPEN_CACHED | R::STAT_CACHED | R::FETCH_CACHED)
+    }
+
+    /// Staging a file for a mapping takes as long as the file is large.
+    pub fn may_take_long(&self) -> bool {
+        matches!(self.verb, Self::MAP | Self::MAP_CACHED)
+    }
 }
 
 /// How the agent came by the bytes of its reply.
@@ -48,9 +81,10 @@ impl Served {
         (self as u32) << LENGTH_BITS | length
     }
 
-    /// `None` unless `header` announces `length` bytes.
-    pub fn from_header(header: u32, length: u32) -> Option<Self> {
+    /// With the length that `header` announces.
+    pub fn from_header(header: u32) -> Option<(Self, usize)> {
         let all = [Self::Staged, Self::Fetched, Self::PassedThrough];
-        all.into_iter().find(|served| served.header(length) == header)
+        let length = header & ((1 << LENGTH_BITS) - 1);
+        Some((*all.get((header >> LENGTH_BITS) as usize)?, length as usize))
     }
 }

@@ -1,5 +1,6 @@
 """`stoker run`."""
 
+import os
 from pathlib import Path
 
 import click
@@ -7,11 +8,18 @@ import click
 from stoker.cli.options import PATH
 from stoker.errors import StokerError
 from stoker.quantities import parse_size
-from stoker.store import mounts
+from stoker.store import caches, mounts
 from stoker.store import run as runs
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
+@click.option(
+    "--cache",
+    "cached",
+    metavar="DIR",
+    multiple=True,
+    help="Serve this folder or file from the nodes' disks as it is read. It needs no pack.",
+)
 @click.option(
     "--mount",
     "mounted",
@@ -22,7 +30,8 @@ from stoker.store import run as runs
 @click.option(
     "--local",
     metavar="DIR",
-    help="Stage here, or on the node's disk with `auto`. Variables expand on each node.",
+    help="Stage here, or on the node's disk with `auto`. Variables expand on each node. "
+    "[default with --cache: auto]",
 )
 @click.option("--stage-first", is_flag=True, help="Start COMMAND only when staging has ended.")
 @click.option("--capacity", metavar="SIZE", help="Stage at most this much on each node.")
@@ -34,6 +43,7 @@ from stoker.store import run as runs
 @click.option("--stats", metavar="FILE", type=PATH, help="Write each node's figures as JSON.")
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
+    cached: tuple[str, ...],
     mounted: tuple[str, ...],
     local: str | None,
     stage_first: bool,
@@ -46,13 +56,23 @@ def run(
     stats: Path | None,
     argv: tuple[str, ...],
 ) -> int:
-    """Run COMMAND with packs visible as folders.
+    """Run COMMAND with folders cached on the nodes, or packs visible as folders.
 
     In a Slurm job it covers every node, and COMMAND may be `srun ...`. The status is COMMAND's, or
     125 if Stoker fails, 126 if COMMAND cannot run and 127 if it is not found.
     """
-    if not mounted and any([local, cold, extract, writes, stats]):
-        raise StokerError("these options apply to a pack. Add --mount PACK.")
+    if not mounted and not cached and any([local, cold, extract, writes, stats]):
+        raise StokerError(
+            "these options apply to a pack or a cache. Add --mount PACK or --cache DIR."
+        )
+    if cached and (cold or extract):
+        raise StokerError("--cold and --extract apply to packs alone. Leave out --cache, or them.")
+    if cached and not mounted and (keep or writes):
+        raise StokerError(
+            "--keep and --writes apply to a pack. Leave them out, or add --mount PACK."
+        )
+    if cached and local is None:
+        local = "auto"
     # An unquoted variable that is not set leaves the next word in its place.
     if local == "" or (local or "").startswith("--"):
         raise StokerError("--local is empty. Put variables in single quotes: --local '$TMPDIR'.")
@@ -65,6 +85,7 @@ def run(
     request = runs.Request(
         argv=argv,
         mounts=[mounts.parse(text) for text in mounted],
+        caches=caches.outermost(map(caches.parse, cached), os.environ),
         local=local,
         capacity=None if capacity is None else max(1, parse_size(capacity)),
         stage_first=stage_first,

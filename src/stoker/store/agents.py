@@ -44,6 +44,7 @@ class Agents:
         self._live: set[str] = set()
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._warned: set[str] = set()
+        self._subscribers: dict[str, queue.SimpleQueue[Event]] = {}
         watched = ["sh", "-c", _REPORT_DEATH, "sh", *command] if allocation else command
         argv, environment = options.on_each_node(watched, allocation, options.AGENT_STEP)
         # In a session of their own, a Ctrl-C meant for the command does not reach them.
@@ -51,8 +52,8 @@ class Agents:
         self._process = subprocess.Popen(argv, env=environment, start_new_session=True, **pipes)
         threading.Thread(target=self._listen, daemon=True).start()
 
-    def start(self) -> Event:
-        """Wait until each node has the indexes, and return what the job cannot stage."""
+    def greet(self) -> None:
+        """Wait until every agent has described its node."""
         while len(self.hellos) < self.count:
             event = self._events.get()
             if event is None or event["event"] == "died":
@@ -64,17 +65,24 @@ class Agents:
         if len(self._live) < self.count:
             raise StokerError("two nodes have the same host name. Ask for other nodes.")
         self.hellos.sort(key=lambda hello: (len(hello["host"]), hello["host"]))
+
+    def start(self, caches: Sequence[int] = ()) -> Event:
+        """Wait until each node has the indexes, and return what the job cannot stage.
+
+        `caches` are the numbers of the cached folders that are to be served.
+        """
         nodes = [{key: n[key] for key in ("host", "address", "room_bytes")} for n in self.hellos]
-        self._send({"token": list(os.urandom(16)), "nodes": nodes})
+        plan = {"token": list(os.urandom(16)), "nodes": nodes, "caches": caches}
+        self.send(plan | {"launched_ns": time.time_ns()})
         self.launch_s = time.perf_counter() - self._launched_at
         return self._require("ready")
 
     def finish_staging(self) -> None:
-        self._send("finish")
+        self.send("finish")
         self._require("staged")
 
     def evict(self) -> None:
-        self._send("evict")
+        self.send("evict")
         self._gather("evicted")
 
     def stop(self) -> list[Event]:
@@ -91,9 +99,14 @@ class Agents:
             self._process.wait()
         return [{"host": event["host"], **event["stats"]} for event in done]
 
-    def _send(self, order: object) -> None:
+    def subscribe(self, kinds: Sequence[str], events: queue.SimpleQueue[Event]) -> None:
+        """Have events of these kinds put in `events` as they come."""
+        self._subscribers |= dict.fromkeys(kinds, events)
+
+    def send(self, order: object) -> None:
+        """Give every agent an order, unless they have been stopped."""
         assert self._process.stdin
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(BrokenPipeError, ValueError):
             self._process.stdin.write(json.dumps(order).encode() + b"\n")
             self._process.stdin.flush()
 
@@ -165,10 +178,12 @@ class Agents:
         for line in self._process.stdout:
             # A site's task prolog may print too.
             event = json.loads(line) if line.startswith(b"{") and b'"event"' in line else {}
+            if subscriber := self._subscribers.get(event.get("event", "")):
+                subscriber.put(event)
             if event.get("event") == "warning":
                 place = f"on {event['host']}: " if self.count > 1 else ""
                 self._warn(event["topic"], place + event["text"])
-            elif event:
+            elif event and event["event"] not in ("change", "applied"):
                 self._events.put(event)
         # Once for the phase that is waiting, and once for `stop`.
         self._events.put(None)

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stoker.errors import StokerError
-from stoker.store import containers, native, packs
+from stoker.store import caches, containers, native, packs
 
 IN_PROCESS_PACKAGE = Path(__file__).parents[1] / "runtime" / "inprocess"
 # Linux refuses to start a program whose environment is too large.
@@ -46,13 +46,18 @@ def spell(pack: Path, path: Path) -> str:
     return ":".join(str(part).replace(":", r"\:") for part in (pack, path))
 
 
-def check_apart(mounts: Sequence[Mount], writes: Path | None) -> None:
+def check_apart(
+    mounts: Sequence[Mount], cached: Sequence[caches.Cache], writes: Path | None
+) -> None:
     taken = [Path(os.environ[_key(number, "REAL")]) for number in range(_count(os.environ))]
     for mount in mounts:
         for other in taken:
             if mount.real.is_relative_to(other) or other.is_relative_to(mount.real):
                 raise StokerError(f"the mounts {other} and {mount.real} overlap. Move one of them.")
         taken.append(mount.real)
+    for cache in cached:
+        if any(map(cache.real.is_relative_to, taken)):
+            raise StokerError(f"{cache.path} is served from a pack already. Leave out its --cache.")
     if writes and any(writes.is_relative_to(path) for path in taken):
         raise StokerError(f"{writes} is inside a mount. Give --writes a folder outside it.")
 
@@ -71,15 +76,18 @@ def with_package(environment: Mapping[str, str]) -> dict[str, str]:
 def with_mounts(
     environment: Mapping[str, str],
     mounts: Sequence[Mount],
+    cached: Sequence[caches.Cache],
     *,
     prefixes: Sequence[str],
     writes: Path | None,
     extracted: Path | None,
 ) -> dict[str, str]:
-    """Add to the mounts of any enclosing run. native/preload/src/mounts.rs reads the result."""
-    if len(mounts) * sum(len(prefix) + 32 for prefix in prefixes) > MAX_FOLDER_LIST_BYTES:
+    """Add to the mounts of any enclosing run. native/preload/src/store reads the result."""
+    if (len(mounts) + len(cached)) * sum(
+        len(prefix) + 32 for prefix in prefixes
+    ) > MAX_FOLDER_LIST_BYTES:
         raise StokerError("the local folder differs on too many nodes. Give one that they share.")
-    result = with_package(environment)
+    result = with_package(environment) | caches.variables(environment, cached, prefixes)
     first = _count(environment)
     for slot, mount in enumerate(mounts):
         values: dict[str, object] = {f"FOLDER_{k}": prefix for k, prefix in enumerate(prefixes)}

@@ -1,4 +1,4 @@
-"""Runs a command with packs mounted."""
+"""Runs a command with packs mounted and folders cached."""
 
 import json
 import os
@@ -17,8 +17,10 @@ from stoker.cluster import command
 from stoker.cluster.slurm import allocation
 from stoker.errors import StokerError, notice
 from stoker.files import write_atomically
-from stoker.store import cleaning, containers, mounts, native, staleness, stats, unserved
+from stoker.store import caches, cleaning, containers, mounts, native, staleness, stats, unserved
 from stoker.store.agents import Agents
+from stoker.store.caches import Cache
+from stoker.store.changes import Relay
 from stoker.store.mounts import Mount
 
 # Without --local, an agent still keeps each node's verified index and its counters.
@@ -32,6 +34,7 @@ INTERRUPTED = {128 + number for number in (signal.SIGHUP, signal.SIGINT, signal.
 class Request:
     argv: Sequence[str]
     mounts: Sequence[Mount]
+    caches: Sequence[Cache] = ()
     local: str | None = None
     capacity: int | None = None
     interface: str | None = None
@@ -60,7 +63,7 @@ class Request:
 
 
 def run(request: Request) -> int:
-    if not request.mounts:
+    if not request.mounts and not request.caches:
         return command.become(request.argv, mounts.with_package(os.environ))
     if not shutil.which(request.argv[0]) and not Path(request.argv[0]).exists():
         return command.refuse(request.argv, FileNotFoundError(2, "No such command"))
@@ -72,10 +75,13 @@ def run(request: Request) -> int:
         start = time.perf_counter()
         on_nodes, *beside = _start_agents(request, running, nodes)
         running.enter_context(staleness.check_in_background(request.mounts))
-        _stage(request, on_nodes)
+        cached = _stage(request, on_nodes)
         for agents in beside:
+            agents.greet()
             agents.start()
-        environment = _environment(request, on_nodes, beside)
+        if cached:
+            Relay([on_nodes, *beside])
+        environment = _environment(request, cached, on_nodes, beside)
         if missing := containers.missing_options(request.argv, environment):
             notice(f"warning: {missing}")
         start_s = time.perf_counter() - start
@@ -85,14 +91,16 @@ def run(request: Request) -> int:
             with suppress(StokerError):
                 on_nodes.finish_staging()
     totals = stats.combine(nodes, on_nodes.lost, on_nodes.launch_s, start_s)
-    _conclude(request, totals, environment, status)
+    _conclude(request, cached, totals, environment, status)
     return status
 
 
-def _stage(request: Request, agents: Agents) -> None:
-    """Wait for as much of staging as must precede the command."""
-    account = agents.start()
-    if staging := [hello for hello in agents.hellos if hello["stages"]]:
+def _stage(request: Request, agents: Agents) -> list[Cache]:
+    """Wait for as much of staging as must precede the command, and return what can be cached."""
+    agents.greet()
+    usable = caches.usable(request.caches, agents.hellos)
+    account = agents.start(usable)
+    if request.mounts and (staging := [hello for hello in agents.hellos if hello["stages"]]):
         if not request.capacity:
             notice(stats.headroom(staging))
         if account["unplaced_bytes"]:
@@ -101,10 +109,11 @@ def _stage(request: Request, agents: Agents) -> None:
         agents.finish_staging()
     if request.cold:
         agents.evict()
+    return [request.caches[number] for number in usable]
 
 
 def _prepare(request: Request) -> None:
-    mounts.check_apart(request.mounts, request.writes)
+    mounts.check_apart(request.mounts, request.caches, request.writes)
     if request.writes:
         request.writes.mkdir(parents=True, exist_ok=True)
     if request.stats:
@@ -123,7 +132,7 @@ def _start_agents(request: Request, running: ExitStack, nodes: list[stats.Fields
         given = sys.argv[1 : len(sys.argv) - len(request.argv)]
         right = shlex.join(["stoker", *given, *([] if "--" in given else ["--"]), "srun"])
         raise StokerError(
-            "each node of this step would read the whole pack for itself. Put stoker before srun: "
+            "each node of this step would read the data for itself. Put stoker before srun: "
             f"{right} {shlex.join(request.argv)}"
         )
     if job and (job.step_tasks > 1 or (job.node_count == 1 and job.is_on_node)):
@@ -134,7 +143,11 @@ def _start_agents(request: Request, running: ExitStack, nodes: list[stats.Fields
         running.callback(_stop, agents, wanted, nodes, only_readers=wanted is not request)
         return agents
 
-    beside = [Request(request.argv, request.mounts)] if job and not job.is_on_node else []
+    beside = (
+        [Request(request.argv, request.mounts, request.caches)]
+        if job and not job.is_on_node
+        else []
+    )
     return [start(request, job), *(start(plain, None) for plain in beside)]
 
 
@@ -143,6 +156,7 @@ def _agent_command(request: Request, job: allocation.Allocation | None) -> list[
         "agent",
         *(mount.pack for mount in request.mounts),
         pack_id=[mount.header.id for mount in request.mounts],
+        cache=[cache.real for cache in request.caches],
         run_id=os.urandom(8).hex(),
         local=request.agent_folder,
         capacity=request.capacity and min(request.capacity, 2**62),
@@ -167,10 +181,14 @@ def _stop(agents: Agents, request: Request, nodes: list[stats.Fields], only_read
             )
 
 
-def _environment(request: Request, on_nodes: Agents, beside: Sequence[Agents]) -> dict[str, str]:
+def _environment(
+    request: Request, cached: Sequence[Cache], on_nodes: Agents, beside: Sequence[Agents]
+) -> dict[str, str]:
     def distinct(key: str, agents: Agents) -> list[str]:
         return sorted({os.fsdecode(bytes(hello[key])) for hello in agents.hellos})
 
+    if not request.mounts and not cached:
+        return mounts.with_package(os.environ)
     extracted = None
     if request.extract:
         folder, *others = distinct("extracted", on_nodes)
@@ -180,21 +198,34 @@ def _environment(request: Request, on_nodes: Agents, beside: Sequence[Agents]) -
         notice(f"the files of {request.mounts[0].path} are in $STOKER_DATA, {extracted / '0'}.")
     prefixes = [prefix for agents in (on_nodes, *beside) for prefix in distinct("folder", agents)]
     return mounts.with_mounts(
-        os.environ, request.mounts, prefixes=prefixes, writes=request.writes, extracted=extracted
+        os.environ,
+        request.mounts,
+        cached,
+        prefixes=prefixes,
+        writes=request.writes,
+        extracted=extracted,
     )
 
 
 def _conclude(
-    request: Request, totals: stats.Fields, environment: dict[str, str], status: int
+    request: Request,
+    cached: Sequence[Cache],
+    totals: stats.Fields,
+    environment: dict[str, str],
+    status: int,
 ) -> None:
     if request.stats:
         write_atomically(request.stats, json.dumps(totals, indent=2).encode() + b"\n")
     if request.cold and totals["cache"] != "cold":
         reasons = [node["cache_reason"] for node in totals["nodes"] if node["cache_reason"]]
         notice(f"the cache was {totals['cache']}: {(reasons or ['a node did not report'])[0]}.")
-    if request.stages:
+    if request.stages and request.mounts:
         notice(stats.summary(totals))
+    if cached and (summary := caches.summary(totals["nodes"])):
+        for line in (summary, *caches.packing_advice(request.caches, totals["nodes"])):
+            notice(line)
     has_run = status not in (command.CANNOT_RUN, command.NOT_FOUND)
-    if has_run and not (totals["reads"] or totals["lost_hosts"] or request.extract):
-        cause = unserved.cause(request.argv, environment, request.mounts[0].path, status)
+    served = [mount.path for mount in request.mounts] + [cache.path for cache in cached]
+    if has_run and served and not (totals["reads"] or totals["lost_hosts"] or request.extract):
+        cause = unserved.cause(request.argv, environment, served[0], status)
         notice(f"warning: the store served no read. {cause}")

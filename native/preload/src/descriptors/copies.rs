@@ -1,4 +1,4 @@
-//! Copies of packed files in sealed memory files, for readers that the library cannot serve.
+//! Copies of served files in sealed memory files, for readers that the library cannot serve.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -7,7 +7,8 @@ use rustix::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{self, MemfdFlags, Mode, OFlags, SealFlags, Timespec, Timestamps};
 use stoker_format::layout::BLOCK_BYTES;
 
-use super::file::OpenFile;
+use super::file::{OpenFile, Target};
+use crate::store::node::Node;
 use crate::store::status;
 use crate::sys::files::zeroed;
 use crate::sys::notice;
@@ -45,16 +46,21 @@ pub fn copy(file: &OpenFile, range: Range<u64>) -> Result<OwnedFd> {
         file.read_at(offset, &mut buffer[..length])?;
         offset += rustix::io::pwrite(&memory, &buffer[..length], offset - range.start)? as u64;
     }
-    let (tv_sec, tv_nsec) = status::modified(file.node);
+    let ((tv_sec, tv_nsec), mode) = match &file.target {
+        Target::Packed(node) => (status::modified(*node), node.entry().mode.into()),
+        Target::Cached(cached) => (cached.status.modified.into(), cached.status.mode),
+    };
     let time = Timespec { tv_sec, tv_nsec };
     fs::futimens(&memory, &Timestamps { last_access: time, last_modification: time })?;
-    fs::fchmod(&memory, Mode::from(u32::from(file.node.entry().mode) & 0o777) | Mode::RUSR)?;
+    fs::fchmod(&memory, Mode::from(mode & 0o777) | Mode::RUSR)?;
     fs::fcntl_add_seals(&memory, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK)?;
     fs::open(&own_link(memory.as_raw_fd())[..], OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
 }
 
+/// A cached file needs no copy while the real one is still the same.
 pub fn copy_whole(file: &OpenFile) -> Result<OwnedFd> {
-    copy(file, 0..file.readable_bytes())
+    let real = file.cached().and_then(|cached| cached.open_real());
+    real.map_or_else(|| copy(file, 0..file.readable_bytes()), Ok)
 }
 
 fn check_memory(file: &OpenFile, bytes: u64) -> Result<()> {
@@ -65,7 +71,8 @@ fn check_memory(file: &OpenFile, bytes: u64) -> Result<()> {
     if bytes <= system.totalram * u64::from(system.mem_unit) / 4 {
         return Ok(());
     }
-    let path = String::from_utf8_lossy(&file.node.path()).into_owned();
+    let path =
+        String::from_utf8_lossy(&file.node().map(Node::path).unwrap_or_default()).into_owned();
     notice(&format!("{path} is too large to hold in memory for this call. Run with `--extract`."));
     Err(Errno::NOMEM)
 }

@@ -10,14 +10,20 @@ use super::copies::Reservation;
 use super::listing::Listing;
 use super::locks::Locks;
 use super::position::Position;
+use crate::store::cache::file::CachedFile;
 use crate::store::node::Node;
 use crate::{Errno, Result};
 
 /// Linux's limit for one read.
 const MAX_READ_BYTES: usize = 0x7fff_f000;
 
+pub enum Target {
+    Packed(Node),
+    Cached(Box<CachedFile>),
+}
+
 pub struct OpenFile {
-    pub node: Node,
+    pub target: Target,
     pub flags: AtomicI32,
     pub position: Position,
     pub contents: Contents,
@@ -29,17 +35,40 @@ pub struct OpenFile {
 
 impl OpenFile {
     #[inline]
-    pub fn new(node: Node, flags: i32) -> Self {
+    pub fn new(target: Target, flags: i32) -> Self {
         const ONLY_FOR_OPENING: i32 =
             libc::O_CLOEXEC | libc::O_CREAT | libc::O_NOCTTY | libc::O_TRUNC;
         Self {
-            node,
+            target,
             flags: AtomicI32::new(flags & !ONLY_FOR_OPENING),
             position: Position::default(),
             contents: Contents::default(),
             listing: Listing::default(),
             reservation: OnceBox::new(),
             locks: OnceBox::new(),
+        }
+    }
+
+    #[inline]
+    pub fn node(&self) -> Option<Node> {
+        if let Target::Packed(node) = self.target { Some(node) } else { None }
+    }
+
+    #[inline]
+    pub fn cached(&self) -> Option<&CachedFile> {
+        if let Target::Cached(cached) = &self.target { Some(cached) } else { None }
+    }
+
+    #[inline]
+    pub fn kind(&self) -> Kind {
+        self.node().map_or(Kind::File, Node::kind)
+    }
+
+    #[inline]
+    pub fn size(&self) -> u64 {
+        match &self.target {
+            Target::Packed(node) => node.entry().size,
+            Target::Cached(cached) => cached.status.size,
         }
     }
 
@@ -59,16 +88,16 @@ impl OpenFile {
 
     /// Whether a real file could stand in for this one.
     pub fn has_contents(&self) -> bool {
-        self.node.kind() == Kind::File && !self.is_path_only()
+        self.kind() == Kind::File && !self.is_path_only()
     }
 
     pub fn readable_bytes(&self) -> u64 {
-        if self.is_write_only() { 0 } else { self.node.entry().size }
+        if self.is_write_only() { 0 } else { self.size() }
     }
 
     #[inline]
     pub fn check_readable(&self) -> Result<()> {
-        match self.node.kind() {
+        match self.kind() {
             _ if self.is_path_only() || self.is_write_only() => Err(Errno::BADF),
             Kind::File => Ok(()),
             _ => Err(Errno::ISDIR),
@@ -96,16 +125,20 @@ impl OpenFile {
     #[inline]
     fn fill(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
         let length = self.available(offset, out);
-        self.contents.read(self.node, offset, &mut out[..length]).map(|()| length)
+        match &self.target {
+            Target::Packed(node) => self.contents.read(*node, offset, &mut out[..length])?,
+            Target::Cached(cached) => _ = cached.read(None, offset, &mut out[..length])?,
+        }
+        Ok(length)
     }
 
-    fn available(&self, offset: u64, out: &[u8]) -> usize {
-        (self.node.entry().size.saturating_sub(offset) as usize).min(out.len()).min(MAX_READ_BYTES)
+    pub fn available(&self, offset: u64, out: &[u8]) -> usize {
+        (self.size().saturating_sub(offset) as usize).min(out.len()).min(MAX_READ_BYTES)
     }
 
     /// `None` if the kernel has the offset.
     pub fn seek(&self, distance: i64, whence: i32) -> Option<Result<u64>> {
-        let size = self.node.entry().size as i64;
+        let size = self.size() as i64;
         let target = |current: u64| {
             let target = match whence {
                 _ if self.is_path_only() => return Err(Errno::BADF),

@@ -8,21 +8,35 @@ use rustix::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
 use rustix::fs::{self, OFlags, SeekFrom};
 
 use super::copies::{self, Reservation};
-use super::file::OpenFile;
+use super::file::{OpenFile, Target};
 use super::file_ref::FileRef;
 use super::locks;
 use super::table::{self, LAST_STANDARD, Slot};
 use crate::Result;
 use crate::store::node::Node;
-use crate::sys::borrow;
+use crate::sys::{borrow, process};
 
 /// Puts a copy of the file behind `fd` and its duplicates.
 pub fn hand_to_kernel(fd: RawFd) -> Result<()> {
+    if process::in_vfork_child() {
+        return hand_to_kernel_unrecorded(fd);
+    }
     let file = table::slot(fd)?.file;
     if file.position.is_in_kernel() || !file.has_contents() {
         return Ok(());
     }
     install(&file, &copies::copy_whole(&file)?).map(drop)
+}
+
+/// The node behind `fd`, for a call that takes it as a path. `None` for a descriptor that the
+/// kernel can take, as that of a cached file then is.
+#[inline]
+pub fn node(fd: RawFd) -> Option<Result<Node>> {
+    let node = |file: FileRef| match file.node() {
+        None => hand_to_kernel(fd).map(|()| None),
+        node => Ok(node),
+    };
+    table::file(fd)?.and_then(node).transpose()
 }
 
 /// Hands over a new descriptor if it is a standard one, and closes it if that fails.
@@ -35,7 +49,7 @@ pub fn if_standard(fd: RawFd) -> Result<RawFd> {
 }
 
 /// `hand_to_kernel` for a child of vfork, which must leave the table as it is.
-pub fn hand_to_kernel_unrecorded(fd: RawFd) -> Result<()> {
+fn hand_to_kernel_unrecorded(fd: RawFd) -> Result<()> {
     let is_placeholder = fs::fcntl_getfl(borrow(fd))?.contains(OFlags::PATH);
     let Some(slot) = table::slot(fd).ok().filter(|_| is_placeholder) else { return Ok(()) };
     let copy = copies::copy_whole(&slot.file)?;
@@ -46,7 +60,7 @@ pub fn hand_to_kernel_unrecorded(fd: RawFd) -> Result<()> {
 /// Opens a copy of a file for a child of vfork.
 #[cold]
 pub fn open_unrecorded(node: Node, flags: i32) -> Result<RawFd> {
-    let lowest = rustix::io::dup(copies::copy_whole(&OpenFile::new(node, flags))?)?;
+    let lowest = rustix::io::dup(copies::copy_whole(&OpenFile::new(Target::Packed(node), flags))?)?;
     table::set_close_on_exec(lowest.as_raw_fd(), flags & libc::O_CLOEXEC != 0)?;
     Ok(lowest.into_raw_fd())
 }
@@ -80,7 +94,7 @@ fn hand_over_within_budget(Slot { file, close_on_exec }: &Slot) -> Option<()> {
     if !close_on_exec && let Some(stand_in) = locks::stand_in_for_child(file) {
         return install(file, &stand_in).ok()?.then(|| locks::note_handed_over(file));
     }
-    let reservation = Reservation::take(file.readable_bytes())?;
+    let reservation = Reservation::take(file.node().map_or(0, |_| file.readable_bytes()))?;
     install(file, &copies::copy_whole(file).ok()?).ok()?;
     file.reservation.set(Box::new(reservation)).ok()
 }

@@ -24,7 +24,7 @@ struct UnpackedEntry {
 
 /// Fills `out` and moves on. Returns false at the end.
 pub fn next(folder: &OpenFile, out: &mut libc::dirent64) -> Result<bool> {
-    let node = folder.node;
+    let node = folder.node().ok_or(Errno::NOTDIR)?;
     if node.kind() != Kind::Directory || folder.is_path_only() {
         return Err(if folder.is_path_only() { Errno::BADF } else { Errno::NOTDIR });
     }

@@ -10,8 +10,8 @@ use rustix::fd::{OwnedFd, RawFd};
 use rustix::fs::{self, Mode, OFlags};
 use xxhash_rust::xxh3::xxh3_128;
 
-use super::file::OpenFile;
-use super::table;
+use super::file::{OpenFile, Target};
+use super::{handover, table};
 use crate::store::node::Node;
 use crate::sys::private_fd::PrivateFd;
 use crate::{Errno, Result};
@@ -54,7 +54,7 @@ pub fn may_open_for_writing(node: Node, flags: i32) -> Result<bool> {
         return Ok(LOCK_FILE_SUFFIXES.iter().any(|suffix| name.ends_with(suffix)));
     }
     let mut start = [0; 16];
-    OpenFile::new(node, libc::O_RDONLY).read_at(0, &mut start)?;
+    OpenFile::new(Target::Packed(node), libc::O_RDONLY).read_at(0, &mut start)?;
     Ok(!READ_ONLY_FALLBACKS.iter().any(|magic| start.starts_with(magic)))
 }
 
@@ -64,16 +64,17 @@ pub fn may_open_for_writing(node: Node, flags: i32) -> Result<bool> {
 /// A reader of a file with contents makes no stand-in for a shared lock: HDF5 takes one on every
 /// file that it opens, which would cost the shared file system a new file for each.
 pub fn target(file: &OpenFile, fd: RawFd, api: LockApi, exclusive: bool) -> Result<Option<RawFd>> {
-    if file.node.mount.writes.is_none() || file.node.ancestor_path().is_some() {
+    let Some(node) = file.node() else { return handover::hand_to_kernel(fd).map(|()| Some(fd)) };
+    if node.mount.writes.is_none() || node.ancestor_path().is_some() {
         return Ok(None);
     }
     let locks = file.locks.get_or_init(Box::default);
     if api == LockApi::Flock && locks.is_handed_over.load(Relaxed) {
         return Ok(Some(fd));
     }
-    let creates = exclusive || file.is_for_writing() || file.node.entry().size == 0;
+    let creates = exclusive || file.is_for_writing() || node.entry().size == 0;
     let flags = OFlags::RDWR | if creates { OFlags::CREATE } else { OFlags::empty() };
-    let open = || PrivateFd::new(open_stand_in(file.node, api, flags)?).map(Box::new);
+    let open = || PrivateFd::new(open_stand_in(node, api, flags)?).map(Box::new);
     match locks.stand_ins[api as usize].get_or_try_init(open) {
         Err(Errno::NOENT) if !creates => Ok(None),
         opened => opened?.get().map(Some).ok_or(Errno::NOLCK),
@@ -83,7 +84,8 @@ pub fn target(file: &OpenFile, fd: RawFd, api: LockApi, exclusive: bool) -> Resu
 /// The stand-in to give another program in place of a copy, as in `exec 9>FILE; flock 9`. That
 /// suits only a file from which nothing can be read, and which has not been locked yet.
 pub fn stand_in_for_child(file: &OpenFile) -> Option<OwnedFd> {
-    let writes = file.node.mount.writes.as_ref()?;
+    let node = file.node()?;
+    let writes = node.mount.writes.as_ref()?;
     let is_unlocked = |locks: &Locks| locks.stand_ins[LockApi::Flock as usize].get().is_none();
     if file.readable_bytes() > 0 || !file.locks.get().is_none_or(is_unlocked) {
         return None;
@@ -91,7 +93,7 @@ pub fn stand_in_for_child(file: &OpenFile) -> Option<OwnedFd> {
     // Writes are to fail, but NFS grants an exclusive flock only to a writer.
     let on_nfs = fs::statfs(&writes[..]).is_ok_and(|system| system.f_type == fs::NFS_SUPER_MAGIC);
     let access = if on_nfs { OFlags::RDWR } else { OFlags::RDONLY };
-    open_stand_in(file.node, LockApi::Flock, access | OFlags::CREATE).ok()
+    open_stand_in(node, LockApi::Flock, access | OFlags::CREATE).ok()
 }
 
 pub fn note_handed_over(file: &OpenFile) {

@@ -1,22 +1,22 @@
-//! mmap: straight from the files in which a packed file lies raw, so that all processes share its
+//! mmap: straight from the files in which a served file lies raw, so that all processes share its
 //! pages. Only a small file, or a compressed one that fits nowhere, is copied for the call.
 
 use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use rustix::fd::{AsFd, BorrowedFd};
+use rustix::fd::{AsFd, BorrowedFd, RawFd};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use stoker_format::Kind;
 use stoker_format::blocks::{Extent, extents};
 use stoker_staging::counters::Counter;
 use stoker_staging::mapping::{MapSource, decoded_name, is_mappable};
 
-use super::copies;
-use super::file::OpenFile;
+use super::file::{OpenFile, Target};
+use super::{cached, copies};
 use crate::store::node::Node;
 use crate::sys::files::open_in;
-use crate::sys::notice_once;
+use crate::sys::{borrow, notice_once};
 use crate::{Errno, Result};
 
 /// The agent's latest answers, which never change: a mount, an entry and a `MapSource` in each.
@@ -30,12 +30,14 @@ pub struct Request {
     pub offset: u64,
 }
 
+/// `None` leaves it to the kernel, which has the file behind `fd`.
+///
 /// # Safety
 /// As for mmap: a fixed address replaces what was there.
-pub unsafe fn map(file: &OpenFile, request: &Request) -> Result<*mut c_void> {
+pub unsafe fn map(fd: RawFd, file: &OpenFile, request: &Request) -> Result<Option<*mut c_void>> {
     let &Request { address, length, protection, flags, offset } = request;
     let page = rustix::param::page_size() as u64;
-    match file.node.kind() {
+    match file.kind() {
         _ if file.is_path_only() => return Err(Errno::BADF),
         _ if length == 0 || offset % page != 0 => return Err(Errno::INVAL),
         Kind::File if flags.contains(MapFlags::SHARED) && protection.contains(ProtFlags::WRITE) => {
@@ -45,27 +47,43 @@ pub unsafe fn map(file: &OpenFile, request: &Request) -> Result<*mut c_void> {
         _ => return Err(Errno::NODEV),
     }
     let pages = (length as u64).checked_next_multiple_of(page).ok_or(Errno::NOMEM)?;
-    let end = offset.saturating_add(pages).min(file.node.entry().size).max(offset);
-    let source = if offset < end { source_of(file.node) } else { MapSource::Private };
+    let end = offset.saturating_add(pages).min(file.size()).max(offset);
+    let backed = offset..end.next_multiple_of(page).max(offset);
+    let is_past_end = backed.end - offset < pages;
     // SAFETY: the caller answers for the address.
     unsafe {
-        if source != MapSource::Private {
-            let backed = offset..end.next_multiple_of(page);
-            let start = reserve(file, request, backed.end - offset < pages)?;
-            match overlay(file.node, source, backed, start, request) {
-                Ok(()) => {
-                    let is_shared = source == MapSource::Shared;
-                    let counter =
-                        if is_shared { Counter::SharedReads } else { Counter::LocalReads };
-                    file.contents.count(file.node, || counter.into());
-                    return Ok(start);
+        match &file.target {
+            Target::Packed(_) if file.position.is_in_kernel() => return Ok(None),
+            &Target::Packed(node) => {
+                let source = if offset < end { source_of(node) } else { MapSource::Private };
+                if source != MapSource::Private {
+                    let start = reserve(file, request, is_past_end)?;
+                    match overlay(node, source, backed, start, request) {
+                        Ok(()) => {
+                            let is_shared = source == MapSource::Shared;
+                            let counter =
+                                if is_shared { Counter::SharedReads } else { Counter::LocalReads };
+                            file.contents.count(node, || counter.into());
+                            return Ok(Some(start));
+                        }
+                        // The agent has removed its files, as it does when the job is cancelled.
+                        Err(Errno::NOENT) => munmap(start, length)?,
+                        Err(error) => return munmap(start, length).and(Err(error)),
+                    }
                 }
-                // The agent has removed its files, as it does when the job is cancelled.
-                Err(Errno::NOENT) => munmap(start, length)?,
-                Err(error) => return munmap(start, length).and(Err(error)),
+            }
+            Target::Cached(cached) if cached::if_current(fd, cached)?.is_none() => return Ok(None),
+            Target::Cached(cached) => {
+                if let Some(large) = cached.as_large().filter(|_| offset < end) {
+                    let Some(copy) = large.whole_copy(cached, borrow(fd))? else { return Ok(None) };
+                    let start = reserve(file, request, is_past_end)?;
+                    let mapped =
+                        map_over(start, backed.end - offset, copy.as_fd(), offset, request);
+                    return mapped.inspect_err(|_| _ = munmap(start, length)).map(|()| Some(start));
+                }
             }
         }
-        mmap(address, length, protection, flags, copies::copy(file, offset..end)?, 0)
+        mmap(address, length, protection, flags, copies::copy(file, offset..end)?, 0).map(Some)
     }
 }
 
@@ -118,11 +136,9 @@ unsafe fn overlay(
     request: &Request,
 ) -> Result<()> {
     let (pack, length) = (node.pack, bytes.end - bytes.start);
-    let flags = request.flags.difference(MapFlags::FIXED_NOREPLACE) | MapFlags::FIXED;
     // SAFETY: each run lies within the reserved range.
-    let map_run = |at: usize, length, file: BorrowedFd, offset| unsafe {
-        mmap(start.byte_add(at), length, request.protection, flags, file, offset)
-            .map(|_| at + length)
+    let map_run = |at: usize, length: usize, file: BorrowedFd, offset| unsafe {
+        map_over(start.byte_add(at), length as u64, file, offset, request).map(|()| at + length)
     };
     if source == MapSource::Decoded {
         let folder = &pack.partitions.agent.as_ref().ok_or(Errno::NOENT)?.folder;
@@ -138,4 +154,17 @@ unsafe fn overlay(
         }
     });
     mapped.map(drop)
+}
+
+/// Replaces `length` reserved bytes at `start`.
+unsafe fn map_over(
+    start: *mut c_void,
+    length: u64,
+    file: BorrowedFd,
+    offset: u64,
+    request: &Request,
+) -> Result<()> {
+    let flags = request.flags.difference(MapFlags::FIXED_NOREPLACE) | MapFlags::FIXED;
+    // SAFETY: the caller has reserved the range.
+    unsafe { mmap(start, length as usize, request.protection, flags, file, offset) }.map(drop)
 }

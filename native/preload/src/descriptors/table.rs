@@ -13,10 +13,9 @@ use rustix::fd::{AsFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
 use rustix::fs::{self, Mode, OFlags};
 use rustix::io::{DupFlags, FdFlags};
 
-use super::file::OpenFile;
+use super::file::{OpenFile, Target};
 use super::file_ref::{Cell, EmptyCell, FileRef};
 use super::parked;
-use crate::store::node::Node;
 use crate::sys::lock::{Guard, SignalSafeLock};
 use crate::sys::tags::{self, Tag};
 use crate::sys::{borrow, close_in_kernel, process};
@@ -66,11 +65,6 @@ pub fn file(fd: RawFd) -> Option<Result<FileRef>> {
     is_ours(fd).then(|| slot(fd).map(|slot| slot.file))
 }
 
-#[inline]
-pub fn node(fd: RawFd) -> Option<Result<Node>> {
-    is_ours(fd).then(|| slot(fd).map(|slot| slot.file.node))
-}
-
 pub fn open_slots() -> impl Iterator<Item = (RawFd, Slot)> {
     (0..=tags::highest()).filter_map(|fd| Some((fd, slot(fd).ok()?)))
 }
@@ -82,11 +76,18 @@ pub fn descriptors_of(file: &FileRef) -> impl Iterator<Item = RawFd> {
 
 /// Gives a new file a placeholder.
 #[inline]
-pub fn open(node: Node, flags: i32) -> Result<RawFd> {
+pub fn open(target: Target, flags: i32) -> Result<RawFd> {
     let close_on_exec = flags & libc::O_CLOEXEC != 0;
     let (fd, cell) = unpark().map_or_else(new_placeholder, Ok)?;
-    tags::set(fd, into_tag(cell.fill(OpenFile::new(node, flags)), close_on_exec));
+    tags::set(fd, into_tag(cell.fill(OpenFile::new(target, flags)), close_on_exec));
     Ok(fd)
+}
+
+/// Serves a descriptor that the kernel has just opened on the real file.
+pub fn adopt(fd: RawFd, target: Target, flags: i32) {
+    let file = OpenFile::new(target, flags);
+    file.position.move_to_kernel(|_| {});
+    tags::set(fd, into_tag(EmptyCell::new().fill(file), flags & libc::O_CLOEXEC != 0) | PINNED);
 }
 
 #[inline]
@@ -112,15 +113,16 @@ pub fn close(fd: RawFd) -> Option<Result<()>> {
 fn close_under_lock(fd: RawFd) -> Result<()> {
     let table = lock();
     let file = table.pin(fd)?.file;
-    if fd > LAST_STANDARD && !file.position.is_in_kernel() {
-        table.retag(fd, tags::PARKED);
+    let parks = fd > LAST_STANDARD && !file.position.is_in_kernel();
+    table.retag(fd, if parks { tags::PARKED } else { tags::FOREIGN });
+    if parks {
         parked::push(fd, EmptyCell::new());
-    } else {
-        table.retag(fd, tags::FOREIGN);
+    }
+    // Closing a real file, or dropping one that holds a lock, may wait for a file server.
+    drop(table);
+    if !parks {
         close_in_kernel(fd);
     }
-    // Dropping the file may release a lock on a file server.
-    drop(table);
     Ok(())
 }
 

@@ -7,9 +7,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::mm::{MapFlags, ProtFlags};
 
 use super::{PASS, buffer, to_c_result, zeroed};
-use crate::descriptors::file::OpenFile;
+use crate::descriptors::file::{OpenFile, Target};
 use crate::descriptors::locks::{self, LockApi};
-use crate::descriptors::{handover, listing, mapping, parked, table};
+use crate::descriptors::{cached, handover, listing, mapping, parked, table};
 use crate::paths::changes;
 use crate::store::status;
 use crate::sys::process;
@@ -23,7 +23,13 @@ fn with_file(fd: c_int, serve: impl FnOnce(&OpenFile) -> Result<Option<c_long>>)
 /// Answers 0 for an open descriptor of the library's.
 #[unsafe(no_mangle)]
 extern "C" fn stoker_check_fd(fd: c_int) -> c_long {
-    to_c_result(table::node(fd).transpose().map(|node| node.map(|_| 0)))
+    with_file(fd, |_| Ok(Some(0)))
+}
+
+/// The same for a call that is about more than a file's bytes. A cached file is left to the kernel.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_check_packed(fd: c_int) -> c_long {
+    to_c_result(handover::node(fd).transpose().map(|node| node.map(|_| 0)))
 }
 
 /// # Safety
@@ -33,7 +39,11 @@ unsafe extern "C" fn stoker_read(fd: c_int, out: *mut u8, length: usize) -> c_lo
     with_file(fd, |file| {
         // SAFETY: as the caller promises.
         let out = unsafe { buffer(out, length)? };
-        Ok(file.read(out).transpose()?.map(|got| got as c_long))
+        let got = match file.cached() {
+            None => file.read(out).transpose(),
+            Some(cached) => cached::read(fd, file, cached, out),
+        };
+        Ok(got?.map(|got| got as c_long))
     })
 }
 
@@ -44,21 +54,33 @@ unsafe extern "C" fn stoker_pread(fd: c_int, out: *mut u8, length: usize, offset
     with_file(fd, |file| {
         let offset = u64::try_from(offset).map_err(|_| Errno::INVAL)?;
         // SAFETY: as the caller promises.
-        Ok(Some(file.read_at(offset, unsafe { buffer(out, length)? })? as c_long))
+        let out = unsafe { buffer(out, length)? };
+        let got = match file.cached() {
+            None => file.read_at(offset, out).map(Some),
+            Some(cached) => cached::read_at(fd, file, cached, offset, out),
+        };
+        Ok(got?.map(|got| got as c_long))
     })
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn stoker_seek(fd: c_int, distance: i64, whence: c_int) -> c_long {
-    with_file(fd, |file| Ok(file.seek(distance, whence).transpose()?.map(|at| at as c_long)))
+    with_file(fd, |file| {
+        file.cached().map(|cached| cached::if_current(fd, cached)).transpose()?;
+        Ok(file.seek(distance, whence).transpose()?.map(|at| at as c_long))
+    })
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn stoker_fstat(fd: c_int, out: Option<&mut MaybeUninit<libc::stat>>) -> c_long {
-    let Some(node) = table::node(fd) else { return PASS };
-    to_c_result(
-        node.and_then(|node| zeroed(out).map(|out| status::stat(node, out))).map(|()| Some(0)),
-    )
+pub extern "C" fn stoker_fstat(fd: c_int, out: Option<&mut MaybeUninit<libc::stat>>) -> c_long {
+    with_file(fd, |file| {
+        match &file.target {
+            Target::Packed(node) => status::stat(*node, zeroed(out)?),
+            Target::Cached(cached) if cached::if_current(fd, cached)?.is_none() => return Ok(None),
+            Target::Cached(cached) => status::cached_stat(&cached.status, zeroed(out)?),
+        }
+        Ok(Some(0))
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -109,22 +131,15 @@ unsafe extern "C" fn stoker_mmap(
         if file.is_write_only() {
             return Err(Errno::ACCESS);
         }
-        if file.position.is_in_kernel() {
-            return Ok(None);
-        }
         // SAFETY: as the caller promises.
-        unsafe { mapping::map(file, &request) }.map(|start| Some(start as c_long))
+        unsafe { mapping::map(fd, file, &request) }.map(|start| start.map(|start| start as c_long))
     })
 }
 
 /// Makes `fd` one that the kernel can read, and passes.
 #[unsafe(no_mangle)]
 extern "C" fn stoker_hand_to_kernel(fd: c_int) -> c_long {
-    let handed = match table::is_ours(fd) {
-        true if process::in_vfork_child() => handover::hand_to_kernel_unrecorded(fd),
-        true => handover::hand_to_kernel(fd),
-        false => Ok(()),
-    };
+    let handed = if table::is_ours(fd) { handover::hand_to_kernel(fd) } else { Ok(()) };
     to_c_result(handed.map(|()| None))
 }
 
@@ -164,18 +179,19 @@ extern "C" fn stoker_fcntl(fd: c_int, command: c_int, argument: c_int) -> c_long
         libc::F_SETFD => {
             table::lock().set_close_on_exec(fd, argument & libc::FD_CLOEXEC != 0).map(|()| 0)
         }
-        _ => table::slot(fd).and_then(|slot| {
+        libc::F_GETFD | libc::F_GETFL | libc::F_SETFL => table::slot(fd).map(|slot| {
             let flags = slot.file.flags.load(Relaxed);
             match command {
-                libc::F_GETFD => Ok(slot.close_on_exec.into()),
-                libc::F_GETFL => Ok(flags),
-                libc::F_SETFL => {
+                libc::F_GETFD => slot.close_on_exec.into(),
+                libc::F_GETFL => flags,
+                _ => {
                     slot.file.flags.store(flags & !SETTABLE | argument & SETTABLE, Relaxed);
-                    Ok(0)
+                    0
                 }
-                _ => Err(Errno::INVAL),
             }
         }),
+        _ if stoker_check_packed(fd) == PASS => return PASS,
+        _ => Err(Errno::INVAL),
     };
     to_c_result(value.map(|value| Some(value.into())))
 }
@@ -186,7 +202,7 @@ extern "C" fn stoker_check_write(fd: c_int) -> c_long {
     match table::file(fd) {
         // A child of vfork may have given the number to another file.
         Some(Ok(file)) if file.is_for_writing() && !process::in_vfork_child() => {
-            to_c_result(Err(changes::refuse(Some(file.node))))
+            to_c_result(Err(changes::refuse(file.node())))
         }
         _ => PASS,
     }
@@ -196,8 +212,8 @@ extern "C" fn stoker_check_write(fd: c_int) -> c_long {
 #[unsafe(no_mangle)]
 extern "C" fn stoker_truncate(fd: c_int, length: i64) -> c_long {
     with_file(fd, |file| match file.is_for_writing() {
-        true if length as u64 == file.node.entry().size => Ok(Some(0)),
-        true => Err(changes::refuse(Some(file.node))),
+        true if length as u64 == file.size() => Ok(Some(0)),
+        true => Err(changes::refuse(file.node())),
         false => Err(Errno::INVAL),
     })
 }
@@ -205,10 +221,11 @@ extern "C" fn stoker_truncate(fd: c_int, length: i64) -> c_long {
 /// Locking libraries set the mode of their file, and go on only if the error is EPERM.
 #[unsafe(no_mangle)]
 extern "C" fn stoker_chmod(fd: c_int, mode: libc::mode_t) -> c_long {
-    with_file(fd, |file| match file.is_for_writing() {
-        true if (mode ^ u32::from(file.node.entry().mode)) & 0o7777 == 0 => Ok(Some(0)),
-        true => Err(Errno::PERM),
-        false => Err(Errno::ROFS),
+    with_file(fd, |file| match handover::node(fd).transpose()? {
+        None => Ok(None),
+        Some(_) if !file.is_for_writing() => Err(Errno::ROFS),
+        Some(node) if (mode ^ u32::from(node.entry().mode)) & 0o7777 == 0 => Ok(Some(0)),
+        Some(_) => Err(Errno::PERM),
     })
 }
 

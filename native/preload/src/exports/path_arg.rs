@@ -2,8 +2,11 @@
 
 use std::ffi::{CStr, CString, c_char, c_int};
 
-use crate::descriptors::table;
+use crate::descriptors::handover;
+use crate::paths::cached_changes::{self, Pending};
+use crate::paths::changes::Change;
 use crate::paths::{LastLink, Location, locate};
+use crate::store::cache;
 use crate::sys::text::PathBuffer;
 use crate::{Errno, Result};
 
@@ -16,6 +19,8 @@ pub struct PathArg {
     /// `path` came from a `CString`, which `stoker_release_path` frees.
     is_redirected: bool,
     path: *const c_char,
+    /// For `stoker_finish_change`.
+    pending: Option<Box<Pending>>,
 }
 
 impl PathArg {
@@ -28,7 +33,21 @@ impl PathArg {
     /// `flags` may hold AT_SYMLINK_NOFOLLOW and AT_EMPTY_PATH.
     #[inline]
     pub fn locate(&mut self, flags: c_int) -> Result<Location> {
-        self.locate_path(self.path(), flags)
+        self.locate_with(flags, &mut PathBuffer::new())
+    }
+
+    /// `text` gets the path of a cached location.
+    #[inline]
+    pub fn locate_with(&mut self, flags: c_int, text: &mut PathBuffer) -> Result<Location> {
+        self.locate_path(self.path(), flags, text)
+    }
+
+    /// Makes sure that no node goes on serving from a cached folder what `change` makes stale.
+    #[inline]
+    pub fn announce(&mut self, change: Change) {
+        if !cache::all().is_empty() {
+            self.pending = cached_changes::before_call(self.folder, self.path(), change);
+        }
     }
 
     /// For calls that make or remove the last name, whatever slashes follow it.
@@ -36,7 +55,8 @@ impl PathArg {
         let path = self.path();
         let length =
             path.iter().rposition(|&byte| byte != b'/').map_or(path.len(), |last| last + 1);
-        let location = self.locate_path(&path[..length], libc::AT_SYMLINK_NOFOLLOW)?;
+        let location =
+            self.locate_path(&path[..length], libc::AT_SYMLINK_NOFOLLOW, &mut PathBuffer::new())?;
         if let Location::Redirected(_) = location {
             self.redirect(&[self.path(), &path[length..]].concat())?;
         }
@@ -44,17 +64,21 @@ impl PathArg {
     }
 
     #[inline(always)]
-    fn locate_path(&mut self, path: &[u8], flags: c_int) -> Result<Location> {
+    fn locate_path(
+        &mut self,
+        path: &[u8],
+        flags: c_int,
+        text: &mut PathBuffer,
+    ) -> Result<Location> {
         let last = match flags & libc::AT_SYMLINK_NOFOLLOW {
             0 if self.follows_outside_link => LastLink::FollowAnywhere,
             0 => LastLink::Follow,
             _ => LastLink::Keep,
         };
-        let text = &mut PathBuffer::new();
         let location = match (path, self.folder) {
             (b"", _) if flags & libc::AT_EMPTY_PATH == 0 => Location::Outside,
             (b"", libc::AT_FDCWD) => locate(self.folder, b".", last, text)?,
-            (b"", fd) => table::node(fd).transpose()?.map_or(Location::Outside, Location::Node),
+            (b"", fd) => handover::node(fd).transpose()?.map_or(Location::Outside, Location::Node),
             _ => locate(self.folder, path, last, text)?,
         };
         if let Location::Redirected(_) = location {
@@ -71,6 +95,11 @@ impl PathArg {
         (self.folder, self.path, self.is_redirected) = (libc::AT_FDCWD, owned.into_raw(), true);
         Ok(())
     }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_finish_change(arg: &mut PathArg) {
+    arg.pending.take().into_iter().for_each(|pending| pending.finish());
 }
 
 #[unsafe(no_mangle)]

@@ -6,14 +6,17 @@ use std::mem::MaybeUninit;
 use stoker_format::Kind;
 use stoker_format::layout::MAX_PATH_BYTES;
 
+use super::descriptors::stoker_fstat;
 use super::path_arg::PathArg;
 use super::{PASS, buffer, to_c_result, zeroed};
-use crate::descriptors::{handover, locks, table};
+use crate::descriptors::file::Target;
+use crate::descriptors::{cached, handover, locks, table};
 use crate::paths::Location;
 use crate::paths::changes::{self, Change};
 use crate::paths::cwd::{self, Cwd};
 use crate::store::node::Node;
 use crate::store::{mounts, status};
+use crate::sys::text::PathBuffer;
 use crate::sys::{make_folders, process};
 use crate::{Errno, Result};
 
@@ -48,8 +51,17 @@ fn open(arg: &mut PathArg, mut flags: c_int) -> Result<Option<c_long>> {
         let is_served = matches!(arg.locate_name()?, Location::Node(_) | Location::Absent);
         return if is_served { Err(Errno::ISDIR) } else { Ok(None) };
     }
-    let node = match arg.locate(if keeps_link { libc::AT_SYMLINK_NOFOLLOW } else { 0 })? {
+    let writes = flags & (libc::O_ACCMODE | libc::O_TRUNC) != libc::O_RDONLY;
+    let text = &mut PathBuffer::new();
+    let location = arg.locate_with(if keeps_link { libc::AT_SYMLINK_NOFOLLOW } else { 0 }, text)?;
+    if writes || has(libc::O_CREAT) {
+        arg.announce(Change::Write);
+    }
+    let node = match location {
         Location::Node(node) => node,
+        // The kernel has looked already, and found nothing.
+        Location::Cached(_) if arg.follows_outside_link => return Ok(None),
+        Location::Cached(cache) => return Ok(cached::open(cache, text, flags)?.map(c_long::from)),
         Location::Absent if has(libc::O_CREAT) => return Err(changes::refuse(None)),
         Location::Absent => return Err(Errno::NOENT),
         Location::Redirected(redirected) if has(libc::O_CREAT) => {
@@ -57,7 +69,6 @@ fn open(arg: &mut PathArg, mut flags: c_int) -> Result<Option<c_long>> {
         }
         _ => return Ok(None),
     };
-    let writes = flags & (libc::O_ACCMODE | libc::O_TRUNC) != libc::O_RDONLY;
     match node.kind() {
         _ if must_be_new => Err(Errno::EXIST),
         Kind::Directory if has(libc::O_TMPFILE) => {
@@ -71,7 +82,7 @@ fn open(arg: &mut PathArg, mut flags: c_int) -> Result<Option<c_long>> {
             Err(changes::refuse(Some(node)))
         }
         _ if process::in_vfork_child() => Ok(Some(handover::open_unrecorded(node, flags)?.into())),
-        _ => Ok(Some(handover::if_standard(table::open(node, flags)?)?.into())),
+        _ => Ok(Some(handover::if_standard(table::open(Target::Packed(node), flags)?)?.into())),
     }
 }
 
@@ -81,7 +92,24 @@ extern "C" fn stoker_stat(
     flags: c_int,
     out: Option<&mut MaybeUninit<libc::stat>>,
 ) -> c_long {
-    with_node(arg, flags, |node| zeroed(out).map(|out| status::stat(node, out)).map(|()| 0))
+    if flags & libc::AT_EMPTY_PATH != 0 && arg.path().is_empty() && table::is_ours(arg.folder) {
+        return stoker_fstat(arg.folder, out);
+    }
+    let text = &mut PathBuffer::new();
+    let asks_cache = flags & libc::AT_SYMLINK_NOFOLLOW == 0 && !arg.follows_outside_link;
+    to_c_result(arg.locate_with(flags, text).and_then(|location| match location {
+        Location::Node(node) => zeroed(out).map(|out| status::stat(node, out)).map(|()| Some(0)),
+        Location::Absent => Err(Errno::NOENT),
+        Location::Cached(cache) if asks_cache => {
+            match cache.link().and_then(|it| it.status(text)) {
+                Some(known) => {
+                    zeroed(out).map(|out| status::cached_stat(&known, out)).map(|()| Some(0))
+                }
+                None => Ok(None),
+            }
+        }
+        _ => Ok(None),
+    }))
 }
 
 #[unsafe(no_mangle)]
@@ -90,12 +118,14 @@ extern "C" fn stoker_statx(
     flags: c_int,
     out: Option<&mut MaybeUninit<libc::statx>>,
 ) -> c_long {
-    with_node(arg, flags, |node| {
-        let mut stat = MaybeUninit::uninit();
-        let basic = zeroed(Some(&mut stat))?;
-        status::stat(node, basic);
-        zeroed(out).map(|out| status::statx(basic, out)).map(|()| 0)
-    })
+    let mut basic = MaybeUninit::zeroed();
+    let answer = stoker_stat(arg, flags, Some(&mut basic));
+    if answer != 0 {
+        return answer;
+    }
+    // SAFETY: it holds only integers, and was zeroed.
+    let basic = unsafe { basic.assume_init_ref() };
+    to_c_result(zeroed(out).map(|out| status::statx(basic, out)).map(|()| Some(0)))
 }
 
 #[unsafe(no_mangle)]
@@ -180,7 +210,14 @@ extern "C" fn stoker_check_change(arg: &mut PathArg, change: Change) -> c_long {
         Change::AlterLink => arg.locate(by_descriptor | libc::AT_SYMLINK_NOFOLLOW),
         _ => arg.locate_name(),
     };
-    to_c_result(located.and_then(|at| changes::permit(change, &at, arg.path())).map(|()| None))
+    let permitted = located.and_then(|at| changes::permit(change, &at, arg.path()));
+    to_c_result(permitted.map(|()| arg.announce(change)).map(|()| None))
+}
+
+/// For a change that no mount can refuse, or has not.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_announce(arg: &mut PathArg, change: Change) {
+    arg.announce(change);
 }
 
 #[unsafe(no_mangle)]

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_char};
 use std::ptr::null;
 
 use crate::descriptors::{fork, handover};
-use crate::store::{environment, mounts, status};
+use crate::store::{cache, environment, mounts, status};
 use crate::sys::process;
 
 /// # Safety
@@ -13,6 +13,7 @@ use crate::sys::process;
 unsafe extern "C" fn stoker_init(library: *const c_char) {
     status::remember_owner();
     mounts::read_environment();
+    cache::read_environment();
     // SAFETY: the string is as the caller promises. The handlers are plain functions, and a
     // preloaded library is never unloaded.
     unsafe {

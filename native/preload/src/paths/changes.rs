@@ -19,6 +19,10 @@ pub enum Change {
     CreateLink,
     Remove,
     Replace,
+    /// Away from this name, by a rename.
+    Move,
+    /// An open that may create or change the file.
+    Write,
 }
 
 /// Succeeds if the kernel may go ahead. `redirected` holds the path of a moved location.
@@ -31,7 +35,13 @@ pub fn permit(change: Change, location: &Location, redirected: &[u8]) -> Result<
         (Location::Redirected(target), Create | CreateLink | Replace) => {
             make_implied_folders(target, redirected)
         }
-        (Location::Outside | Location::Redirected(_) | Location::OwnLink(_), _) => Ok(()),
+        (
+            Location::Outside
+            | Location::Redirected(_)
+            | Location::OwnLink(_)
+            | Location::Cached(_),
+            _,
+        ) => Ok(()),
         (Location::Node(_), Create | CreateLink) => Err(Errno::EXIST),
         (Location::Node(node), _) => Err(refuse(Some(*node))),
         (Location::Absent, Alter | AlterLink) => Err(Errno::NOENT),

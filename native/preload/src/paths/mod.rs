@@ -1,8 +1,9 @@
-//! Finds out whether a path leads into a mount, and to what.
+//! Finds out whether a path leads into a mount or a cached folder, and to what.
 //!
 //! A path that starts with a mount point is settled in memory. Any other may still get there by
 //! a link or by `..`, so it is walked once and its folder is remembered as being outside.
 
+pub mod cached_changes;
 pub mod changes;
 pub mod cwd;
 mod folder_cache;
@@ -20,7 +21,8 @@ use stoker_format::{Kind, ROOT};
 
 use self::cwd::Cwd;
 use self::inside::Step;
-use crate::descriptors::table;
+use crate::descriptors::handover;
+use crate::store::cache::{self, Cache};
 use crate::store::mounts::{self, Mount};
 use crate::store::node::Node;
 use crate::sys::borrow;
@@ -37,6 +39,8 @@ pub enum Location {
     Redirected(Redirected),
     /// The link in /proc that names a descriptor or the working directory.
     OwnLink(Node),
+    /// The kernel can take the path, whose absolute form is in `PathBuffer`.
+    Cached(&'static Cache),
 }
 
 pub struct Redirected {
@@ -62,13 +66,16 @@ pub fn locate(
     last: LastLink,
     redirected: &mut PathBuffer,
 ) -> Result<Location> {
-    if mounts::all().is_empty() || path.is_empty() || path.len() > MAX_PATH_BYTES {
+    if mounts::all().is_empty() && cache::all().is_empty()
+        || path.is_empty()
+        || path.len() > MAX_PATH_BYTES
+    {
         return Ok(Location::Outside);
     }
     let base = match (path[0], folder) {
         (b'/', _) => Cwd::ROOT,
         (_, libc::AT_FDCWD) => cwd::current()?,
-        _ => match table::node(folder) {
+        _ => match handover::node(folder) {
             Some(node) => Cwd::Served(node?),
             None => return from_real_descriptor(folder, path, last, redirected),
         },
@@ -138,7 +145,9 @@ fn from_real_descriptor(
         return Ok(Location::Outside);
     }
     let last = narrow_last_link(folder, path, last);
-    let may_lead_in = last == LastLink::FollowAnywhere || names(path).any(is_on_way_to_mount);
+    let may_lead_in = last == LastLink::FollowAnywhere
+        || !cache::all().is_empty()
+        || names(path).any(is_on_way_to_mount);
     if !may_lead_in
         || !has_path(read_link(&own_link(folder), redirected))?
         || !redirected.starts_with(b"/")
@@ -163,7 +172,10 @@ fn narrow_last_link(folder: RawFd, path: &[u8], last: LastLink) -> LastLink {
 }
 
 fn is_on_way_to_mount(name: &[u8]) -> bool {
-    !name.is_empty() && mounts::all().iter().any(|mount| names(&mount.real).any(|n| n == name))
+    let is_in = |root: &[u8]| names(root).any(|on_way| on_way == name);
+    !name.is_empty()
+        && (mounts::all().iter().any(|mount| is_in(&mount.real))
+            || cache::all().iter().any(|cache| is_in(&cache.real)))
 }
 
 fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {

@@ -1,8 +1,9 @@
 //! Follows a path through real folders, as far as it takes to see whether it enters a mount.
 
 use super::cwd::{self, Cwd};
-use super::{LastLink, PathBuffer, append, first_name, folder_cache, parent_of, read_link};
-use crate::descriptors::table;
+use super::{LastLink, PathBuffer, append, first_name, folder_cache, names, parent_of, read_link};
+use crate::descriptors::handover;
+use crate::store::cache::{self, Cache};
 use crate::store::mounts::{self, Mount};
 use crate::store::node::Node;
 use crate::{Errno, Result};
@@ -17,6 +18,11 @@ pub enum Step<'a> {
     },
     Mount {
         mount: &'static Mount,
+        rest: &'a [u8],
+    },
+    /// In a cached folder, from which only the kernel need follow the rest.
+    Cached {
+        cache: &'static Cache,
         rest: &'a [u8],
     },
     /// At a link, whose target is in the buffer.
@@ -38,13 +44,19 @@ pub fn advance<'a>(
     target: &mut PathBuffer,
     diverted: &mut bool,
 ) -> Result<Step<'a>> {
+    if let Some(step) = in_cache(here, path, last) {
+        return Ok(step);
+    }
     while let Some((name, rest)) = first_name(path) {
         path = rest;
         if name == b".." {
             here.truncate(parent_of(here).len());
         }
         if name == b"." || name == b".." {
-            continue;
+            match in_cache(here, rest, last) {
+                Some(step) => return Ok(step),
+                None => continue,
+            }
         }
         if append(here, b"/").and_then(|()| append(here, name)).is_err() {
             return if *diverted { Err(Errno::NAMETOOLONG) } else { Ok(Step::Unknown { rest }) };
@@ -52,7 +64,7 @@ pub fn advance<'a>(
         if let Some(mount) = mounts::all().iter().find(|mount| mount.real == here[..]) {
             return Ok(Step::Mount { mount, rest });
         }
-        if let Some(step) = kernel_link(here, rest) {
+        if let Some(step) = in_cache(here, rest, last).or_else(|| kernel_link(here, rest)) {
             return Ok(step);
         }
         if mounts::below(here).is_some() {
@@ -71,6 +83,14 @@ pub fn advance<'a>(
     Ok(Step::End)
 }
 
+/// `None` too while the rest could lead out again, or into a mount.
+fn in_cache<'a>(here: &[u8], rest: &'a [u8], last: LastLink) -> Option<Step<'a>> {
+    let cache = cache::holding(here).filter(|_| last != LastLink::FollowAnywhere)?;
+    let may_leave = names(rest).any(|name| name == b"..")
+        || first_name(rest).is_some() && mounts::below(here).is_some();
+    (!may_leave).then_some(Step::Cached { cache, rest })
+}
+
 pub fn is_missing(folder: &[u8]) -> bool {
     let key = folder_cache::Key::plain(folder);
     let missing = !key.is_known() && rustix::fs::lstat(folder).is_err();
@@ -84,7 +104,7 @@ pub fn is_missing(folder: &[u8]) -> bool {
 fn kernel_link<'a>(here: &[u8], rest: &'a [u8]) -> Option<Step<'a>> {
     let descriptor = |path: &'a [u8]| {
         let (number, rest) = first_name(path)?;
-        let node = table::node(str::from_utf8(number).ok()?.parse().ok()?)?.ok()?;
+        let node = handover::node(str::from_utf8(number).ok()?.parse().ok()?)?.ok()?;
         Some(Step::OwnLink { node, rest })
     };
     let own = match (here, first_name(rest).map(|(name, rest)| (name, first_name(rest)))) {

@@ -3,7 +3,8 @@
 use stoker_format::{Kind, ROOT};
 
 use super::{LastLink, Location, PathBuffer, Redirected, append, first_name, inside, outside};
-use super::{folder_cache, parent_of};
+use super::{folder_cache, names, parent_of};
+use crate::store::cache::Cache;
 use crate::store::mounts;
 use crate::store::node::Node;
 use crate::{Errno, Result};
@@ -90,6 +91,13 @@ impl Walk<'_> {
                 return self.end_outside(if path.ends_with(b"/") { b"/" } else { b"" }).map(Some);
             }
             outside::Step::Unknown { rest } => return self.end_outside(rest).map(Some),
+            outside::Step::Cached { rest, .. } if self.diverted => {
+                let rest = if rest.is_empty() { rest } else { &[b"/", rest].concat() };
+                return self.end_outside(rest).map(Some);
+            }
+            outside::Step::Cached { cache, rest } => {
+                return self.end_in_cache(cache, rest).map(Some);
+            }
             outside::Step::Link { rest } => {
                 self.here.truncate(parent_of(self.here).len());
                 self.follow(next)?;
@@ -134,6 +142,15 @@ impl Walk<'_> {
         self.node = None;
         self.here.clear();
         append(self.here, real_folder)
+    }
+
+    /// Gives each file one spelling, as far as that needs no look at links.
+    fn end_in_cache(&mut self, cache: &'static Cache, rest: &[u8]) -> Result<Location> {
+        for name in names(rest).filter(|&name| !matches!(name, b"" | b".")) {
+            append(self.here, b"/").and_then(|()| append(self.here, name))?;
+        }
+        let needs_folder = !rest.is_empty() && matches!(names(rest).last(), Some(b"" | b"."));
+        append(self.here, if needs_folder { b"/" } else { b"" }).map(|()| Location::Cached(cache))
     }
 
     /// Ends the walk outside every mount.

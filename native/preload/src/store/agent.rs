@@ -25,15 +25,25 @@ pub struct Agent {
 #[derive(Clone, Copy, Default)]
 pub struct Counters(Option<&'static [AtomicU64]>);
 
+/// Where this node's agent may have its folder.
+pub fn folders(prefixes: &[Vec<u8>]) -> impl Iterator<Item = Vec<u8>> {
+    let system = rustix::system::uname();
+    prefixes.iter().map(move |prefix| [prefix, system.nodename().to_bytes()].concat())
+}
+
+pub fn client(folder: &[u8]) -> Result<Client<Pool>> {
+    let peers = map(&open_in(folder, PEERS_NAME)?)?;
+    let (token, peers) = peers.split_first_chunk().ok_or(Errno::IO)?;
+    // SAFETY: any byte is a valid `AtomicU8`.
+    let health = unsafe { map_shared(folder, HEALTH_NAME)? };
+    Ok(Client::new(*token, bytemuck::cast_slice(peers), health))
+}
+
 impl Agent {
     pub fn open(folder: &[u8], index: &Index) -> Result<Self> {
         let routes = map(&open_in(folder, &routes_name(&index.id()))?)?;
         let routes = Routes::parse(routes, index.partitions.len()).ok_or(Errno::IO)?;
-        let peers = map(&open_in(folder, PEERS_NAME)?)?;
-        let (token, peers) = peers.split_first_chunk().ok_or(Errno::IO)?;
-        // SAFETY: any byte is a valid `AtomicU8`.
-        let health = unsafe { map_shared(folder, HEALTH_NAME)? };
-        let client = Client::new(*token, bytemuck::cast_slice(peers), health);
+        let client = client(folder)?;
         Ok(Self { folder: folder.into(), routes, client, pack_id: index.header.pack_id })
     }
 

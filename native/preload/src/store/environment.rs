@@ -1,4 +1,4 @@
-//! Passes the mounts on to a program that is started with a cleaned environment, as by `env -i`.
+//! Passes the mounts and caches on to a program that is started with a cleaned environment, as by `env -i`.
 //! Without them it would silently read the folder that a mount hides.
 
 use std::ffi::{CStr, CString};
@@ -6,9 +6,9 @@ use std::os::unix::ffi::OsStrExt;
 
 use once_cell::race::OnceBox;
 
-const MOUNT_PREFIX: &[u8] = b"STOKER_MOUNT_";
-/// An environment that has this describes its own mounts, as that of a nested run does.
-const FIRST_MOUNT: &[u8] = b"STOKER_MOUNT_0_PATH=";
+const PREFIXES: [&[u8]; 2] = [b"STOKER_MOUNT_", b"STOKER_CACHE_"];
+/// An environment that has one of these describes its own mounts, as that of a nested run does.
+const FIRST_MOUNTS: [&[u8]; 2] = [b"STOKER_MOUNT_0_PATH=", b"STOKER_CACHE_0_REAL="];
 const OPT_OUT: &CStr = c"STOKER_RESTORE_ENV=0";
 
 /// What this process was started with.
@@ -29,7 +29,7 @@ pub struct Missing {
 
 /// Saves the variables before the program can clear them. `library` is the path of this library.
 pub fn remember(library: &[u8]) {
-    let ours = std::env::vars_os().filter(|(name, _)| name.as_bytes().starts_with(MOUNT_PREFIX));
+    let ours = std::env::vars_os().filter(|(name, _)| is_ours(name.as_bytes()));
     let joined = ours.map(|(name, value)| [name.as_bytes(), value.as_bytes()].join(&b'='));
     let mount_variables: Vec<_> = joined.filter_map(|text| CString::new(text).ok()).collect();
     if !mount_variables.is_empty() {
@@ -50,7 +50,7 @@ pub fn missing_from<'a>(given: impl Iterator<Item = &'a CStr> + Clone) -> Option
         old => [key, old, b":", item].concat(),
     };
     let mut missing = Missing::default();
-    if value(FIRST_MOUNT).is_none() {
+    if FIRST_MOUNTS.iter().all(|&first| value(first).is_none()) {
         missing.mount_variables = mount_variables;
     }
     let (folder, name) = split_path(library);
@@ -72,7 +72,7 @@ impl Missing {
     /// Whether a variable of the child's gives way to one of these.
     pub fn replaces(&self, variable: &[u8]) -> bool {
         let name = |text| <[u8]>::split(text, |&byte| byte == b'=').next();
-        (variable.starts_with(MOUNT_PREFIX) && !self.mount_variables.is_empty())
+        (is_ours(variable) && !self.mount_variables.is_empty())
             || self.loader_variables.iter().any(|ours| name(ours) == name(variable))
     }
 
@@ -84,6 +84,10 @@ impl Missing {
         [b"export ", &assignments[..], b"; exec /bin/sh -c ", &shell_quoted(command), b" sh"]
             .concat()
     }
+}
+
+fn is_ours(variable: &[u8]) -> bool {
+    PREFIXES.iter().any(|prefix| variable.starts_with(prefix))
 }
 
 fn split_path(path: &[u8]) -> (&[u8], &[u8]) {

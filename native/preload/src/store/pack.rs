@@ -12,7 +12,7 @@ use stoker_staging::client::is_transient;
 use stoker_staging::counters::Counter;
 use stoker_staging::routes::index_name;
 
-use crate::store::agent::{Agent, Counters, optional};
+use crate::store::agent::{self, Agent, Counters, optional};
 use crate::store::partitions::Partitions;
 use crate::store::sources::{Provenance, Sources};
 use crate::sys::files::{map, open_in, read_exact_at, zeroed};
@@ -35,9 +35,7 @@ pub struct Pack {
 
 impl Origin {
     pub fn local_folders(&self) -> impl Iterator<Item = Vec<u8>> {
-        let system = rustix::system::uname();
-        let folder = move |prefix| [prefix, system.nodename().to_bytes()].concat();
-        self.prefixes.iter().map(Vec::as_slice).map(folder)
+        agent::folders(&self.prefixes)
     }
 
     /// The agent's folder and counters, if this node has an agent.

@@ -1,9 +1,11 @@
-//! What stat and its kin say of a node.
+//! What stat and its kin say of a node or a cached file.
 
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use stoker_format::Kind;
 use stoker_format::layout::{MAX_NAME_BYTES, PAGE_BYTES};
+
+use stoker_staging::cache::status::Status;
 
 use crate::store::node::Node;
 
@@ -45,6 +47,16 @@ pub fn stat(node: Node, out: &mut libc::stat) {
     (out.st_ctime, out.st_ctime_nsec) = time;
 }
 
+pub fn cached_stat(from: &Status, out: &mut libc::stat) {
+    (out.st_dev, out.st_ino, out.st_mode) = (from.device, from.inode, from.mode);
+    (out.st_nlink, out.st_uid, out.st_gid) = (from.links as _, from.user, from.group);
+    (out.st_size, out.st_blocks) = (from.size as i64, from.blocks as i64);
+    out.st_blksize = from.block_bytes as _;
+    [out.st_atime, out.st_atime_nsec] = from.accessed;
+    [out.st_mtime, out.st_mtime_nsec] = from.modified;
+    [out.st_ctime, out.st_ctime_nsec] = from.changed;
+}
+
 pub fn statx(from: &libc::stat, out: &mut libc::statx) {
     out.stx_mask = libc::STATX_BASIC_STATS;
     (out.stx_dev_major, out.stx_dev_minor) = (libc::major(from.st_dev), libc::minor(from.st_dev));
@@ -52,9 +64,9 @@ pub fn statx(from: &libc::stat, out: &mut libc::statx) {
     (out.stx_uid, out.stx_gid, out.stx_nlink) = (from.st_uid, from.st_gid, from.st_nlink as _);
     (out.stx_size, out.stx_blocks) = (from.st_size as u64, from.st_blocks as u64);
     out.stx_blksize = from.st_blksize as u32;
-    for time in [&mut out.stx_atime, &mut out.stx_mtime, &mut out.stx_ctime] {
-        (time.tv_sec, time.tv_nsec) = (from.st_mtime, from.st_mtime_nsec as u32);
-    }
+    (out.stx_atime.tv_sec, out.stx_atime.tv_nsec) = (from.st_atime, from.st_atime_nsec as u32);
+    (out.stx_mtime.tv_sec, out.stx_mtime.tv_nsec) = (from.st_mtime, from.st_mtime_nsec as u32);
+    (out.stx_ctime.tv_sec, out.stx_ctime.tv_nsec) = (from.st_ctime, from.st_ctime_nsec as u32);
 }
 
 pub fn statfs(node: Node, out: &mut libc::statfs64) {

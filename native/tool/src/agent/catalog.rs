@@ -98,6 +98,10 @@ pub fn items(packs: &[Mounted]) -> Vec<Item> {
     packs.iter().map(index).chain(partitions).collect()
 }
 
+pub fn stripe_bytes(total_bytes: u64, nodes: usize) -> u64 {
+    (total_bytes / nodes.max(1) as u64).clamp(STRIPE_BYTES.start, STRIPE_BYTES.end)
+}
+
 pub fn total_bytes(items: &[Item]) -> u64 {
     items.iter().map(|item| item.length).sum()
 }
@@ -110,7 +114,7 @@ impl Catalog {
         let (index_bytes, total) = (total_bytes(indexes), total_bytes(partitions));
         let rooms: Vec<_> = rooms.iter().map(|room| room.saturating_sub(index_bytes)).collect();
         let least_room = rooms.iter().copied().filter(|&room| room > 0).min().unwrap_or(0);
-        let stripe_bytes = (total / rooms.len() as u64).clamp(STRIPE_BYTES.start, STRIPE_BYTES.end);
+        let stripe_bytes = stripe_bytes(total, rooms.len());
         let fine = (stripe_bytes / 4).min(least_room / 64);
         let segment_bytes = fine.max(total / MOST_SEGMENTS).clamp(LEAST_SEGMENT_BYTES, 1 << 30);
         let segment_bytes = 1 << segment_bytes.ilog2();

@@ -29,7 +29,7 @@ pub struct Home {
     pub stages: bool,
     pub room: Room,
     pub memory_bytes: u64,
-    reservation: File,
+    reservation: Arc<File>,
 }
 
 impl Home {
@@ -43,7 +43,7 @@ impl Home {
         let (local, folder, is_as_asked) = choose(options, events, index_bytes)?;
         let counters = folder.write(counters::FILE_NAME, &[0; counters::FILE_BYTES])?;
         let name = format!("{}{RESERVATION_SUFFIX}", options.run_id);
-        let (share, reservation) = (&folder.node_share, folder.write(&name, &[])?);
+        let (share, reservation) = (&folder.node_share, Arc::new(folder.write(&name, &[])?));
         let memory_bytes = memory::limit_bytes(options.job_memory);
 
         let lock = share.join();
@@ -52,22 +52,34 @@ impl Home {
             capacity: options.capacity,
             memory: is_in_ram(&local).then_some(memory_bytes),
             available: free_bytes(&local) + reusable,
-            reserved: if options.extract { 0 } else { share.reserved_by_others(&options.pack_id) },
+            reserved: if options.extract {
+                0
+            } else {
+                share.reserved_by_others(&options.contents())
+            },
         };
         let (room, stages) = (Room::new(&local, &limits), options.partitions && is_as_asked);
         share.publish(&name, &folder.path.join(&name));
         let folder = Arc::new(folder);
         let home = Self { local, folder, counters, stages, room, memory_bytes, reservation };
-        home.reserve(options, if stages { needed_bytes.min(home.room.bytes) } else { index_bytes });
+        home.reserver(options)(if stages {
+            needed_bytes.min(home.room.bytes)
+        } else {
+            index_bytes
+        });
         drop(lock);
         Ok(home)
     }
 
-    pub fn reserve(&self, options: &Options, bytes: u64) {
-        let reservation = Reservation { packs: options.pack_id.clone(), bytes };
-        // Padded, so that one write replaces a longer number.
-        let text = format!("{}{:20}", serde_json::json!(reservation), "");
-        let _ = self.reservation.write_all_at(text.as_bytes(), 0);
+    /// Returns what tells the user's other runs how many bytes this one takes.
+    pub fn reserver(&self, options: &Options) -> impl Fn(u64) + use<> {
+        let (file, packs) = (self.reservation.clone(), options.contents());
+        move |bytes| {
+            let reservation = Reservation { packs: packs.clone(), bytes };
+            // Padded, so that one write replaces a longer number.
+            let text = format!("{}{:20}", serde_json::json!(reservation), "");
+            let _ = file.write_all_at(text.as_bytes(), 0);
+        }
     }
 }
 

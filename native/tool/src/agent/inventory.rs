@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex};
 
 use super::free_space::{Room, free_bytes};
@@ -26,13 +26,21 @@ pub struct Inventory {
     pub writeback: Writeback,
     pub open: OpenFiles<StagedFile>,
     events: Arc<EventSink>,
+    /// The room that placement left, for decoded files and the cache.
+    spare_bytes: AtomicU64,
     is_full: AtomicBool,
     /// Also serialises this agent's additions to its folder.
     kept_names: Mutex<HashSet<String>>,
 }
 
 impl Inventory {
-    pub fn new(folder: Arc<RunFolder>, room: Room, memory: u64, events: Arc<EventSink>) -> Self {
+    pub fn new(
+        folder: Arc<RunFolder>,
+        room: Room,
+        spare_bytes: u64,
+        memory: u64,
+        events: Arc<EventSink>,
+    ) -> Self {
         let (writeback, open) = (Writeback::new(memory), OpenFiles::new());
         Self {
             folder,
@@ -40,6 +48,7 @@ impl Inventory {
             writeback,
             open,
             events,
+            spare_bytes: spare_bytes.into(),
             is_full: false.into(),
             kept_names: Mutex::default(),
         }
@@ -54,8 +63,15 @@ impl Inventory {
     ) -> Result<Arc<StagedFile>, DiskFull> {
         let attach = || {
             let mut kept_names = self.kept_names.lock().expect("a panic aborts");
-            self.reopen(name, length)
-                .or_else(|_| self.attach(name, length, &mut kept_names).inspect(on_first_use))
+            let prepare = |file, was_kept| {
+                let staged = StagedFile::new(file, length)?;
+                if was_kept {
+                    staged.distrust();
+                    kept_names.insert(name.into());
+                }
+                Ok(staged)
+            };
+            self.reopen(name, length).or_else(|_| self.attach(name, prepare).inspect(on_first_use))
         };
         self.open.get(name, attach).map_err(|error| self.give_up(error))
     }
@@ -73,6 +89,18 @@ impl Inventory {
         self.is_full.load(Relaxed)
     }
 
+    pub fn spare_bytes(&self) -> u64 {
+        self.spare_bytes.load(Relaxed)
+    }
+
+    pub fn take_room(&self, bytes: u64) -> bool {
+        self.spare_bytes.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(bytes)).is_ok()
+    }
+
+    pub fn return_room(&self, bytes: u64) {
+        self.spare_bytes.fetch_add(bytes, Relaxed);
+    }
+
     /// Leaves the headroom free, whatever else has filled the disk since the run began.
     pub fn check_space(&self, bytes: u64) -> Result<(), DiskFull> {
         match self.is_full() {
@@ -82,14 +110,8 @@ impl Inventory {
         }
     }
 
-    pub fn write(
-        &self,
-        name: &str,
-        to: &StagedFile,
-        at: u64,
-        bytes: &[u8],
-    ) -> Result<(), DiskFull> {
-        to.file.write_all_at(bytes, at).map_err(|error| self.give_up(error))?;
+    pub fn write(&self, name: &str, to: &File, at: u64, bytes: &[u8]) -> Result<(), DiskFull> {
+        to.write_all_at(bytes, at).map_err(|error| self.give_up(error))?;
         self.writeback.note(name, bytes.len() as u64);
         self.events.written_bytes.fetch_add(bytes.len() as u64, Relaxed);
         Ok(())
@@ -100,13 +122,13 @@ impl Inventory {
         StagedFile::new(File::options().read(true).write(true).open(path)?, length)
     }
 
-    /// Readers open the file by its name, so it gets that only once its trailer is right.
-    fn attach(
+    /// Takes the node's file `name`, or a new one. Readers open it by that name, so it gets that only
+    /// after `prepare`, which is also told whether an earlier run kept it.
+    pub fn attach<T>(
         &self,
         name: &str,
-        length: u64,
-        kept: &mut HashSet<String>,
-    ) -> io::Result<StagedFile> {
+        prepare: impl FnOnce(File, bool) -> io::Result<T>,
+    ) -> io::Result<T> {
         let (share, draft) = (&self.folder.node_share, self.folder.path.join("draft"));
         let _lock = share.lock();
         let _ = fs::remove_file(&draft);
@@ -114,13 +136,18 @@ impl Inventory {
         let was_kept = !is_in_use && share.kept.lend(name, &draft);
         let mut options = File::options();
         let file = options.read(true).write(true).create(true).mode(0o600).open(&draft)?;
-        let staged = StagedFile::new(file, length)?;
-        if was_kept {
-            staged.distrust();
-            kept.insert(name.into());
-        }
+        let prepared = prepare(file, was_kept)?;
         share.publish(name, &draft);
-        fs::rename(draft, self.folder.path.join(name)).map(|()| staged)
+        fs::rename(draft, self.folder.path.join(name)).map(|()| prepared)
+    }
+
+    /// Gives up files that this run can do without.
+    pub fn discard(&self, names: impl Iterator<Item = String>) {
+        for name in names {
+            let _ = fs::remove_file(self.folder.path.join(&name));
+            self.open.close(&name);
+        }
+        self.folder.node_share.sweep();
     }
 
     fn give_up(&self, error: io::Error) -> DiskFull {

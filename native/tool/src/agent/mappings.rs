@@ -4,9 +4,9 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use indicatif::DecimalBytes;
 use stoker_format::blocks::{Extent, Reader, Storage, Unreadable, extents};
@@ -18,19 +18,11 @@ use stoker_staging::protocol::{ItemId, Request};
 use stoker_staging::routes::NOBODY;
 use stoker_staging::trailer::COMING_FROM_SOURCE;
 
-use super::catalog::{Item, Segment, pieces};
+use super::catalog::{Item, Segment};
 use super::indexes;
-use super::pacing::THREADS;
-use super::parallel::in_parallel;
-use super::staged_file::PIECE_BYTES;
 use super::store::Store;
+use super::whole_file::{self, Obstacle};
 use crate::error::{as_path, show};
-
-/// A raw file that would take longer to stage is mapped where it lies, unless it is read whole.
-const LONGEST_WAIT: Duration = Duration::from_secs(3);
-const TIME_TO_ESTIMATE: Duration = Duration::from_millis(100);
-const WEIGHTS: [&str; 9] =
-    ["safetensors", "pt", "pth", "ckpt", "distcp", "gguf", "ggml", "tflite", "onnx"];
 
 /// Made by the first process that asks, while the others wait.
 type Decision = Arc<OnceLock<MapSource>>;
@@ -39,17 +31,7 @@ pub struct Mappings {
     /// For each pack, opened on first use.
     packs: Vec<OnceLock<Option<(Index<'static>, Decoder)>>>,
     sources: Mutex<HashMap<(usize, EntryId), Decision>>,
-    /// The room that placement left for decoded files.
-    spare_bytes: AtomicU64,
     stages_partitions: bool,
-}
-
-/// Why a file did not get onto this node.
-#[derive(Clone, Copy)]
-enum Obstacle {
-    NoRoom,
-    TooSlow,
-    Damaged,
 }
 
 struct MappedFile<'a> {
@@ -57,8 +39,8 @@ struct MappedFile<'a> {
     index: &'a Index<'a>,
     decoder: &'a Decoder,
     entry: &'a Entry,
-    /// When staging began, if the file can be mapped on the shared pack instead.
-    may_give_up: Option<Instant>,
+    /// For a file that can be mapped on the shared pack instead.
+    longest_wait: Option<Duration>,
 }
 
 /// One attempt at the stored bytes of a `MappedFile`.
@@ -68,9 +50,9 @@ struct Sources<'a> {
 }
 
 impl Mappings {
-    pub fn new(packs: usize, spare_bytes: u64, stages_partitions: bool) -> Self {
+    pub fn new(packs: usize, stages_partitions: bool) -> Self {
         let (packs, sources) = ((0..packs).map(|_| OnceLock::new()).collect(), Mutex::default());
-        Self { packs, sources, spare_bytes: spare_bytes.into(), stages_partitions }
+        Self { packs, sources, stages_partitions }
     }
 
     /// Returns when the file can be mapped. `None` if there is no such file.
@@ -86,22 +68,20 @@ impl Mappings {
             .entry((pack, entry.inode))
             .or_default()
             .clone();
-        let file = MappedFile { store, index, decoder, entry, may_give_up: None };
+        let file = MappedFile { store, index, decoder, entry, longest_wait: None };
         Some(*known.get_or_init(|| self.decide(file, as_path(&index.path(id as EntryId)))))
     }
 
     fn decide(&self, mut file: MappedFile, path: &Path) -> MapSource {
         let (store, entry) = (file.store, file.entry);
         let is_mappable = is_mappable(file.index, entry);
-        file.may_give_up = (is_mappable && !file.is_weights(path)).then(Instant::now);
-        let take_room = || {
-            let less = |spare: u64| spare.checked_sub(entry.size);
-            self.spare_bytes.fetch_update(Relaxed, Relaxed, less).is_ok()
-        };
+        file.longest_wait =
+            (is_mappable && !file.is_weights(path)).then(|| whole_file::longest_wait(store));
         let is_held = |(_, segment, _): (_, &Segment, _)| segment.role.is_some();
         let staged = if is_mappable && file.stored_parts(0..entry.stored_bytes).all(is_held) {
             file.stage_in_place().map(|()| MapSource::Staged)
-        } else if (self.stages_partitions || !is_mappable) && take_room() {
+        } else if (self.stages_partitions || !is_mappable) && store.inventory.take_room(entry.size)
+        {
             file.stage_decoded().map(|()| MapSource::Decoded)
         } else {
             Err(Obstacle::NoRoom)
@@ -111,9 +91,7 @@ impl Mappings {
             let why = match obstacle {
                 // The reader's own copy will fail, and say why.
                 Obstacle::Damaged => return MapSource::Private,
-                Obstacle::TooSlow => {
-                    "is not staged yet. With --stage-first the job would wait for it"
-                }
+                Obstacle::TooSlow => whole_file::NOT_YET,
                 Obstacle::NoRoom if self.stages_partitions => "does not fit on this node",
                 Obstacle::NoRoom if is_mappable => "is not staged. --local DIR would stage it",
                 Obstacle::NoRoom => "does not fit in the temporary folder",
@@ -136,18 +114,8 @@ impl Mappings {
 }
 
 impl<'a> MappedFile<'a> {
-    /// By its name, or by its start for the nameless blobs of Hugging Face's cache.
     fn is_weights(&self, path: &Path) -> bool {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-        match name.rsplit_once('.') {
-            Some((stem, "bin")) => stem.contains("model"),
-            Some((_, extension)) => WEIGHTS.contains(&extension),
-            None => self.read(0..BLOCK_BYTES).is_ok_and(|start| {
-                let magics: [&[u8]; 2] = [b"GGUF", b"PK\x03\x04"];
-                start[4..].starts_with(b"\0\0\0\0{\"")
-                    || magics.iter().any(|m| start.starts_with(m))
-            }),
-        }
+        whole_file::is_weights(path, || self.read(0..BLOCK_BYTES).ok()?.first_chunk().copied())
     }
 
     fn stage_in_place(&self) -> Result<(), Obstacle> {
@@ -171,7 +139,9 @@ impl<'a> MappedFile<'a> {
             staged.fill(&piece, COMING_FROM_SOURCE, |part| {
                 inventory.check_space(part.end - part.start).map_err(|_| Obstacle::NoRoom)?;
                 let decoded = self.read(part.clone())?;
-                inventory.write(&name, &staged, part.start, &decoded).map_err(|_| Obstacle::NoRoom)
+                inventory
+                    .write(&name, &staged.file, part.start, &decoded)
+                    .map_err(|_| Obstacle::NoRoom)
             })
         })
     }
@@ -180,19 +150,7 @@ impl<'a> MappedFile<'a> {
         &self,
         stage: impl Fn(Range<u64>) -> Result<(), Obstacle> + Sync,
     ) -> Result<(), Obstacle> {
-        let (size, begun_bytes) = (self.entry.size, AtomicU64::new(0));
-        let is_too_slow = |begun_bytes: u64| {
-            let waited = self.may_give_up.map(|start| start.elapsed()).unwrap_or_default();
-            let share = begun_bytes.max(THREADS * PIECE_BYTES) as f64 / size as f64;
-            waited > TIME_TO_ESTIMATE && share < 0.5 && waited.div_f64(share) > LONGEST_WAIT
-        };
-        self.store.demand.urgently(|| {
-            in_parallel(pieces(0..size, PIECE_BYTES), |piece| {
-                self.store.inventory.writeback.wait_for_room();
-                let begun_bytes = begun_bytes.fetch_add(piece.end - piece.start, Relaxed);
-                if is_too_slow(begun_bytes) { Err(Obstacle::TooSlow) } else { stage(piece) }
-            })
-        })
+        whole_file::stage(self.store, self.entry.size, 0, self.longest_wait, stage)
     }
 
     fn read(&self, bytes: Range<u64>) -> Result<Vec<u8>, Obstacle> {

@@ -19,6 +19,10 @@ const HEARTBEAT: Duration = Duration::from_secs(2);
 pub struct Plan {
     pub token: Token,
     pub nodes: Vec<Node>,
+    /// Files that were changed after this are not cached.
+    pub launched_ns: u64,
+    /// The numbers of the cached folders that are the same on every node.
+    pub caches: Vec<usize>,
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,7 @@
 //! The node agent: stages its share of the packs in a private folder, on demand and in the
 //! background, serves it to its own and other nodes, and removes it. `session` tells the story.
 
+mod cache;
 mod catalog;
 mod expand;
 mod extraction;
@@ -29,6 +30,7 @@ mod session;
 mod staged_file;
 mod statistics;
 mod store;
+mod whole_file;
 mod writeback;
 
 use std::ffi::{OsStr, OsString};
@@ -55,6 +57,9 @@ pub struct Options {
     /// What each pack had when the run began.
     #[arg(long)]
     pack_id: Vec<String>,
+    /// A folder or file to cache, without links in its path.
+    #[arg(long)]
+    cache: Vec<PathBuf>,
     /// 16 hexadecimal digits.
     #[arg(long)]
     run_id: String,
@@ -82,6 +87,13 @@ pub struct Options {
     extract: bool,
     #[arg(long)]
     cold: bool,
+}
+
+impl Options {
+    /// Names what the run stages. Runs with the same contents stage the same files.
+    fn contents(&self) -> Vec<String> {
+        self.pack_id.iter().cloned().chain(self.cache.iter().map(show)).collect()
+    }
 }
 
 pub fn serve(options: &Options) -> Value {

@@ -31,6 +31,10 @@ impl<T> OpenFiles<T> {
         Ok(opened)
     }
 
+    pub fn close(&self, name: &str) {
+        self.lock().pop(name);
+    }
+
     pub fn close_all(&self) {
         self.lock().clear();
     }

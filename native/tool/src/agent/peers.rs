@@ -6,14 +6,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use bytemuck::cast_slice;
-use memmap2::MmapRaw;
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use stoker_staging::client::{Client, DOWN, Pool, SUSPECT, UP, is_transient};
 use stoker_staging::routes::{HEALTH_NAME, PEERS_NAME, Peer};
 
 use super::messages::{EventSink, Plan};
 use super::run_folder::RunFolder;
-use crate::error::{Context, Result};
+use crate::error::Result;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 const RETRY_EVERY: Duration = Duration::from_secs(30);
@@ -38,10 +37,8 @@ impl Peers {
         let addresses =
             Vec::from_iter(plan.nodes.iter().map(|node| Peer::new(node.address))).leak();
         folder.write(PEERS_NAME, &[&plan.token, cast_slice(addresses)].concat())?;
-        let health = folder.write(HEALTH_NAME, &vec![UP; addresses.len()])?;
-        let health = Box::leak(Box::new(MmapRaw::map_raw(&health).cannot("use", &folder.path)?));
-        // SAFETY: the mapping is never removed, and every process changes it only atomically.
-        let health = unsafe { std::slice::from_raw_parts(health.as_ptr().cast(), health.len()) };
+        // SAFETY: each node's health is an `AtomicU8`.
+        let health = unsafe { folder.share(HEALTH_NAME, &vec![UP; addresses.len()])? };
         let hosts = plan.nodes.iter().map(|node| node.host.clone()).collect();
         Ok(Self { client: Client::new(plan.token, addresses, health), hosts, events })
     }

@@ -1,4 +1,4 @@
-//! Fetches ahead of a job that reads a partition in order, be it one large file or many small.
+//! Fetches ahead of a job that reads in order: a cached file, or a partition of one file or many.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -16,30 +16,31 @@ const MOST_STREAMS: usize = 128;
 const FIRST_WINDOW_BYTES: u64 = 256 << 10;
 const LARGEST_WINDOW_BYTES: u64 = 16 << 20;
 
+/// `I` names what is read.
 #[derive(Default)]
-pub struct Readahead {
-    state: Mutex<State>,
+pub struct Readahead<I> {
+    state: Mutex<State<I>>,
     has_work: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct State<I> {
     /// Oldest first.
-    streams: VecDeque<Stream>,
-    /// An item's number, and a piece of it.
-    wanted: VecDeque<(usize, Range<u64>)>,
+    streams: VecDeque<Stream<I>>,
+    /// An item, and a piece of it.
+    wanted: VecDeque<(I, Range<u64>)>,
 }
 
 /// Misses that followed each other.
-struct Stream {
-    item: usize,
+struct Stream<I> {
+    item: I,
     /// From the last miss to the end of what has been asked for.
     ahead: Range<u64>,
     window_bytes: u64,
 }
 
-impl Readahead {
-    pub fn note_miss(&self, item: usize, bytes: &Range<u64>) {
+impl<I: Copy + PartialEq> Readahead<I> {
+    pub fn note_miss(&self, item: I, bytes: &Range<u64>) {
         let mut state = self.lock();
         let ahead = state.advance(item, bytes);
         if !ahead.is_empty() {
@@ -48,11 +49,22 @@ impl Readahead {
         }
     }
 
+    /// Waits for a piece to fetch.
+    pub fn next(&self) -> (I, Range<u64>) {
+        let waited = self.has_work.wait_while(self.lock(), |state| state.wanted.is_empty());
+        waited.expect("a panic aborts").wanted.pop_front().expect("it is not empty")
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State<I>> {
+        self.state.lock().expect("a panic aborts")
+    }
+}
+
+/// For partitions, by their number among the catalog's items.
+impl Readahead<usize> {
     pub fn work(&self, store: &Store) -> ! {
         loop {
-            let waited = self.has_work.wait_while(self.lock(), |state| state.wanted.is_empty());
-            let next = waited.expect("a panic aborts").wanted.pop_front();
-            let Some((item, bytes)) = next else { continue };
+            let (item, bytes) = self.next();
             let touched = store.catalog.segments_at(&store.catalog.items[item], &bytes);
             for segment in touched.iter().filter(|segment| segment.role.is_some()) {
                 let part = segment.overlap(&bytes);
@@ -60,17 +72,14 @@ impl Readahead {
             }
         }
     }
-
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().expect("a panic aborts")
-    }
 }
 
-impl State {
+impl<I: Copy + PartialEq> State<I> {
     /// Returns what to fetch beyond `miss`. The window doubles with each miss that is in order.
-    fn advance(&mut self, item: usize, miss: &Range<u64>) -> Range<u64> {
-        let follows =
-            |it: &Stream| it.item == item && (it.ahead.start..=it.ahead.end).contains(&miss.start);
+    fn advance(&mut self, item: I, miss: &Range<u64>) -> Range<u64> {
+        let follows = |it: &Stream<I>| {
+            it.item == item && (it.ahead.start..=it.ahead.end).contains(&miss.start)
+        };
         let known = self.streams.iter().position(follows).and_then(|at| self.streams.remove(at));
         let fetched_to = miss.end.next_multiple_of(CHUNK_BYTES);
         let (from, window_bytes) = known.map_or((fetched_to, 0), |stream| {

@@ -6,9 +6,10 @@ use std::net::TcpStream;
 use std::ops::Range;
 
 use rustix::net::{SendFlags, send};
-use stoker_staging::protocol::{MAX_REQUEST_BYTES, Request, Served, UNAVAILABLE};
+use stoker_staging::protocol::{MAX_REQUEST_BYTES, Request, Served, UNAVAILABLE, Verb};
 use stoker_staging::routes::NOBODY;
 
+use super::cache::Cache;
 use super::catalog::{Item, Segment};
 use super::mappings::Mappings;
 use super::readahead::Readahead;
@@ -16,14 +17,15 @@ use super::store::{Failure, Store};
 
 /// What the agent's threads share.
 pub struct Services {
-    pub store: Store,
-    pub readahead: Readahead,
+    pub store: &'static Store,
+    pub readahead: Readahead<usize>,
     pub mappings: Mappings,
+    pub cache: Option<&'static Cache>,
 }
 
 impl Services {
     /// A request that makes no sense fails, which ends the connection.
-    pub fn reply(&self, stream: &TcpStream, request: &Request) -> io::Result<()> {
+    pub fn reply(&self, stream: &TcpStream, request: &Request, path: &[u8]) -> io::Result<()> {
         match request.verb {
             _ if request.length > MAX_REQUEST_BYTES => Err(io::ErrorKind::InvalidInput.into()),
             Request::READ | Request::FILL => match self.locate(request) {
@@ -34,8 +36,12 @@ impl Services {
                 send_bytes(stream, Served::Staged, Some(&vec![0; request.length as usize]))
             }
             Request::MAP => {
-                let source = self.mappings.prepare(&self.store, &request.item, request.offset);
+                let source = self.mappings.prepare(self.store, &request.item, request.offset);
                 send_bytes(stream, Served::Staged, source.map(|it| vec![it as u8]).as_deref())
+            }
+            Request::OPEN_CACHED..=Request::ANNOUNCE => {
+                let (served, bytes) = self.cache.and_then(|it| it.reply(request, path)).unzip();
+                send_bytes(stream, served.unwrap_or(Served::Staged), bytes.as_deref())
             }
             _ => Err(io::ErrorKind::InvalidInput.into()),
         }
@@ -52,9 +58,9 @@ impl Services {
         stream: &TcpStream,
         item: &Item,
         bytes: Range<u64>,
-        verb: u32,
+        verb: Verb,
     ) -> io::Result<()> {
-        let store = &self.store;
+        let store = self.store;
         let segments = store.catalog.segments_at(item, &bytes);
         let is_held = segments.iter().all(|segment| segment.role.is_some());
         if is_held && let Ok(staged) = store.file(item) {
@@ -77,7 +83,7 @@ impl Services {
         send_bytes(stream, Served::PassedThrough, fetched.ok().as_deref())
     }
 
-    fn in_turn<T>(&self, verb: u32, fetch: impl FnOnce() -> T) -> T {
+    fn in_turn<T>(&self, verb: Verb, fetch: impl FnOnce() -> T) -> T {
         if verb == Request::READ { self.store.demand.urgently(fetch) } else { fetch() }
     }
 }

@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use memmap2::MmapOptions;
 use rustix::fs::{FlockOperation, flock};
 use stoker_staging::counters;
 
@@ -52,6 +53,15 @@ impl RunFolder {
         created.and_then(|mut file| file.write_all(bytes).map(|()| file)).cannot("write", path)
     }
 
+    /// Writes a file, and maps it for the agent and its readers to change.
+    ///
+    /// # Safety
+    /// As for `map_for_good`.
+    pub unsafe fn share<T>(&self, name: &str, bytes: &[u8]) -> Result<&'static [T]> {
+        // SAFETY: as the caller promises.
+        unsafe { map_for_good(&self.write(name, bytes)?, bytes.len()) }.cannot("use", &self.path)
+    }
+
     /// Files that are open stay readable.
     pub fn remove(&self) {
         if let Err(error) = remove_run(&self.path).cannot("remove", &self.path) {
@@ -70,6 +80,16 @@ impl Drop for RunFolder {
             self.remove();
         }
     }
+}
+
+/// Maps the first `bytes` of a file for the rest of the agent's life.
+///
+/// # Safety
+/// `T` is an atomic integer, through which alone every process changes those bytes.
+pub unsafe fn map_for_good<T>(file: &File, bytes: usize) -> io::Result<&'static [T]> {
+    let mapping = Box::leak(Box::new(MmapOptions::new().len(bytes).map_raw(file)?));
+    // SAFETY: the mapping is aligned to a page, and is never removed.
+    Ok(unsafe { std::slice::from_raw_parts(mapping.as_ptr().cast(), bytes / size_of::<T>()) })
 }
 
 /// Removes this user's folders on this host whose agent is gone, and returns their number.

@@ -2,7 +2,7 @@
 //! any other costs a slot in a short queue and nothing more.
 
 use std::collections::VecDeque;
-use std::io::{self, Read};
+use std::io::{self, BufReader, Read};
 use std::net::{TcpListener, TcpStream};
 use std::time::Duration;
 
@@ -83,13 +83,16 @@ fn admit(
     }
 }
 
-fn converse(mut stream: &TcpStream, mut request: Request, services: &Services) -> io::Result<()> {
+fn converse(stream: &TcpStream, mut request: Request, services: &Services) -> io::Result<()> {
     stream.set_nonblocking(false)?;
     stream.set_nodelay(true)?;
     stream.set_read_timeout(Some(IDLE_LIMIT))?;
     stream.set_write_timeout(Some(IDLE_LIMIT))?;
+    let mut requests = BufReader::with_capacity(1024, stream);
     loop {
-        services.reply(stream, &request)?;
-        stream.read_exact(bytes_of_mut(&mut request))?;
+        let mut path = vec![0; request.path_bytes.into()];
+        requests.read_exact(&mut path)?;
+        services.reply(stream, &request, &path)?;
+        requests.read_exact(bytes_of_mut(&mut request))?;
     }
 }

@@ -1,6 +1,7 @@
 //! One agent's life. It says hello, gets the list of nodes, stages the indexes and says that it is
 //! ready. Then it serves and fills until its standard input ends. The order `finish` makes it
 //! complete the fill at full speed, and `evict` makes it drop its files from the page cache.
+//! Any other order is about a change in a cached folder.
 
 use std::net::{Ipv4Addr, TcpListener};
 use std::path::PathBuf;
@@ -13,6 +14,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use stoker_staging::routes::NOBODY;
 
+use super::cache::{self, Cache};
 use super::catalog::{Catalog, Item, Mounted, Segment};
 use super::home::Home;
 use super::inventory::Inventory;
@@ -54,7 +56,7 @@ impl Session<'_> {
         let listener = self.say_hello()?;
         let plan: Plan = serde_json::from_str(&self.next_order()?).map_err(garbled)?;
         let mut filling = Filling { thread: None, start: Instant::now(), ended_s: Arc::default() };
-        let store = &self.start_services(packs, &plan, listener)?.store;
+        let &Services { store, cache, .. } = self.start_services(packs, &plan, listener)?;
         std::thread::scope(|scope| {
             let most = if self.options.stage_first { usize::MAX } else { QUICK_CHECKS };
             let nodes = plan.nodes.len();
@@ -69,8 +71,14 @@ impl Session<'_> {
 
         let mut extracted = None;
         while let Some(order) = self.wait_for_order() {
-            if order == "\"finish\"" {
+            if let Some((cache, order)) = cache.zip(serde_json::from_str(&order).ok()) {
+                cache.obey(order);
+            } else if order == "\"finish\"" {
                 filling.finish(store)?;
+                if let Some(cache) = cache.filter(|_| self.options.stage_first) {
+                    cache.stage_all(&plan.caches);
+                    filling.ended_s = Arc::new(filling.start.elapsed().as_secs_f64().into());
+                }
                 if self.options.extract {
                     extracted = Some(self.extract(store)?);
                     filling.ended_s = Arc::new(filling.start.elapsed().as_secs_f64().into());
@@ -84,7 +92,7 @@ impl Session<'_> {
                 self.events.emit("evicted", json!({}));
             }
         }
-        let mut stats = statistics::count(store, &self.home.counters);
+        let mut stats = statistics::count(store, cache, &self.home.counters);
         if let Some(packs) = &extracted {
             stats["staged_bytes"] =
                 packs.iter().map(|it| it.index.header.bytes).sum::<u64>().into();
@@ -111,6 +119,7 @@ impl Session<'_> {
             "address": listener.local_addr().cannot("listen on", ip.to_string())?,
             "stages": home.stages,
             "room_bytes": if home.stages { home.room.bytes } else { 0 },
+            "caches": Vec::from_iter(options.cache.iter().map(cache::identity)),
             "room_rule": home.room.rule,
             "folder": home.folder.prefix.as_os_str().as_encoded_bytes(),
             "extracted": options.extract.then_some(extracted.as_os_str().as_encoded_bytes()),
@@ -134,16 +143,17 @@ impl Session<'_> {
         let held = catalog.items.iter().map(|item| (&*item.name, catalog.held_bytes(item)));
         let held_bytes = held.clone().map(|(_, bytes)| bytes).sum();
         let spare_bytes = home.room.bytes.saturating_sub(held_bytes);
-        home.reserve(options, held_bytes);
+        let reserve = home.reserver(options);
+        reserve(held_bytes);
         if home.stages {
             let wanted = held.filter(|&(_, bytes)| bytes > 0).collect();
             home.folder.node_share.kept.shrink(&wanted, spare_bytes);
         }
-        let mappings = Mappings::new(catalog.packs.len(), spare_bytes, home.stages);
+        let mappings = Mappings::new(catalog.packs.len(), home.stages);
         let (folder, room) = (home.folder.clone(), home.room.clone());
-        let store = Store {
+        let store = &*Box::leak(Box::new(Store {
             catalog,
-            inventory: Inventory::new(folder, room, home.memory_bytes, events.clone()),
+            inventory: Inventory::new(folder, room, spare_bytes, home.memory_bytes, events.clone()),
             peers: Peers::new(&home.folder, plan, events.clone())?,
             events: events.clone(),
             demand: Demand::new(),
@@ -151,10 +161,16 @@ impl Session<'_> {
             shared_bytes: 0.into(),
             reused_bytes: 0.into(),
             sources: OpenFiles::new(),
-        };
-        let services =
-            &*Box::leak(Box::new(Services { store, readahead: Default::default(), mappings }));
-        let store = &services.store;
+        }));
+        let cache =
+            || Cache::start(store, &options.cache, plan, move |it| reserve(held_bytes + it));
+        let cache = (!options.cache.is_empty()).then(cache).transpose()?;
+        let services = &*Box::leak(Box::new(Services {
+            store,
+            readahead: Default::default(),
+            mappings,
+            cache,
+        }));
         server::start(listener, plan.token, services);
         spawn(|| store.peers.watch());
         spawn(|| store.inventory.writeback.run(&store.inventory.folder.path));

@@ -9,6 +9,7 @@ use stoker_staging::client::DOWN;
 use stoker_staging::counters::{self, Counter};
 use stoker_staging::routes::NOBODY;
 
+use super::cache::Cache;
 use super::catalog::{Catalog, Item, Segment, total_bytes};
 use super::store::Store;
 
@@ -23,7 +24,7 @@ pub fn shortfall(catalog: &Catalog) -> Value {
     })
 }
 
-pub fn count(store: &Store, counters: &File) -> Value {
+pub fn count(store: &Store, cache: Option<&Cache>, counters: &File) -> Value {
     let mut cells = [0; counters::FILE_BYTES];
     let _ = counters.read_exact_at(&mut cells, 0);
     let total = |counter| counters::total(&cells, counter);
@@ -44,8 +45,8 @@ pub fn count(store: &Store, counters: &File) -> Value {
     };
     let staged_bytes: u64 = catalog.items.iter().filter_map(present_bytes).sum();
     let planned_bytes: u64 = catalog.items.iter().map(|item| catalog.held_bytes(item)).sum();
-    json!({
-        "staged_bytes": staged_bytes,
+    let mut stats = json!({
+        "staged_bytes": staged_bytes + cache.map_or(0, Cache::staged_bytes),
         "complete": staged_bytes == planned_bytes,
         "reused_bytes": store.reused_bytes.load(Relaxed),
         "shared_bytes": store.shared_bytes.load(Relaxed) + total(Counter::SharedBytes),
@@ -53,5 +54,13 @@ pub fn count(store: &Store, counters: &File) -> Value {
         "remote_reads": total(Counter::RemoteReads),
         "shared_reads": total(Counter::SharedReads),
         "waited_reads": total(Counter::WaitedReads),
-    })
+    });
+    if let Some(cache) = cache {
+        let mut cached = cache.statistics();
+        cached["reads"] = total(Counter::CacheReads).into();
+        cached["bypasses"] = total(Counter::CacheBypasses).into();
+        cached["read_bytes"] = total(Counter::CacheBytes).into();
+        stats["cached"] = cached;
+    }
+    stats
 }

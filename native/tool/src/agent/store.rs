@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use rustix::fs::{Advice, fadvise};
+use stoker_staging::protocol::Verb;
 use stoker_staging::routes::{NOBODY, Route};
 use stoker_staging::trailer::{COMING_FROM_PEER, COMING_FROM_SOURCE};
 
@@ -63,7 +64,7 @@ impl Store {
         &self,
         segment: &Segment,
         bytes: &Range<u64>,
-        verb: u32,
+        verb: Verb,
     ) -> std::result::Result<(), Failure> {
         self.stage_from(segment.suppliers, &self.catalog.items[segment.item], bytes, verb)
     }
@@ -73,7 +74,7 @@ impl Store {
         suppliers: Route,
         item: &Item,
         bytes: &Range<u64>,
-        verb: u32,
+        verb: Verb,
     ) -> std::result::Result<(), Failure> {
         let staged = self.file(item)?;
         let has_supplier = suppliers.iter().any(|&node| self.peers.client.is_usable(node));
@@ -84,7 +85,7 @@ impl Store {
                 self.inventory.check_space(piece.end - piece.start)?;
             }
             let fetched = self.fetch(suppliers, item, &piece, verb).map_err(Failure::Source)?;
-            Ok(self.inventory.write(&item.name, &staged, piece.start, &fetched)?)
+            Ok(self.inventory.write(&item.name, &staged.file, piece.start, &fetched)?)
         })
     }
 
@@ -94,7 +95,7 @@ impl Store {
         from: Route,
         item: &Item,
         bytes: &Range<u64>,
-        verb: u32,
+        verb: Verb,
     ) -> Result<Vec<u8>> {
         let mut out = vec![0; (bytes.end - bytes.start) as usize];
         let mut ask = |node| self.peers.client.ask(node, verb, item.id, bytes.start, &mut out);

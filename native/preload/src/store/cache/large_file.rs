@@ -1,0 +1,176 @@
+//! Reads a large cached file: from this node's staged files, then through its agent, and at last
+//! from the real file, for as long as that has the version that was opened.
+
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+use once_cell::race::OnceBox;
+use rustix::fd::{BorrowedFd, OwnedFd};
+use stoker_staging::cache::status::Status;
+use stoker_staging::cache::{owned_name, replica_name};
+use stoker_staging::client::Question;
+use stoker_staging::counters::Counter;
+use stoker_staging::protocol::{ItemId, MAX_REQUEST_BYTES, Request, Served, Verb};
+
+use super::file::CachedFile;
+use crate::store::local_copy::LocalCopy;
+use crate::store::staged;
+use crate::sys::files::{open_in, read_exact_at, zeroed};
+use crate::sys::notice_once;
+use crate::{Errno, Result};
+
+/// Short reads in order ask for this much at a time.
+const WINDOW_BYTES: u64 = 256 << 10;
+
+pub struct LargeFile {
+    version: ItemId,
+    /// By `NAMES`.
+    copies: [OnceBox<LocalCopy>; 2],
+    /// Where it starts, and its bytes.
+    window: Mutex<(u64, Vec<u8>)>,
+    next_offset: AtomicU64,
+    has_been_served: AtomicBool,
+    /// The cache failed before it had served a byte, so the real file is read as without Stoker.
+    is_bypassed: AtomicBool,
+}
+
+const NAMES: [fn(&ItemId) -> String; 2] = [owned_name, replica_name];
+
+impl LargeFile {
+    pub fn new(version: ItemId) -> Self {
+        let (copies, window, has_been_served, is_bypassed) = Default::default();
+        Self { version, copies, window, next_offset: u64::MAX.into(), has_been_served, is_bypassed }
+    }
+
+    pub fn follows_real(&self, file: &CachedFile, real: BorrowedFd) -> bool {
+        self.is_bypassed.load(Relaxed) || !file.link.state.is_tracked() && !is_unchanged(file, real)
+    }
+
+    /// Returns false if the caller is to read the real file.
+    pub fn read(
+        &self,
+        file: &CachedFile,
+        real: BorrowedFd,
+        offset: u64,
+        out: &mut [u8],
+    ) -> Result<bool> {
+        let is_in_order = self.next_offset.swap(offset + out.len() as u64, Relaxed) == offset;
+        let starts = (offset..).step_by(MAX_REQUEST_BYTES as usize);
+        for (at, piece) in starts.zip(out.chunks_mut(MAX_REQUEST_BYTES as usize)) {
+            if let Some(counter) = self.read_cached(file, at, piece, is_in_order) {
+                self.count(file, counter);
+                file.link.counters.add(Counter::CacheBytes, piece.len() as u64);
+                continue;
+            }
+            if self.bypass(file) {
+                return Ok(false);
+            }
+            let read = read_exact_at(real, piece, at);
+            if !is_unchanged(file, real) {
+                return if file.follows_real(real) { Ok(false) } else { Err(refuse_mixture(file)) };
+            }
+            read?;
+            file.link.counters.add(Counter::SharedBytes, piece.len() as u64);
+        }
+        Ok(true)
+    }
+
+    /// This node's whole copy, or `None` if the caller is to map the real file.
+    pub fn whole_copy(&self, file: &CachedFile, real: BorrowedFd) -> Result<Option<OwnedFd>> {
+        let question = self.question(file, Request::MAP_CACHED, 0, 0);
+        let is_whole = file.link.serves() && file.link.put_here(question, &mut []).is_some();
+        match is_whole.then(|| open_in(&file.link.folder, &owned_name(&self.version))) {
+            Some(Ok(copy)) => {
+                self.count(file, Counter::LocalReads);
+                Ok(Some(copy))
+            }
+            _ if self.bypass(file) || is_unchanged(file, real) => Ok(None),
+            _ => Err(refuse_mixture(file)),
+        }
+    }
+
+    fn read_cached(
+        &self,
+        file: &CachedFile,
+        offset: u64,
+        out: &mut [u8],
+        is_in_order: bool,
+    ) -> Option<Counter> {
+        if !file.link.serves() {
+            return None;
+        }
+        if (0..NAMES.len()).any(|copy| self.read_copy(file, copy, offset, out).is_some()) {
+            return Some(Counter::LocalReads);
+        }
+        // Never waits: after a fork, the thread that holds the lock may be gone.
+        let window = self.window.try_lock().ok();
+        let Some(mut window) = window.filter(|_| is_in_order && (out.len() as u64) < WINDOW_BYTES)
+        else {
+            return self.ask(file, offset, out);
+        };
+        let (start, bytes) = &mut *window;
+        if offset < *start || offset + out.len() as u64 > *start + bytes.len() as u64 {
+            let mut fetched = zeroed(WINDOW_BYTES.min(file.status.size - offset) as usize).ok()?;
+            self.ask(file, offset, &mut fetched)?;
+            (*start, *bytes) = (offset, fetched);
+        }
+        out.copy_from_slice(&bytes[(offset - *start) as usize..][..out.len()]);
+        Some(Counter::RemoteReads)
+    }
+
+    fn read_copy(&self, file: &CachedFile, copy: usize, offset: u64, out: &mut [u8]) -> Option<()> {
+        let open = || open_in(&file.link.folder, &NAMES[copy](&self.version));
+        let map = || LocalCopy::map(&open()?, file.status.size).map(Box::new);
+        let (local, range) =
+            (self.copies[copy].get_or_try_init(map).ok()?, offset..offset + out.len() as u64);
+        let by_call = |out: &mut [u8]| open().and_then(|it| read_exact_at(it, out, offset)).is_ok();
+        match local.bytes(range.clone()) {
+            Some(mapped) => staged::copy(mapped, out, by_call),
+            None => (local.trailer.has(&range) && by_call(out)).then_some(())?,
+        }
+        Some(())
+    }
+
+    fn ask(&self, file: &CachedFile, offset: u64, out: &mut [u8]) -> Option<Counter> {
+        let question = self.question(file, Request::READ_CACHED, offset, out.len() as u32);
+        let is_remote = file.link.put_here(question, out)? == Served::PassedThrough;
+        Some(if is_remote { Counter::RemoteReads } else { Counter::LocalReads })
+    }
+
+    fn question<'a>(
+        &self,
+        file: &'a CachedFile,
+        verb: Verb,
+        offset: u64,
+        length: u32,
+    ) -> Question<'a> {
+        Question { verb, item: self.version, offset, length, path: &file.path }
+    }
+
+    /// Counts each open file once, on its first use.
+    fn count(&self, file: &CachedFile, counter: Counter) {
+        if !self.has_been_served.load(Relaxed) && !self.has_been_served.swap(true, Relaxed) {
+            file.link.count_read(counter);
+        }
+    }
+
+    /// Leaves the file to the kernel for good, unless some of it has come from the cache.
+    fn bypass(&self, file: &CachedFile) -> bool {
+        let is_untouched = !self.has_been_served.load(Relaxed);
+        if is_untouched && !self.is_bypassed.swap(true, Relaxed) {
+            file.link.count_read(Counter::SharedReads);
+        }
+        is_untouched
+    }
+}
+
+fn is_unchanged(file: &CachedFile, real: BorrowedFd) -> bool {
+    rustix::fs::fstat(real).is_ok_and(|now| Status::from(now).has_contents_of(&file.status))
+}
+
+/// Says why, since programs seldom show more than "Stale file handle".
+fn refuse_mixture(file: &CachedFile) -> Errno {
+    let path = String::from_utf8_lossy(&file.path);
+    notice_once!("{path} was changed from outside the job while it was open. Open it again.");
+    Errno::STALE
+}

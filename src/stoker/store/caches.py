@@ -1,0 +1,126 @@
+"""The folders of `--cache`: which can be cached, and what the run says of them at its end."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import shlex
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from stoker.errors import StokerError, notice
+from stoker.quantities import counted, format_size
+from stoker.store import packs
+
+# A pack saves much more than the cache where a job opens this many small files, or fewer tiny ones.
+MANY_FILES = 10_000
+MANY_TINY_FILES, TINY_BYTES = 1_000, 32_000
+# Their files change with no change of their times.
+KERNEL_FOLDERS = (Path("/proc"), Path("/sys"))
+
+Fields = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Cache:
+    """A folder or file, as the user spelled it and without links."""
+
+    path: Path
+    real: Path
+
+
+def parse(text: str) -> Cache:
+    # An unquoted variable that is not set leaves the next word in its place.
+    if not text or (text.startswith("--") and not os.path.lexists(text)):
+        raise StokerError("--cache is empty. Give it a folder or a file.")
+    path = packs.absolute(Path(text).expanduser())
+    try:
+        real = Path(os.path.realpath(path, strict=True))
+    except OSError as error:
+        raise StokerError(f"cannot cache {path}: {error.strerror}. Check the path.") from None
+    if real == Path("/") or any(map(real.is_relative_to, KERNEL_FOLDERS)):
+        raise StokerError(f"{path} cannot be cached. Give --cache the folder that holds the data.")
+    if not (real.is_dir() or real.is_file()):
+        raise StokerError(f"{path} is neither a folder nor a file. Give --cache one of those.")
+    return Cache(path, real)
+
+
+def outermost(caches: Iterable[Cache], environment: Mapping[str, str]) -> list[Cache]:
+    """Leave out those that another of them holds, or a cache of an enclosing run."""
+    held = [Path(environment[_key(number, "REAL")]) for number in range(_count(environment))]
+    kept = []
+    for cache in sorted(caches, key=lambda cache: cache.real):
+        if not any(map(cache.real.is_relative_to, held)):
+            kept.append(cache)
+            held.append(cache.real)
+    return kept
+
+
+def usable(caches: Sequence[Cache], hellos: Sequence[Fields]) -> list[int]:
+    """Return the numbers of the caches that the nodes can serve to each other."""
+    if not any(hello["stages"] for hello in hellos):
+        return []
+    numbers = []
+    for number, cache in enumerate(caches):
+        identities = {hello["caches"][number] for hello in hellos}
+        if len(identities) == 1 and None not in identities:
+            numbers.append(number)
+        else:
+            notice(f"{cache.path} is not the same folder on every node, so it is not cached.")
+    return numbers
+
+
+def variables(
+    environment: Mapping[str, str], caches: Sequence[Cache], prefixes: Sequence[str]
+) -> dict[str, str]:
+    """Add to the caches of any enclosing run. native/preload/src/store/cache reads the result."""
+    result = {}
+    for number, cache in enumerate(caches, _count(environment)):
+        result[_key(number, "REAL")] = str(cache.real)
+        result |= {_key(number, f"FOLDER_{k}"): prefix for k, prefix in enumerate(prefixes)}
+    return result
+
+
+def summary(nodes: Sequence[Fields]) -> str | None:
+    """Say how much the cache served, unless the job read nothing in the cached folders."""
+
+    def total(key: str) -> int:
+        return sum(node["cached"][key] for node in nodes)
+
+    if not (reads := total("reads") + total("bypasses")):
+        return None
+    read_bytes, fetched_bytes = total("read_bytes") + total("mapped_bytes"), total("fetched_bytes")
+    # Without the cache, a node's own page cache might have saved some of it too.
+    saved_bytes = read_bytes - fetched_bytes
+    saved = f"up to {format_size(saved_bytes)} of" if saved_bytes > 0 else "no"
+    return (
+        f"the cache served {100 * total('reads') // reads}% of {counted(reads, 'read')}: "
+        f"{format_size(read_bytes)}, for {format_size(fetched_bytes)} from the shared file "
+        f"system. That saved {saved} traffic."
+    )
+
+
+def packing_advice(caches: Sequence[Cache], nodes: Sequence[Fields]) -> list[str]:
+    """Give the command for each folder of which every job would open many small files anew."""
+    advice = []
+    for number, cache in enumerate(caches):
+        counts = [node["cached"]["small_files"][number] for node in nodes]
+        files, size = (sum(column) for column in zip((0, 0), *counts, strict=True))
+        if files >= MANY_FILES or (files >= MANY_TINY_FILES and size <= files * TINY_BYTES):
+            folder, pack = shlex.quote(str(cache.path)), shlex.quote(f"{cache.path}.pack")
+            advice.append(
+                f"each run still opens {files:,} small files in {cache.path}. A pack would save "
+                f"that: run `stoker pack {folder} -o {pack}` once, and then use "
+                f"`--mount {pack} --local auto` in place of `--cache`."
+            )
+    return advice
+
+
+def _key(number: int, name: str) -> str:
+    return f"STOKER_CACHE_{number}_{name}"
+
+
+def _count(environment: Mapping[str, str]) -> int:
+    return next(n for n in itertools.count() if _key(n, "REAL") not in environment)
