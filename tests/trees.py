@@ -47,7 +47,7 @@ def content(rng, size):
     return rng.randbytes(noise) + (rng.randbytes(24) * (size // 24 + 1))[: size - noise]
 
 
-def random_tree(root, seed, entries=40):
+def random_tree(root, seed, entries=40, sizes=SIZES):
     rng = random.Random(seed)
     root.mkdir()
     folders, files = [root], []
@@ -64,7 +64,7 @@ def random_tree(root, seed, entries=40):
         elif draw < 0.5 and files:
             path.hardlink_to(rng.choice(files))
         else:
-            path.write_bytes(content(rng, rng.choice(SIZES)))
+            path.write_bytes(content(rng, rng.choice(sizes)))
             path.chmod(rng.choice([0o644, 0o600, 0o755]))
             files.append(path)
     return root

@@ -29,7 +29,10 @@ def cause(argv: Sequence[str], environment: Mapping[str, str], folder: Path, sta
         option = " ".join(filter(None, match.groups())).replace("\0", "=")
         return f"`{option}` drops Stoker's variables. Leave that option out."
     if program := next(filter(_bypasses_libc, argv), None):
-        return f"{program} is a static or Go program, which bypasses the store. Use --extract."
+        return (
+            f"{program} is a static or Go program, which bypasses the store. "
+            "Use a pack with --extract."
+        )
     if status:
         return f"The command ended with status {status} before it read a file under {folder}."
     return (

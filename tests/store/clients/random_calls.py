@@ -1,4 +1,4 @@
-"""random_calls.py ROOT SEED: prints the outcome of each of a seeded sequence of calls."""
+"""random_calls.py ROOT SEED [writes]: prints the outcome of each of a seeded sequence of calls."""
 
 import errno
 import fcntl
@@ -9,12 +9,13 @@ import random
 import stat
 import sys
 import tempfile
+import time
 
 root, rng = sys.argv[1], random.Random(sys.argv[2])
 known = sorted(
     os.path.relpath(f"{at}/{name}", root) for at, a, b in os.walk(root) for name in a + b
 )
-opened = []
+opened, started_ns = [], time.time_ns() - 10**7
 
 
 def shown(argument):
@@ -49,7 +50,8 @@ def length():
 def status(found):
     if stat.S_ISDIR(found.st_mode):
         return found.st_mode
-    return found.st_mode, found.st_size, found.st_mtime_ns, found.st_nlink
+    modified = found.st_mtime_ns < started_ns and found.st_mtime_ns
+    return found.st_mode, found.st_size, modified, found.st_nlink
 
 
 def open_one():
@@ -110,7 +112,36 @@ def enter():
     return now
 
 
+def open_to_write():
+    flags = rng.choice([os.O_RDWR, os.O_RDWR | os.O_CREAT, os.O_WRONLY | os.O_APPEND])
+    opened.append(os.open(path(), shown(flags), **place()))
+
+
+def write_by_mapping():
+    chosen = fd()
+    if stat.S_ISREG(os.fstat(chosen).st_mode) and os.fstat(chosen).st_size:
+        with mmap.mmap(chosen, 0) as memory:
+            memory[0] = rng.randrange(256)
+
+
+def read_whole():
+    with open(path(), "rb") as file:
+        return file.read()
+
+
+WRITES = [
+    *[read_whole] * 12,
+    *[open_to_write, write_by_mapping],
+    lambda: os.write(fd(), rng.randbytes(length())),
+    lambda: os.pwrite(fd(), rng.randbytes(10), offset()),
+    lambda: os.truncate(path(), length()),
+    lambda: os.rename(path(), path()),
+    lambda: os.link(path(), path()),
+    lambda: os.symlink(rng.choice(known), path()),
+    lambda: os.utime(path(), (1, rng.randrange(99))),
+]
 CALLS = [
+    *WRITES * ("writes" in sys.argv[3:]),
     *[open_one] * 6,
     *[close_one, seek, mapped, read_in_child, read_in_parts, send, enter],
     *[lambda: os.read(fd(), length())] * 3,

@@ -151,6 +151,7 @@ fn from_real_descriptor(
     if !may_lead_in
         || !has_path(read_link(&own_link(folder), redirected))?
         || !redirected.starts_with(b"/")
+        || path.starts_with(b".") && !outside::can_enter(redirected)?
     {
         return Ok(Location::Outside);
     }

@@ -47,9 +47,13 @@ pub fn advance<'a>(
     if let Some(step) = in_cache(here, path, last) {
         return Ok(step);
     }
+    let mut has_descended = false;
     while let Some((name, rest)) = first_name(path) {
-        path = rest;
+        let whole = std::mem::replace(&mut path, rest);
         if name == b".." {
+            if has_descended && !*diverted && !can_enter(here)? {
+                return Ok(Step::Unknown { rest: whole });
+            }
             here.truncate(parent_of(here).len());
         }
         if name == b"." || name == b".." {
@@ -58,6 +62,7 @@ pub fn advance<'a>(
                 None => continue,
             }
         }
+        has_descended = true;
         if append(here, b"/").and_then(|()| append(here, name)).is_err() {
             return if *diverted { Err(Errno::NAMETOOLONG) } else { Ok(Step::Unknown { rest }) };
         }
@@ -89,6 +94,15 @@ fn in_cache<'a>(here: &[u8], rest: &'a [u8], last: LastLink) -> Option<Step<'a>>
     let may_leave = names(rest).any(|name| name == b"..")
         || first_name(rest).is_some() && mounts::below(here).is_some();
     (!may_leave).then_some(Step::Cached { cache, rest })
+}
+
+/// A file has no `..`, and neither has a folder that may not be searched.
+pub fn can_enter(folder: &mut PathBuffer) -> Result<bool> {
+    let bytes = folder.len();
+    append(folder, b"/.")?;
+    let can = rustix::fs::access(&folder[..], rustix::fs::Access::EXISTS).is_ok();
+    folder.truncate(bytes);
+    Ok(can)
 }
 
 pub fn is_missing(folder: &[u8]) -> bool {

@@ -1,7 +1,7 @@
 //! Answers one request. Bytes go out before they are verified, and the receiver verifies them.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, IoSlice, Write};
 use std::net::TcpStream;
 use std::ops::Range;
 
@@ -90,8 +90,10 @@ impl Services {
 
 fn send_bytes(mut stream: &TcpStream, served: Served, bytes: Option<&[u8]>) -> io::Result<()> {
     let Some(bytes) = bytes else { return stream.write_all(&UNAVAILABLE.to_le_bytes()) };
-    send_header(stream, served, bytes.len() as u64)?;
-    stream.write_all(bytes)
+    let header = served.header(bytes.len() as u32).to_le_bytes();
+    let sent = stream.write_vectored(&[&header[..], bytes].map(IoSlice::new))?;
+    stream.write_all(&header[sent.min(header.len())..])?;
+    stream.write_all(&bytes[sent.saturating_sub(header.len())..])
 }
 
 fn send_file(stream: &TcpStream, served: Served, file: &File, bytes: Range<u64>) -> io::Result<()> {

@@ -5,11 +5,12 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use bytemuck::cast_slice;
 use rustix::fs::Stat;
 use stoker_format::EntryId;
+use stoker_staging::cache::status::settled_ns;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Pack;
@@ -26,11 +27,9 @@ pub type Fingerprint = u64;
 #[allow(clippy::unnecessary_cast, reason = "the field types differ between architectures")]
 pub fn fingerprint(stat: &Stat, now: SystemTime) -> Fingerprint {
     let (seconds, nanoseconds) = (stat.st_ctime as u64, stat.st_ctime_nsec as u64);
-    // A second change within one tick of the file system's clock would leave the ctime as it is.
-    // Lustre counts whole seconds, and the kernel's own clock ticks at least every 10 ms.
-    let tick = Duration::from_millis(if nanoseconds == 0 { 2000 } else { 20 });
-    let settled = Duration::new(seconds, nanoseconds as u32).saturating_add(tick);
-    if now.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|now| now < settled) {
+    let settled = settled_ns([seconds as i64, nanoseconds as i64]);
+    if now.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|it| (it.as_nanos() as i128) < settled)
+    {
         return UNKNOWN;
     }
     xxh3_64(cast_slice(&[seconds, nanoseconds, stat.st_ino as u64]))
@@ -68,6 +67,8 @@ pub fn encode(pack_id: &[u8; 16], values: &[Fingerprint]) -> Vec<u8> {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
 
     #[test]

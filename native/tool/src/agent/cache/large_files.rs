@@ -217,7 +217,9 @@ impl Cache {
         let open = || open_source(&file.path).map(without_readahead).ok_or(());
         let source = self.large_files.sources.get(&owned_name(&file.version), open).ok()?;
         let mut out = vec![0; (bytes.end - bytes.start) as usize];
-        self.read_source(&source, &file.version, bytes.start, &mut out).map(|()| out)
+        self.read_source(&source, bytes.start, &mut out)?;
+        (self.state.version(&rustix::fs::fstat(&source).ok()?.into()) == file.version)
+            .then_some(out)
     }
 
     fn known_large_file(&self, version: &ItemId) -> Option<Arc<LargeFile>> {

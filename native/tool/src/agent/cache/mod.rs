@@ -166,18 +166,12 @@ impl Cache {
         self.roots.iter().find(|root| !leads_up && path.starts_with(&root.path))
     }
 
-    /// Fills `out` from a real file, unless it no longer has `version`.
-    fn read_source(
-        &self,
-        file: &File,
-        version: &[u8; 16],
-        offset: u64,
-        out: &mut [u8],
-    ) -> Option<()> {
+    /// The caller checks afterwards that `file` still has the version that it wants.
+    fn read_source(&self, file: &File, offset: u64, out: &mut [u8]) -> Option<()> {
         std::os::unix::fs::FileExt::read_exact_at(file, out, offset).ok()?;
         self.fetched_bytes.fetch_add(out.len() as u64, Relaxed);
         self.store.shared_bytes.fetch_add(out.len() as u64, Relaxed);
-        (self.state.version(&at::fstat(file).ok()?.into()) == *version).then_some(())
+        Some(())
     }
 
     /// Claims room for `bytes`, at the cost of the replicas if it is running short.

@@ -8,7 +8,8 @@ use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::{Zeroable, bytes_of};
-use rustix::fd::AsFd;
+use rustix::fd::{AsFd, AsRawFd, BorrowedFd};
+use rustix::fs::{self as at, AtFlags, Mode, OFlags, StatxFlags};
 use stoker_format::layout::hex;
 use stoker_staging::cache::status::Status;
 use stoker_staging::cache::table::{self, HEAD_BYTES, Record, Table, checksum};
@@ -96,7 +97,9 @@ impl Cache {
             self.warn_full();
             return None;
         }
-        let mut status = Status::from(rustix::fs::stat(path).ok()?);
+        // One lookup serves for the status and the contents, and opens no pipe or device.
+        let found = at::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
+        let mut status = Status::from(at::fstat(&found).ok()?);
         if !self.state.admits(&status) {
             return None;
         }
@@ -116,9 +119,9 @@ impl Cache {
         }
         self.take_room(RECORD_BYTES + status.size)?;
         let mut contents = vec![0; status.size as usize];
-        let fetched =
-            open_source(path).and_then(|it| self.read_source(&it, &version, 0, &mut contents));
-        if fetched.is_none() {
+        let source = open_source(format!("/proc/self/fd/{}", found.as_raw_fd()).as_bytes());
+        let fetched = source.and_then(|it| self.read_source(&it, 0, &mut contents));
+        if fetched.is_none() || has_changed(found.as_fd(), &status) {
             inventory.return_room(RECORD_BYTES + status.size);
             return None;
         }
@@ -153,4 +156,12 @@ impl Cache {
     fn records(&self, key: &ItemId) -> Option<impl Iterator<Item = Record>> {
         self.small_files.table.as_ref().map(|(table, file)| table.records(file.as_fd(), key))
     }
+}
+
+/// `fstat` would ask for the atime too, which after a read costs a request to the file server.
+fn has_changed(file: BorrowedFd, before: &Status) -> bool {
+    let changed = at::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::CTIME)
+        .map(|now| [now.stx_ctime.tv_sec, now.stx_ctime.tv_nsec.into()])
+        .or_else(|_| at::fstat(file).map(|now| Status::from(now).changed));
+    changed != Ok(before.changed)
 }

@@ -28,6 +28,8 @@ const FILES_PER_S: u32 = 5000;
 /// A folder is filled once the job has read one in so many of its files.
 const SHARE_READ: usize = 8;
 const FIRST_LOOK_AT_MISSES: usize = 4;
+/// A folder with no more files than this for the node is listed only once.
+const LEAST_LISTED: usize = 256;
 /// For `--stage-first`. They wait for the network, so their number need not fit the cores.
 const WALK_THREADS: usize = 32;
 
@@ -81,24 +83,27 @@ impl Cache {
     /// Each node fills in its own files. It lists a folder only as far as it needs to judge it, so
     /// the cost follows what the job has read, and not the size of the folder.
     pub(super) fn fill(&self) -> ! {
-        let (walk, pacer, mut filled) =
-            (&self.walk, Pacer::new(&self.store.demand), HashSet::new());
+        let (walk, pacer) = (&self.walk, Pacer::new(&self.store.demand));
+        let mut listed = HashMap::<Kind, Vec<PathBuf>>::new();
         loop {
             let misses = walk.misses.lock().expect("a panic aborts");
             let waited = walk.has_work.wait_while(misses, |it| it.to_look_at.is_empty());
             let next = waited.expect("a panic aborts").to_look_at.pop_front();
-            let Some((kind, count)) = next.filter(|(kind, _)| !filled.contains(kind)) else {
-                continue;
-            };
+            let Some((kind, count)) = next else { continue };
             let is_own = |path: &PathBuf| {
                 path.extension() == kind.1.as_deref()
                     && owner(&self.owners, &key_of(bytes_of_path(path)), 0) == Some(self.node)
             };
-            let own = entries(&kind.0).map(|entry| entry.path()).filter(is_own);
-            let own = Vec::from_iter(own.take(count * SHARE_READ + 1));
-            if own.len() <= count * SHARE_READ {
-                own.iter().for_each(|path| self.fill_one(bytes_of_path(path), &pacer));
-                filled.insert(kind);
+            if !listed.contains_key(&kind) {
+                let most = (count * SHARE_READ).max(LEAST_LISTED);
+                let own = entries(&kind.0).map(|entry| entry.path()).filter(is_own);
+                let own = Vec::from_iter(own.take(most + 1));
+                listed.extend((own.len() <= most).then(|| (kind.clone(), own)));
+            }
+            if let Some(own) = listed.get_mut(&kind).filter(|own| own.len() <= count * SHARE_READ) {
+                for path in std::mem::take(own) {
+                    self.fill_one(bytes_of_path(&path), &pacer);
+                }
             }
         }
     }

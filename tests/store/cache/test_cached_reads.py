@@ -1,0 +1,137 @@
+"""What `--cache` fetches, and what it says of that."""
+
+import hashlib
+import os
+import re
+import shlex
+import shutil
+
+import pytest
+import trees
+from running import MOUNT, in_mount_namespace, python, refusal, run, stoker
+
+
+def md5(path):
+    return hashlib.md5(path.read_bytes()).hexdigest()
+
+
+def test_a_file_that_is_read_again_is_fetched_once(cached, name):
+    done = cached.shell(f"for _ in 1 2 3; do cat {name} | md5sum; done")
+    size = (cached.folder / name).stat().st_size
+    assert done.stdout.split()[::2] == [md5(cached.folder / name)] * 3
+    assert (cached.counts["fetched_bytes"], cached.counts["read_bytes"]) == (size, 3 * size)
+    (line,) = done.stderr.splitlines()
+    assert re.search(r"served 100% of 3 reads.* saved up to (40 kB|10 MB)", line)
+
+
+def test_loading_one_of_ten_models_costs_one(cached):
+    files = {f"model-{n}/weights.safetensors": bytes([n]) * 3_000_000 for n in range(10)}
+    trees.write(cached.folder, files)
+    code = """import mmap, time
+file = open("model-7/weights.safetensors")
+print(set(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)[:]))
+time.sleep(0.3)"""
+    assert cached.run(*python(code), cwd=cached.folder).stdout == "{7}\n"
+    assert cached.counts["fetched_bytes"] == cached.counts["mapped_bytes"] == 3_000_000
+
+
+def test_the_rest_of_a_folder_is_filled_in_once_the_job_works_through_it(cached):
+    files = {f"{part}/{n}.jpg": b"x" * 100 for part in ("train", "other") for n in range(64)}
+    trees.write(cached.folder, files | {"train/labels.csv": b"y"})
+    cached.shell("cat train/[0-9].jpg >/dev/null; sleep 2")
+    assert cached.counts["fetched_bytes"] == 64 * 100
+
+
+def test_stage_first_fetches_everything_before_the_command(cached):
+    trees.write(cached.folder, {"deep/down/leaf": b"leaf"})
+    (cached.folder / "deep/loop").symlink_to("..")
+    cached.run("true", options=["--stage-first"])
+    assert cached.counts["fetched_bytes"] == 5_020_004
+
+
+def test_a_single_file_is_cached_and_its_neighbour_is_not(cached, name):
+    cached.shell("cat small large | wc -c", roots=[cached.folder / name])
+    assert cached.counts["fetched_bytes"] == (cached.folder / name).stat().st_size
+
+
+def test_links_lead_where_they_do_in_a_hugging_face_cache(cached, tmp_path):
+    outside = trees.write(tmp_path / "outside", {"note": b"note"})
+    snapshot = cached.folder / "snapshots/main"
+    snapshot.mkdir(parents=True)
+    for link, target in {"a": "../../small", "b": "../../large", "c": outside / "note"}.items():
+        (snapshot / link).symlink_to(target)
+    (tmp_path / "alias").symlink_to("data")
+    script = "cd ../alias/snapshots/main; readlink a; realpath b; stat -c %F a; cat a b c | md5sum"
+    assert cached.shell(script).stdout == run("bash", "-c", script, cwd=cached.folder).stdout
+    assert (cached.counts["reads"], cached.counts["bypasses"]) == (3, 0)
+
+
+def test_permissions_are_the_real_ones(cached, name):
+    as_user = ["unshare", "--map-user=1000", "--map-group=1000", "stoker", *cached.words()]
+    script = f"""try() {{ if cat "$1" >/dev/null 2>&1; then echo read; else echo refused; fi; }}
+        try in/{name}
+        chmod 0 in; try in/{name}; chmod 700 in; try in/{name}
+        chmod 0 in/{name}; try in/{name}; try locked"""
+    trees.write(cached.folder, {"locked": b"secret", "in/other": b""})
+    (cached.folder / name).rename(cached.folder / "in" / name)
+    (cached.folder / "locked").chmod(0)
+    words = in_mount_namespace('exec "$@"', *as_user, "sh", "-c", script)
+    said = run(*words, cwd=cached.folder).stdout.split()
+    assert said == ["read", "refused", "read", "refused", "refused"]
+
+
+def test_programs_and_modules_in_the_folder_run(cached):
+    shutil.copy(shutil.which("echo"), cached.folder / "echo")
+    trees.write(cached.folder, {"tool.py": b"print('module')", "run.sh": b"#!/bin/sh\necho script"})
+    (cached.folder / "run.sh").chmod(0o755)
+    script = f"./echo program; ./run.sh; {shlex.join(python('import tool'))}"
+    done = cached.shell(script, env={"PYTHONDONTWRITEBYTECODE": ""})
+    assert done.stdout.split() == ["program", "script", "module"]
+    assert list(cached.folder.glob("__pycache__/tool.*.pyc"))
+
+
+def test_what_does_not_fit_is_read_from_the_real_folder(cached):
+    trees.write(cached.folder, {f"many/{n}": bytes([n]) * 100_000 for n in range(60)})
+    script = "cat many/* large many/* large | md5sum"
+    done = cached.shell(script, options=["--capacity=4M"])
+    assert done.stdout == run("sh", "-c", script, cwd=cached.folder).stdout
+    assert done.stderr.count("the cache is full") == 1
+    assert 0 < cached.counts["fetched_bytes"] <= 4 << 20
+
+
+def test_the_advised_pack_serves_the_same_files(cached):
+    trees.class_folders(cached.folder, 10, 100, size=100)
+    script = ["sh", "-c", 'cat "$0"/train/*/* | md5sum', cached.folder]
+    done = cached.run(*script)
+    packing, options = map(shlex.split, re.findall(r"`(.*?)`", done.stderr)[:2])
+    run(*packing)
+    assert stoker("run", *options, "--", *script).stdout == done.stdout
+
+
+def test_a_cache_works_beside_a_pack(cached, tmp_path):
+    source = trees.write(tmp_path / "source", {"packed": b"from the pack"})
+    stoker("pack", source, "-o", tmp_path / "pack")
+    done = cached.shell(f"cat {MOUNT}/packed small", options=[f"--mount={tmp_path}/pack:{MOUNT}"])
+    assert done.stdout.startswith("from the pack")
+    assert cached.counts["fetched_bytes"] == 20_000
+
+
+def test_nothing_is_left_on_local_storage(cached, tmp_path):
+    cached.shell("cat small large | wc -c")
+    assert not [path for path in (tmp_path / "local").rglob("*") if path.is_file()]
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--cache=absent"], "No such file"),
+        (["--cache="], "--cache is empty"),
+        (["--cache=/"], "cannot be cached"),
+        (["--cache=pipe"], "neither a folder nor a file"),
+        (["--cache=.", "--keep"], "--keep and --writes apply to a pack"),
+        (["--cache=.", "--extract"], "apply to packs alone"),
+    ],
+)
+def test_bad_options_are_refused(tmp_path, options, cause):
+    os.mkfifo(tmp_path / "pipe")
+    assert cause in refusal("stoker", "run", *options, "--", "true", status=125, cwd=tmp_path)
