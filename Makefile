@@ -24,7 +24,7 @@ test: checkout setup
 	$(TOOLS) pytest --numprocesses=3 --dist=loadfile
 
 test-long: checkout
-	@scripts/setup train bench aarch64
+	@scripts/setup train bench frameworks aarch64
 	$(TOOLS) pytest -m long
 
 # C is checked as it is built, with -Wall -Wextra -Werror.

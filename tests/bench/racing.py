@@ -1,4 +1,4 @@
-"""The halves of whole_jobs.py's benchmarks that run in an allocation. Each prints one JSON object.
+"""The halves of the benchmarks of whole jobs that run in an allocation. Each prints one JSON object.
 
 The shared file system's one link carries 124 MB/s, and the links between nodes are not limited.
 """
@@ -16,12 +16,14 @@ SHARED, STATE = Path(os.environ["SHARED_FS"]), Path(os.environ["CLUSTER_STATE"])
 DATA, PACK = SHARED / "data", SHARED / "pack"
 STOKER = ["stoker", "run", f"--mount={PACK}"]
 STAGED = [*STOKER, "--local=/dev/shm"]
+CACHED = ["stoker", "run", f"--cache={DATA}", "--local=/dev/shm"]
 ROUNDS = 3
 
 
-def publish(folder):
+def publish(folder, packs=True):
     shutil.copytree(folder, DATA)
-    run("stoker", "pack", DATA, "-o", PACK)
+    if packs:
+        run("stoker", "pack", DATA, "-o", PACK)
     limit = ["tbf", "rate", "1040mbit", "burst", "1mb", "latency", "50ms"]
     run("tc", "qdisc", "replace", "dev", "br0", "root", *limit)
 
@@ -60,7 +62,33 @@ def job(before, *command):
 def race(folder, epochs, files_per_s, rounds=ROUNDS):
     publish(folder)
     trainer = [CLIENTS / "trainer.py", DATA, epochs, files_per_s]
-    return interleave({"direct": job([], *trainer), "stoker": job(STAGED, *trainer)}, int(rounds))
+    ways = {"direct": [], "stoker": STAGED, "cache": CACHED}
+    return interleave({name: job(way, *trainer) for name, way in ways.items()}, int(rounds))
+
+
+def weights(folder):
+    publish(folder, packs=False)
+    loader, copy = CLIENTS / "map_weights.py", "/dev/shm/weights"
+    # From a node, as in a batch script. The head's own link is the file system's.
+    broadcast = (
+        f"srun --nodes=1 --ntasks=1 sbcast --force --jobid=$SLURM_JOB_ID {DATA}/large {copy}"
+    )
+    by_sbcast = job(["sh", "-ec", f'{broadcast}; "$@"', "sh"], loader, copy)
+
+    def sbcast():
+        result = by_sbcast()
+        run("srun", "rm", copy)
+        return result
+
+    ways = {"direct": [], "cache": CACHED}
+    jobs = {name: job(way, loader, DATA / "large") for name, way in ways.items()}
+    return interleave(jobs | {"sbcast": sbcast}, ROUNDS)
+
+
+def tokens(folder):
+    publish(folder, packs=False)
+    loader = [CLIENTS / "token_loader.py", DATA / "train.bin", "train", 300, 50]
+    return interleave({"direct": job([], *loader), "cache": job(CACHED, *loader)}, ROUNDS)
 
 
 def half_room(folder, capacity):
@@ -92,5 +120,5 @@ def mappings(folder, capacity):
     return {"jobs": interleave(jobs, ROUNDS), "memory": held}
 
 
-PARTS = {part.__name__: part for part in (race, half_room, mappings)}
+PARTS = {part.__name__: part for part in (race, weights, tokens, half_room, mappings)}
 print(json.dumps(PARTS[sys.argv[1]](*sys.argv[2:])))

@@ -14,7 +14,7 @@ TOKEN_FILE_BYTES = 10**9
 
 
 def race(bench):
-    """trainer.py on 4 nodes, from cold shared files and through a pack with --local /dev/shm"""
+    """trainer.py on 4 nodes, from cold shared files, a pack and the cache, with --local /dev/shm"""
     for count, file_bytes, epochs, rate in ROWS:
         folder = images(bench, count, file_bytes)
         if not (got := on_cluster(NODES, "race", folder, epochs, rate, script="racing.py")):
@@ -31,6 +31,12 @@ def race(bench):
         bench.check(f"the first batch, after {first_s:.2f} s, comes within 1.5 s", first_s <= 1.5)
         traffic(bench, "traffic", column(ours, "sent_bytes"), data_bytes, most=1.15)
         traffic(bench, "traffic without Stoker", column(got["direct"], "sent_bytes"), data_bytes)
+        cached = got["cache"]
+        never_worse(bench, "with no pack, time", got, "cache")
+        times = column(got["direct"], "total_s"), column(cached, "total_s")
+        if epochs > 1:
+            bench.ratio("with no pack, the direct job's time over it", *times, "s", least=1.4)
+        traffic(bench, "with no pack, traffic", column(cached, "sent_bytes"), data_bytes, most=1.15)
 
 
 def many_nodes(bench):
@@ -38,9 +44,10 @@ def many_nodes(bench):
     count, file_bytes, *_ = ROWS[0]
     folder = images(bench, count, file_bytes)
     if got := on_cluster(16, "race", folder, 2, 55, 1, script="racing.py"):
-        never_worse(bench, "time", got, "stoker")
-        sent = column(got["stoker"], "sent_bytes")
-        traffic(bench, "traffic", sent, count * file_bytes, most=1.15)
+        for name, way in (("stoker", "pack"), ("cache", "cache")):
+            never_worse(bench, f"{way}, time", got, name)
+            sent = column(got[name], "sent_bytes")
+            traffic(bench, f"{way}, traffic", sent, count * file_bytes, most=1.15)
 
 
 def half_room(bench):

@@ -1,0 +1,107 @@
+"""`--cache` over several nodes."""
+
+import pytest
+from running import ROOT, quoted, require
+
+CACHED = """cp -r source "$SHARED_FS/data"; export MOUNT=$SHARED_FS/data
+cached() { stoker run --cache "$MOUNT" --local '$LOCAL_SCRATCH' --stats stats.json "$@"; }
+"""
+# One file of many stripes, which `check` also reads.
+WITH_LARGE_FILE = """head -c 40M /dev/urandom >large
+mv large "source/train/$(md5sum <large | cut -c-32)"
+"""
+
+
+def run_cached(spread, nodes, script, **options):
+    spread.files += 1
+    return spread.run(nodes, WITH_LARGE_FILE + CACHED + script, shared_fs=True, **options)
+
+
+def cached_total(outcome, key):
+    return sum(node["cached"][key] for node in outcome.stats["nodes"])
+
+
+def source_bytes(spread):
+    return sum(path.stat().st_size for path in spread.folder.glob("source/*/*"))
+
+
+def test_each_byte_is_fetched_once_for_all_nodes(spread):
+    outcome = run_cached(spread, 3, "cached -- bash -c 'check 2; check'")
+    assert (len(outcome.checks), cached_total(outcome, "bypasses")) == (6, 0)
+    assert cached_total(outcome, "fetched_bytes") == source_bytes(spread)
+    assert "the cache served 100% of" in outcome.said
+
+
+def test_data_that_fits_no_single_node_is_spread(spread):
+    outcome = run_cached(spread, 3, "cached --capacity 28M -- bash -c 'check; check'")
+    assert (len(outcome.checks), cached_total(outcome, "bypasses")) == (6, 0)
+    assert cached_total(outcome, "fetched_bytes") == source_bytes(spread)
+
+
+def test_nodes_that_map_one_file_fetch_it_once(spread):
+    script = """cat >map.py <<'END'
+import hashlib, mmap, pathlib, sys
+path = max(pathlib.Path(sys.argv[1]).glob("*/*"), key=lambda path: path.stat().st_size)
+with path.open() as file:
+    print(hashlib.md5(mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)).hexdigest() == path.name)
+END
+cached -- srun "$PYTHON" map.py "$MOUNT"
+"""
+    outcome = run_cached(spread, 3, script)
+    assert outcome.lines == ["True"] * 3
+    assert cached_total(outcome, "fetched_bytes") == 40 << 20
+
+
+def test_a_write_on_one_node_is_seen_on_all(spread):
+    script = """cd "$MOUNT"; echo old >small; head -c 3M /dev/zero >large; cd - >/dev/null; sleep 1
+        cached -- bash -ec 'cd "$MOUNT"
+            srun cat small large >/dev/null
+            srun --nodes=1 --ntasks=1 --nodelist=n2 sh -c "echo new | tee large fresh >small"
+            sleep 1.1; srun cat small large fresh
+            echo newer >small; sleep 1.1; srun cat small'"""
+    outcome = run_cached(spread, 2, script)
+    assert outcome.lines == ["new"] * 6 + ["newer"] * 2
+    assert cached_total(outcome, "reads") == 4
+
+
+def test_a_lock_excludes_the_other_node(spread):
+    script = """echo lock >"$MOUNT/lock"; sleep 1
+        cached -- srun sh -c 'flock -n "$MOUNT/lock" sleep 3 && echo held || echo refused'"""
+    assert sorted(run_cached(spread, 2, script).lines) == ["held", "refused"]
+
+
+def test_reads_fail_over_to_the_real_files_when_an_agent_dies(spread):
+    script = """cached -- bash -ec 'check; kill -KILL "$(agent_of n2)"; check'"""
+    outcome = run_cached(spread, 3, script, strict=False)
+    assert (len(outcome.checks), outcome.stats["lost_hosts"]) == (6, ["n2"])
+    assert cached_total(outcome, "bypasses") > 0
+
+
+def test_a_folder_that_differs_between_nodes_is_left_alone(spread):
+    script = """srun sh -c 'mkdir "$LOCAL_SCRATCH/own"; hostname >"$LOCAL_SCRATCH/own/name"'
+        stoker run --cache "$LOCAL_SCRATCH/own" --local /dev/shm -- \\
+            srun sh -c 'cat "$LOCAL_SCRATCH/own/name"; rm -r "$LOCAL_SCRATCH/own"'"""
+    (spread.folder / "job").write_text(script)
+    outcome = spread.run(
+        2, "sbatch --quiet --wait --nodes=2 --output=out --wrap='bash job'; cat out", allocate=False
+    )
+    assert "is not the same folder on every node" in outcome.lines[0]
+    assert sorted(outcome.lines[1:]) == ["n1", "n2"]
+
+
+@pytest.mark.long
+def test_the_usual_loaders_give_the_same_results(spread):
+    python = ROOT / ".envs/frameworks/bin/python"
+    require(python.exists(), "The frameworks are missing. Run `scripts/setup frameworks`.")
+    script = f"""load=({quoted(python)} "$CLIENTS/load_formats.py")
+        "${{load[@]}}" make "$MOUNT"; cp -a "$MOUNT" "$SHARED_FS/plain"; sleep 1
+        srun "${{load[@]}}" read "$SHARED_FS/plain" | sort >plain
+        cached -- srun "${{load[@]}}" read "$MOUNT" | sort"""
+    outcome = run_cached(spread, 2, script, strict=False)
+    assert (outcome.lines, len(outcome.lines)) == (
+        (spread.folder / "plain").read_text().splitlines(),
+        12,
+    )
+    # Each of the five datasets holds 4 MB, and the model 17 MB.
+    assert cached_total(outcome, "fetched_bytes") > 35e6
+    assert cached_total(outcome, "read_bytes") + cached_total(outcome, "mapped_bytes") > 65e6
