@@ -31,6 +31,11 @@ class PackHeader:
     settings: dict[str, Any] | None
     """The options that it was made with. The first release recorded none."""
 
+    @property
+    def is_environment(self) -> bool:
+        """Whether it was made from a Python environment."""
+        return bool(self.settings and self.settings.get("environment"))
+
 
 @dataclass(frozen=True)
 class PackInfo(PackHeader):

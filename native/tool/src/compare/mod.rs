@@ -13,7 +13,9 @@ use stoker_format::{EntryId, Index, Kind, ROOT};
 pub use self::stale::sampled;
 use crate::error::{Result, as_path, show};
 use crate::pack::Pack;
+use crate::pack::settings::Settings;
 use crate::progress;
+use crate::source::environment::is_bytecode;
 use crate::source::exclude::Exclusions;
 use crate::source::folder::Folder;
 
@@ -84,5 +86,13 @@ pub fn complete(pack: &Pack, source: &Path) -> Result<BTreeSet<Difference>> {
         compared.filter_map(Result::transpose).collect::<Result<_>>()?;
     let removed = unmatched(index, &counterparts).into_iter();
     differences.extend(removed.map(|id| Difference::new(Change::Removed, pack.entry_path(id))));
-    Ok(differences)
+    Ok(without_bytecode(index, differences))
+}
+
+/// An environment's pack has bytecode of its own, and Python adds to the source's as it runs.
+fn without_bytecode(index: &Index, mut found: BTreeSet<Difference>) -> BTreeSet<Difference> {
+    if Settings::is_environment(index) {
+        found.retain(|difference| !is_bytecode(difference.path.as_ref()));
+    }
+    found
 }

@@ -13,10 +13,12 @@ use rustix::fs::{self as at, AtFlags, FileType, Stat};
 use rustix::io::Errno;
 use stoker_format::{EntryId, Kind, ROOT};
 
-use super::{Change, Difference};
+use super::{Change, Difference, without_bytecode};
 use crate::error::{Context, Result, as_path};
 use crate::pack::Pack;
 use crate::pack::fingerprints::{Fingerprints, fingerprint};
+use crate::pack::settings::Settings;
+use crate::source::environment::BYTECODE_FOLDER;
 use crate::source::exclude::Exclusions;
 use crate::source::folder::{entry_of, is_packable, list_names, open_at};
 
@@ -41,14 +43,21 @@ pub fn sampled(pack: &Pack, source: &Path) -> Result<BTreeSet<Difference>> {
         exclusions: Exclusions::of(index)?,
         fingerprints: Fingerprints::load(pack),
     };
-    let files = fastrand::Rng::with_seed(0).choose_multiple(index.files(), SAMPLED_FILES);
+    let mut files = fastrand::Rng::with_seed(0).choose_multiple(index.files(), SAMPLED_FILES);
     let ids = 0..index.entries.len() as EntryId;
-    let folders: Vec<_> = ids.filter(|&id| index.entry(id).kind() == Kind::Directory).collect();
+    let mut folders: Vec<_> = ids.filter(|&id| index.entry(id).kind() == Kind::Directory).collect();
+    if Settings::is_environment(index) {
+        let is_named = |id, name: &str| index.name(index.entry(id)) == name.as_bytes();
+        // A package that is installed again under its old version has only a new list of hashes.
+        files.extend(index.files().filter(|&id| is_named(id, "RECORD")));
+        folders.retain(|&id| !is_named(id, BYTECODE_FOLDER));
+    }
     let pool = rayon::ThreadPoolBuilder::new().num_threads(THREADS).build();
-    Ok(pool.map_err(std::io::Error::other).cannot("check", source)?.install(|| {
+    let found = pool.map_err(std::io::Error::other).cannot("check", source)?.install(|| {
         let in_folders = folders.par_iter().flat_map_iter(|&id| check.folder(id));
         in_folders.chain(files.par_iter().filter_map(|&id| check.file(id))).collect()
-    }))
+    });
+    Ok(without_bytecode(index, found))
 }
 
 impl Check<'_> {

@@ -18,7 +18,7 @@ pub const FILE_NAME: &str = "fingerprints";
 /// Ends in the version of this file's format.
 const MAGIC: &[u8; 8] = b"STOKERF1";
 /// Matches no file, so the contents are compared.
-const UNKNOWN: Fingerprint = 0;
+pub const UNKNOWN: Fingerprint = 0;
 
 /// A hash of a file's ctime and inode number.
 pub type Fingerprint = u64;

@@ -8,7 +8,7 @@ use stoker_format::Index;
 const FORMAT_VERSION: u32 = 1;
 
 /// What a repack must match to reuse files, and what a comparison with the source must leave out.
-#[derive(Serialize, Deserialize, clap::Args)]
+#[derive(Clone, Serialize, Deserialize, clap::Args)]
 pub struct Settings {
     #[arg(skip = FORMAT_VERSION)]
     format_version: u32,
@@ -21,12 +21,20 @@ pub struct Settings {
     pub broadcast: Vec<PathBuf>,
     #[arg(long)]
     pub exclude: Vec<String>,
+    /// Whether the source was a Python environment. It is found out, and is no option.
+    #[arg(skip)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub environment: bool,
 }
 
 impl Settings {
     /// `None` for a pack from a release that recorded none, or recorded them in a later form.
     pub fn of(index: &Index) -> Option<Self> {
         Self::from_json(index.settings)
+    }
+
+    pub fn is_environment(index: &Index) -> bool {
+        Self::of(index).is_some_and(|settings| settings.environment)
     }
 
     pub fn from_json(json: &[u8]) -> Option<Self> {

@@ -1,11 +1,14 @@
 //! Writes a pack, or brings an existing one up to date.
 
+mod bytecode;
 mod choice;
+mod compiler;
 mod lock;
 mod output;
 mod partitions;
 mod pipeline;
 mod reuse;
+mod uninstalled;
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -16,7 +19,9 @@ use stoker_format::layout::{BLOCK_BYTES, Header, MAX_PARTITION_BYTES, PAGE_BYTES
 use stoker_format::tree::{Extras, Tree};
 use stoker_format::{EntryId, Kind};
 
+use self::bytecode::{Bytecode, Compiled};
 use self::choice::{CodecChoice, CodecOption};
+use self::compiler::Compiler;
 use self::output::Output;
 use self::partitions::PartitionWriter;
 use self::pipeline::Queue;
@@ -26,6 +31,7 @@ use crate::pack::Pack;
 use crate::pack::fingerprints::{self, Fingerprint};
 use crate::pack::settings::Settings;
 use crate::source::archive::{self, ReadOptions};
+use crate::source::environment::{self, is_bytecode, is_environment};
 use crate::source::exclude::Exclusions;
 use crate::source::folder::Folder;
 use crate::source::{Piece, mention, mention_special};
@@ -63,6 +69,7 @@ pub struct Options {
 /// One run of `stoker pack`, once it has the pack's folder to itself.
 struct Packer<'a> {
     options: &'a Options,
+    is_environment: bool,
     codec: CodecOption,
     exclusions: Exclusions,
     output: Output,
@@ -75,7 +82,7 @@ struct Packer<'a> {
 struct Written {
     tree: Tree,
     reused: Reused,
-    /// One for each entry of the tree. Archives have none.
+    /// One for each entry that came from the folder. Archives have none.
     fingerprints: Option<Vec<Fingerprint>>,
 }
 
@@ -91,7 +98,8 @@ pub fn pack(options: &Options) -> Result<Value> {
     pool.expect("nothing has used the pool yet");
     let output = Output::claim(&options.output, folder)?;
     let old = Pack::open_index(&options.output).ok();
-    let packer = Packer { options, codec, exclusions, output, old, choice: OnceLock::new() };
+    let (is_environment, choice) = (folder.is_some_and(is_environment), OnceLock::new());
+    let packer = Packer { options, is_environment, codec, exclusions, output, old, choice };
     packer.run(folder).map_err(|error| packer.output.explain(error))
 }
 
@@ -113,7 +121,8 @@ fn source_folder(options: &Options) -> Result<Option<&Path>> {
 
 impl Packer<'_> {
     fn run(&self, folder: Option<&Path>) -> Result<Value> {
-        let settings = &self.options.settings;
+        let mut settings = self.options.settings.clone();
+        settings.environment = self.is_environment;
         let mut writer = PartitionWriter::new(&self.output, settings.partition_bytes);
         let Written { mut tree, reused, fingerprints } = match folder {
             Some(folder) => self.write_folder(folder, &mut writer)?,
@@ -128,7 +137,8 @@ impl Packer<'_> {
         });
         let header: Header = bytemuck::pod_read_unaligned(&index[..size_of::<Header>()]);
         let fingerprints = fingerprints.map(|values| {
-            let in_order: Vec<_> = order.into_iter().map(|id| values[id as usize]).collect();
+            let value = |id| values.get(id as usize).copied().unwrap_or(fingerprints::UNKNOWN);
+            let in_order: Vec<_> = order.into_iter().map(value).collect();
             fingerprints::encode(&header.pack_id, &in_order)
         });
         self.output.commit(&index, fingerprints.as_deref())?;
@@ -142,13 +152,20 @@ impl Packer<'_> {
 
     fn write_folder(&self, path: &Path, writer: &mut PartitionWriter) -> Result<Written> {
         let broadcast = &self.options.settings.broadcast;
-        let (folder, tree) = Folder::scan(path, &self.exclusions)?;
+        let (folder, mut tree) = Folder::scan(path, &self.exclusions)?;
         mention("followed", "out of the dataset", "link", &folder.followed);
         mention_special(&folder.skipped);
         self.check_tree(&tree)?;
-        let reused = match self.reusable_pack() {
-            Some(old) => reuse::find(old, &folder, &tree, broadcast)?,
+        let old = self.reusable_pack();
+        let bytecode = self.plan_bytecode(path, &mut tree, old);
+        let carried = bytecode.as_ref().map(|it| it.carried.clone()).unwrap_or_default();
+        let mut reused = match old {
+            Some(old) => reuse::find(old, &folder, &tree, broadcast, &carried)?,
             None => Reused::default(),
+        };
+        let compiled = match bytecode {
+            Some(bytecode) => bytecode.compile(path, &mut tree, &mut reused)?,
+            None => Compiled::default(),
         };
         let mut files: Vec<_> = (0..tree.entries.len() as EntryId).collect();
         files.retain(|&id| {
@@ -156,7 +173,11 @@ impl Packer<'_> {
                 && tree.entry(id).inode == id
                 && !reused.contains(id)
         });
-        let pieces = |id| folder.pieces(&tree, id, broadcast);
+        let pieces = |id| {
+            let made = compiled.pieces(id, &tree, broadcast);
+            let found = made.is_none().then(|| folder.pieces(&tree, id, broadcast));
+            made.into_iter().flatten().chain(found.into_iter().flatten())
+        };
         let sample = self.codec.needs_sample().then(|| choice::sample_files(&tree, &files, pieces));
         let choice = CodecChoice::make(self.codec, &sample.unwrap_or_default(), reused.dictionary)?;
         self.choice.get_or_init(|| choice);
@@ -167,6 +188,19 @@ impl Packer<'_> {
             files.into_iter().flat_map(pieces).try_for_each(|piece| queue.push(piece))
         })?;
         Ok(Written { tree, reused, fingerprints: Some(folder.fingerprints.clone()) })
+    }
+
+    fn plan_bytecode(&self, root: &Path, tree: &mut Tree, old: Option<&Pack>) -> Option<Bytecode> {
+        let compiler = self.is_environment.then(|| Compiler::find(root))?;
+        if compiler.is_none() && environment::expects_python(root) {
+            progress::notice(&format!(
+                "warning: {} does not run here, so the pack gets no new bytecode. Pack where it does.",
+                show(root.join("bin/python"))
+            ));
+        }
+        // Only the pack of an environment is known to have valid bytecode.
+        let old = old.map(|old| &old.index).filter(|old| Settings::is_environment(old));
+        Some(Bytecode::plan(compiler?, tree, &self.exclusions, old))
     }
 
     fn reusable_pack(&self) -> Option<&Pack> {
@@ -238,6 +272,11 @@ impl Packer<'_> {
     /// Refuses to drop files, since after a scratch purge the old pack may hold their only copy.
     fn check_loss(&self, tree: &Tree, old: &Pack, remedy: &str) -> Result<()> {
         let mut lost = compare::unmatched(&old.index, &compare::counterparts(tree, &old.index));
+        if self.is_environment {
+            let uninstalled = uninstalled::files(old, &self.options.sources[0], &lost);
+            let is_missed = |path: PathBuf| !is_bytecode(&path) && !uninstalled.contains(&path);
+            lost.retain(|&id| is_missed(old.entry_path(id)));
+        }
         lost.retain(|&id| {
             old.index.entry(id).kind() != Kind::Directory
                 && !self.exclusions.covers(&old.entry_path(id), false)

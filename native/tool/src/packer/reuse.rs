@@ -1,5 +1,6 @@
 //! Finds the files that a repack can leave where they are, in the old pack's partitions.
 
+use std::collections::HashSet;
 use std::fs;
 use std::ops::RangeInclusive;
 use std::os::unix::fs::MetadataExt;
@@ -35,6 +36,11 @@ impl Reused {
     pub fn contains(&self, id: EntryId) -> bool {
         self.files.binary_search_by_key(&id, |&(id, _)| id).is_ok()
     }
+
+    /// Gives up files that are to be written after all. Their partitions stay.
+    pub fn forget(&mut self, is_written: impl Fn(EntryId) -> bool) {
+        self.files.retain(|&(id, _)| !is_written(id));
+    }
 }
 
 /// Why nothing of `old` can serve a pack with these settings, if that is so.
@@ -52,7 +58,14 @@ pub fn obstacle(old: &Pack, new: &Settings) -> Option<&'static str> {
 
 /// A file is reused unread if its size, mtime and fingerprint are as before. If only its size
 /// is, as after a copy or a `touch`, it is reused if its contents prove to be the same.
-pub fn find(old: &Pack, folder: &Folder, tree: &Tree, broadcast: &[PathBuf]) -> Result<Reused> {
+/// The `carried` entries are not from the folder, and stand for the old pack's files.
+pub fn find(
+    old: &Pack,
+    folder: &Folder,
+    tree: &Tree,
+    broadcast: &[PathBuf],
+    carried: &HashSet<EntryId>,
+) -> Result<Reused> {
     let (index, fingerprints) = (old.index, Fingerprints::load(old));
     let checked_at = fingerprints.as_ref().map_or(SystemTime::UNIX_EPOCH, |f| f.written_at);
     let intact: Vec<_> =
@@ -73,6 +86,9 @@ pub fn find(old: &Pack, folder: &Folder, tree: &Tree, broadcast: &[PathBuf]) -> 
             let class = class_of(file.size, is_broadcast(as_path(&path), broadcast));
             let is_fit = |number: usize| intact[number] && index.partitions[number].class == class;
             let is_usable = file.size == packed.size && partitions_of(&index, packed).all(is_fit);
+            if carried.contains(&id) {
+                return is_usable.then_some((id, packed));
+            }
             let current = folder.fingerprints[id as usize];
             let is_untouched = file.mtime_ns == packed.mtime_ns
                 && fingerprints.as_ref().is_some_and(|known| known.matches(old_id, current));

@@ -13,6 +13,7 @@ use rustix::fs::{self as at, AtFlags, FileType, Mode, OFlags, Stat};
 use stoker_format::tree::Tree;
 use stoker_format::{Entry, EntryId, Kind, ROOT};
 
+use super::environment::VENV_MARKER;
 use super::exclude::Exclusions;
 use super::links::{self, Link};
 use super::mapped_formats::{SIGNATURE_BYTES, is_usually_mapped};
@@ -196,7 +197,14 @@ impl Folder {
         let target = at::readlinkat(directory, name, Vec::new())?;
         let destination = fs::canonicalize(self.canonical.join(path).join(as_path(name))).ok();
         let target = as_path(target.as_bytes());
+        // Python finds its standard library by following a venv's link to the base interpreter.
+        let is_interpreter = || {
+            path.ends_with("bin")
+                && name.starts_with(b"py")
+                && at::statat(directory, format!("../{VENV_MARKER}"), AtFlags::empty()).is_ok()
+        };
         Ok(match links::decide(&self.canonical, path, target, destination.as_deref()) {
+            Link::Follow if is_interpreter() => (stat, target.as_os_str().as_bytes().into(), false),
             Link::Keep(target) => (stat, target.into_os_string().into_vec(), false),
             Link::Follow => (at::statat(directory, name, AtFlags::empty())?, Vec::new(), true),
         })

@@ -1,6 +1,7 @@
 //! What can be packed. A source yields a tree, and its files' bytes as pieces.
 
 pub mod archive;
+pub mod environment;
 pub mod exclude;
 pub mod folder;
 mod links;
