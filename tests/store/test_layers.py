@@ -6,7 +6,7 @@ import pytest
 from running import ROOT
 
 SOURCE = ROOT / "native/preload/src"
-LAYERS = ["exports", "paths", "descriptors", "store", "sys"]
+LAYERS = ["exports", "programs", "paths", "descriptors", "store", "sys"]
 
 
 def test_every_module_is_in_a_layer():

@@ -6,7 +6,7 @@ __attribute__((constructor)) static void start(void) {
     int saved = errno;
     Dl_info library = {.dli_fname = ""};
     dladdr(start, &library);
-    stoker_init(library.dli_fname);
+    stoker_init(library.dli_fname, environ);
     start_forwarding(RTLD_NEXT);
     errno = saved;
 }

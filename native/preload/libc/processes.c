@@ -13,46 +13,46 @@
         bytes &&stoker_child_environment(given, built, bytes) == bytes ? built : (char **)given; \
     })
 
-/* Moves a redirected path to the stack, for the same reason. */
-#define PATH_ON_STACK(at)                                                 \
-    ({                                                                    \
-        const char *kept = at.is_redirected ? strdupa(at.path) : at.path; \
-        release_path(&at);                                                \
-        kept;                                                             \
-    })
+/* Declares `call`, which is what the kernel must be given instead, and `error`, which is 0 or an
+ * errno. What is new in the call lies on the stack too. */
+#define PLAN(lookup, path, argv, environment)                                                  \
+    struct launch call = {path, argv, WITH_MOUNTS(environment)};                               \
+    void *plan;                                                                                \
+    long planned = stoker_plan_launch(&call, lookup, lookup ? getenv("PATH") : NULL, &plan);   \
+    int error = planned < 0 && planned != PASS ? -planned : 0;                                 \
+    if (planned > 0) stoker_apply_launch(plan, alloca(planned), &call)
 
-/* The kernel cannot run a packed program, and must not run the file that the mount hides. */
-static long check_exec(struct path_arg *at, bool searches) {
-    return searches && !strchr(at->path, '/') ? PASS : on_success(stoker_lookup(at, 0), -EACCES);
-}
-
-#define EXEC(name, searches)                                                    \
+#define EXEC(name, lookup)                                                      \
     int name(const char *path, char *const argv[], char *const environment[]) { \
-        PATH_ARG(at, AT_FDCWD, path);                                           \
-        long answer = check_exec(&at, searches);                                \
-        if (answer != PASS) return libc_result(answer);                         \
+        PLAN(lookup, path, argv, environment);                                  \
+        if (error) return libc_result(-error);                                  \
         stoker_before_exec();                                                   \
-        path = PATH_ON_STACK(at), environment = WITH_MOUNTS(environment);       \
-        return NEXT(name)(path, argv, environment);                             \
+        return NEXT(name)(call.path, call.argv, call.environment);              \
     }
-EXEC(execve, false)
-EXEC(execvpe, true)
+EXEC(execve, BY_PATH)
+EXEC(execvpe, BY_NAME_OR_SHELL)
 
 /* glibc has had this only since 2.34. */
 int execveat(int folder, const char *path, char *const argv[], char *const environment[],
              int flags) {
     PATH_ARG(at, folder, path);
-    long answer = stoker_lookup(&at, flags);
-    if (answer != PASS) return libc_result(on_success(answer, -EACCES));
+    long answer = stoker_full_path(&at, flags);
+    if (answer != PASS) {
+        path = strdupa(at.path);
+        release_path(&at);
+        return answer < 0 ? libc_result(answer) : execve(path, argv, environment);
+    }
+    if (!flags && path && (folder == AT_FDCWD || *path == '/')) return execve(path, argv, environment);
     stoker_before_exec();
-    path = PATH_ON_STACK(at), environment = WITH_MOUNTS(environment);
-    return KERNEL(SYS_execveat, at.folder, path, argv, environment, flags);
+    environment = WITH_MOUNTS(environment);
+    return KERNEL(SYS_execveat, folder, path, argv, environment, flags);
 }
 
 int fexecve(int fd, char *const argv[], char *const environment[]) {
+    if (stoker_check_packed(fd) != PASS) return execveat(fd, "", argv, environment, AT_EMPTY_PATH);
     stoker_before_exec();
     environment = WITH_MOUNTS(environment);
-    return SERVE(on_success(stoker_check_fd(fd), -EACCES), NEXT(fexecve)(fd, argv, environment));
+    return NEXT(fexecve)(fd, argv, environment);
 }
 
 int execv(const char *path, char *const argv[]) { return execve(path, argv, environ); }
@@ -77,19 +77,17 @@ EXEC_LIST(execl, execve, environ)
 EXEC_LIST(execlp, execvpe, environ)
 EXEC_LIST(execle, execve, va_arg(rest, char **))
 
-#define SPAWN(name, searches)                                                                      \
+#define SPAWN(name, lookup)                                                                        \
     int name(pid_t *child, const char *path, const posix_spawn_file_actions_t *actions,            \
              const posix_spawnattr_t *attributes, char *const argv[], char *const environment[]) { \
-        PATH_ARG(at, AT_FDCWD, path);                                                              \
-        long answer = check_exec(&at, searches);                                                   \
-        if (answer != PASS) return -answer;                                                        \
+        PLAN(lookup, path, argv, environment);                                                     \
+        if (error) return error;                                                                   \
         stoker_before_spawn();                                                                     \
-        environment = WITH_MOUNTS(environment);                                                    \
-        return NEXT_VERSION(name, "GLIBC_2.15")(child, at.path, actions, attributes, argv,         \
-                                                environment);                                      \
+        return NEXT_VERSION(name, "GLIBC_2.15")(child, call.path, actions, attributes, call.argv,  \
+                                                call.environment);                                 \
     }
-SPAWN(posix_spawn, false)
-SPAWN(posix_spawnp, true)
+SPAWN(posix_spawn, BY_PATH)
+SPAWN(posix_spawnp, BY_NAME)
 
 int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int fd, int new) {
     long answer = stoker_hand_to_kernel(fd);

@@ -40,17 +40,28 @@ struct path_arg {
     void *pending;
 };
 
+/* The arguments of exec or posix_spawn. */
+struct launch {
+    const char *path;
+    char *const *argv, *const *environment;
+};
+
 void __chk_fail(void) __attribute__((noreturn));
 
 enum change { ALTER, ALTER_LINK, CREATE, CREATE_LINK, REMOVE, REPLACE, MOVE, WRITE };
+enum lookup { BY_PATH, BY_NAME, BY_NAME_OR_SHELL };
 enum lock_api { FLOCK_API, FCNTL_API };
 
 #pragma GCC visibility push(hidden)
-void stoker_init(const char *library);
+void stoker_init(const char *library, char **environment);
 void stoker_before_spawn(void);
 void stoker_before_exec(void);
 size_t stoker_child_environment(char *const given[], char **out, size_t capacity);
 size_t stoker_child_command(char *const given[], const char *command, char *out, size_t capacity);
+long stoker_plan_launch(const struct launch *, enum lookup, const char *search_path, void **plan);
+void stoker_apply_launch(void *plan, void *out, struct launch *);
+long stoker_full_path(struct path_arg *, int flags);
+long stoker_plan_load(struct path_arg *, int flags, const void *caller, int *stub);
 
 void stoker_release_path(struct path_arg *);
 long stoker_open(struct path_arg *, int flags);

@@ -1,7 +1,7 @@
 //! The core of the preload library. The C files in libc/ call `exports`, and nothing else.
 //!
-//! It has five layers, and each uses only those after it: `exports`, `paths`, `descriptors`,
-//! `store` and `sys`.
+//! It has six layers, and each uses only those after it: `exports`, `programs`, `paths`,
+//! `descriptors`, `store` and `sys`.
 //!
 //! System calls are made directly, never through libc, so no hook can re-enter another. Any call
 //! may come from a signal handler or from a thread with a 16 KiB stack. So the library has its own
@@ -11,6 +11,7 @@
 mod descriptors;
 mod exports;
 mod paths;
+mod programs;
 mod store;
 mod sys;
 

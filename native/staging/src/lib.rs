@@ -9,3 +9,4 @@ pub mod mapping;
 pub mod protocol;
 pub mod routes;
 pub mod trailer;
+pub mod tree;

@@ -31,6 +31,8 @@ impl Request {
     pub const PROBE: Verb = 3;
     /// Makes the entry `offset` of the pack `item` ready for `mmap`. The reply is a `MapSource`.
     pub const MAP: Verb = 4;
+    /// Makes that entry a real file in the node's tree, for `exec` or `dlopen`. The reply is empty.
+    pub const PLACE: Verb = 5;
 
     // The rest are about the path of a cached file.
     /// Its `Record`, and then its contents if it is small. The path's owner fetches them.
@@ -56,9 +58,9 @@ impl Request {
         matches!(self.verb, R::READ | R::OPEN_CACHED | R::STAT_CACHED | R::FETCH_CACHED)
     }
 
-    /// Staging a file for a mapping takes as long as the file is large.
+    /// Staging a file for a mapping or the tree takes as long as the file is large.
     pub fn may_take_long(&self) -> bool {
-        matches!(self.verb, Self::MAP | Self::MAP_CACHED)
+        matches!(self.verb, Self::MAP | Self::PLACE | Self::MAP_CACHED)
     }
 }
 

@@ -52,6 +52,11 @@ impl IndexFile {
         }))
     }
 
+    pub fn is_environment(&self) -> bool {
+        let settings = self.small_section(Section::SETTINGS).unwrap_or_default();
+        Settings::from_json(&settings).is_some_and(|settings| settings.environment)
+    }
+
     pub fn partitions(&self) -> Result<Vec<Partition>> {
         let bytes = self.small_section(Section::PARTITIONS);
         Ok(bytemuck::pod_collect_to_vec(&bytes.map_err(|error| refuse(&self.path, error))?))

@@ -5,6 +5,7 @@ mod agent;
 mod compare;
 mod error;
 mod evict;
+mod exec;
 mod index_file;
 mod interrupt;
 mod pack;
@@ -55,6 +56,11 @@ enum Command {
         pack: PathBuf,
     },
     Agent(agent::Options),
+    /// Becomes a command, which is looked for through the preload library.
+    Exec {
+        #[arg(required = true)]
+        argv: Vec<OsString>,
+    },
     Clean {
         folder: OsString,
         #[arg(long)]
@@ -86,6 +92,7 @@ fn run(command: Command) -> Result<Value> {
         Command::TimeReading(options) => timing::read_files(&options)?,
         Command::TimeDecoding { pack } => timing::decode_files(&Pack::open(&pack)?)?,
         Command::Agent(options) => agent::serve(&options),
+        Command::Exec { argv } => exec::become_command(&argv),
         Command::Clean { folder, spare_kept } => agent::clean(&folder, spare_kept)?,
         Command::Expand { folder } => {
             let path = local_folder::require(&folder)?;
@@ -96,9 +103,12 @@ fn run(command: Command) -> Result<Value> {
 }
 
 fn main() -> ExitCode {
-    // SAFETY: ignoring a signal runs no code. A write past `ulimit -f` then fails as on a full disk.
-    unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
-    match run(Command::parse()) {
+    let command = Command::parse();
+    if !matches!(command, Command::Exec { .. }) {
+        // SAFETY: ignoring a signal runs no code. A write past `ulimit -f` then fails as on a full disk.
+        unsafe { libc::signal(libc::SIGXFSZ, libc::SIG_IGN) };
+    }
+    match run(command) {
         Ok(result) => {
             progress::emit(&result);
             ExitCode::SUCCESS

@@ -17,7 +17,17 @@ from stoker.cluster import command
 from stoker.cluster.slurm import allocation
 from stoker.errors import StokerError, notice
 from stoker.files import write_atomically
-from stoker.store import caches, cleaning, containers, mounts, native, staleness, stats, unserved
+from stoker.store import (
+    caches,
+    cleaning,
+    containers,
+    launcher,
+    mounts,
+    native,
+    staleness,
+    stats,
+    unserved,
+)
 from stoker.store.agents import Agents
 from stoker.store.caches import Cache
 from stoker.store.changes import Relay
@@ -65,7 +75,9 @@ class Request:
 def run(request: Request) -> int:
     if not request.mounts and not request.caches:
         return command.become(request.argv, mounts.with_package(os.environ))
-    if not shutil.which(request.argv[0]) and not Path(request.argv[0]).exists():
+    program = request.argv[0]
+    is_real = shutil.which(program) or Path(program).exists()
+    if not is_real and not launcher.may_be_packed(program, request.mounts):
         return command.refuse(request.argv, FileNotFoundError(2, "No such command"))
     _prepare(request)
     for number in (signal.SIGTERM, signal.SIGHUP):
@@ -85,7 +97,7 @@ def run(request: Request) -> int:
         if missing := containers.missing_options(request.argv, environment):
             notice(f"warning: {missing}")
         start_s = time.perf_counter() - start
-        status = command.run(request.argv, environment)
+        status = command.run(launcher.command_line(request.argv, request.mounts), environment)
         if request.keep and not request.waits and status not in INTERRUPTED:
             # The command's status stands, whatever becomes of the copy.
             with suppress(StokerError):

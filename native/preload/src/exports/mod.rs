@@ -6,6 +6,7 @@ mod malloc;
 mod path_arg;
 mod paths;
 mod processes;
+mod programs;
 
 use std::ffi::c_long;
 use std::mem::MaybeUninit;

@@ -62,7 +62,7 @@ fn open(arg: &mut PathArg, mut flags: c_int) -> Result<Option<c_long>> {
         // The kernel has looked already, and found nothing.
         Location::Cached(_) if arg.follows_outside_link => return Ok(None),
         Location::Cached(cache) => return Ok(cached::open(cache, text, flags)?.map(c_long::from)),
-        Location::Absent if has(libc::O_CREAT) => return Err(changes::refuse(None)),
+        Location::Absent if has(libc::O_CREAT) => return Err(changes::refuse_new(arg.path())),
         Location::Absent => return Err(Errno::NOENT),
         Location::Redirected(redirected) if has(libc::O_CREAT) => {
             return changes::make_implied_folders(&redirected, arg.path()).map(|()| None);

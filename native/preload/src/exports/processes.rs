@@ -4,13 +4,19 @@ use std::ffi::{CStr, c_char};
 use std::ptr::null;
 
 use crate::descriptors::{fork, handover};
+use crate::programs::variables::restore;
 use crate::store::{cache, environment, mounts, status};
 use crate::sys::process;
 
 /// # Safety
-/// `library` is a C string: the path from which this library was loaded.
+/// `library` is a C string: the path from which this library was loaded. `variables` is the
+/// process's environment, or null.
 #[unsafe(no_mangle)]
-unsafe extern "C" fn stoker_init(library: *const c_char) {
+unsafe extern "C" fn stoker_init(library: *const c_char, variables: *mut *const c_char) {
+    if !variables.is_null() {
+        // SAFETY: as the caller promises, and the program has not started yet.
+        unsafe { restore(variables) };
+    }
     status::remember_owner();
     mounts::read_environment();
     cache::read_environment();
@@ -44,7 +50,7 @@ extern "C" fn stoker_before_exec() {
 
 /// # Safety
 /// `array` is null, or an array of C strings that ends with null and outlives the call.
-unsafe fn variables<'a>(array: *const *const c_char) -> impl Iterator<Item = &'a CStr> + Clone {
+pub unsafe fn variables<'a>(array: *const *const c_char) -> impl Iterator<Item = &'a CStr> + Clone {
     // SAFETY: as the caller promises.
     (0..).map_while(move |n| unsafe {
         array.as_ref()?;

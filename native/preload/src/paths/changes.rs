@@ -45,12 +45,18 @@ pub fn permit(change: Change, location: &Location, redirected: &[u8]) -> Result<
         (Location::Node(_), Create | CreateLink) => Err(Errno::EXIST),
         (Location::Node(node), _) => Err(refuse(Some(*node))),
         (Location::Absent, Alter | AlterLink) => Err(Errno::NOENT),
-        (Location::Absent, _) => Err(refuse(None)),
+        (Location::Absent, _) => Err(refuse_new(redirected)),
     }
 }
 
 pub fn make_implied_folders(target: &Redirected, path: &[u8]) -> Result<()> {
     make_folders(&path[..target.implied_folder_bytes])
+}
+
+/// Python does without the bytecode that it cannot store, so that needs no hint.
+pub fn refuse_new(path: &[u8]) -> Errno {
+    let is_bytecode = path.rsplit(|&byte| byte == b'/').take(2).any(|name| name == b"__pycache__");
+    if is_bytecode { Errno::ROFS } else { refuse(None) }
 }
 
 /// Gives EROFS, with a hint the first time.

@@ -37,7 +37,7 @@ pub enum Location {
     Absent,
     /// The kernel must be given the path in `PathBuffer` instead.
     Redirected(Redirected),
-    /// The link in /proc that names a descriptor or the working directory.
+    /// The link in /proc that names a descriptor, the working directory or the program.
     OwnLink(Node),
     /// The kernel can take the path, whose absolute form is in `PathBuffer`.
     Cached(&'static Cache),

@@ -1,7 +1,8 @@
 //! Follows a path through real folders, as far as it takes to see whether it enters a mount.
 
 use super::cwd::{self, Cwd};
-use super::{LastLink, PathBuffer, append, first_name, folder_cache, names, parent_of, read_link};
+use super::{LastLink, Location, PathBuffer, append, first_name, folder_cache, names};
+use super::{parent_of, read_link, walk};
 use crate::descriptors::handover;
 use crate::store::cache::{self, Cache};
 use crate::store::mounts::{self, Mount};
@@ -61,7 +62,8 @@ pub fn advance<'a>(
         if append(here, b"/").and_then(|()| append(here, name)).is_err() {
             return if *diverted { Err(Errno::NAMETOOLONG) } else { Ok(Step::Unknown { rest }) };
         }
-        if let Some(mount) = mounts::all().iter().find(|mount| mount.real == here[..]) {
+        let is_here = |mount: &&Mount| mount.real == here[..] || mount.has_tree_at(here);
+        if let Some(mount) = mounts::all().iter().find(is_here) {
             return Ok(Step::Mount { mount, rest });
         }
         if let Some(step) = in_cache(here, rest, last).or_else(|| kernel_link(here, rest)) {
@@ -100,6 +102,16 @@ pub fn is_missing(folder: &[u8]) -> bool {
     missing
 }
 
+/// The running program, if it is a packed one.
+fn own_program() -> Option<Node> {
+    let mut path = PathBuffer::new();
+    read_link(b"/proc/self/exe", &mut path).ok()?;
+    match walk::walk(None, &path, LastLink::Follow, &mut PathBuffer::new(), None) {
+        Ok(Location::Node(node)) => Some(node),
+        _ => None,
+    }
+}
+
 /// The links in /proc lead to things and not to paths, so only our own are followed.
 fn kernel_link<'a>(here: &[u8], rest: &'a [u8]) -> Option<Step<'a>> {
     let descriptor = |path: &'a [u8]| {
@@ -114,6 +126,9 @@ fn kernel_link<'a>(here: &[u8], rest: &'a [u8]) -> Option<Step<'a>> {
             Ok(Cwd::Served(node)) => Some(Step::OwnLink { node, rest }),
             _ => None,
         },
+        (b"/proc", Some((b"self", Some((b"exe", rest))))) => {
+            own_program().map(|node| Step::OwnLink { node, rest })
+        }
         (b"/proc", _) => None,
         _ => return None,
     };

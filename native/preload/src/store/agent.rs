@@ -53,6 +53,12 @@ impl Agent {
         self.client.ask(node, Request::MAP, self.pack_id, file.into(), &mut reply)?;
         MapSource::from_byte(reply[0])
     }
+
+    /// Returns when the file is in this node's tree.
+    pub fn place_program(&self, file: EntryId) -> Option<()> {
+        let node = self.routes.own_node;
+        self.client.ask(node, Request::PLACE, self.pack_id, file.into(), &mut []).map(drop)
+    }
 }
 
 impl Counters {

@@ -37,6 +37,18 @@ pub fn remember(library: &[u8]) {
     }
 }
 
+/// The path of this library, if the process has mounts or caches.
+pub fn library() -> Option<&'static [u8]> {
+    INHERITED.get().map(|inherited| &inherited.library[..])
+}
+
+/// Whether an item of LD_PRELOAD is this library, or the recorder's beside it.
+pub fn is_own_library(item: &[u8]) -> bool {
+    library()
+        .map(split_path)
+        .is_some_and(|(folder, name)| item == name || split_path(item).0 == folder)
+}
+
 /// `None` if a child with these variables sees the mounts, or is meant not to.
 pub fn missing_from<'a>(given: impl Iterator<Item = &'a CStr> + Clone) -> Option<Missing> {
     let Inherited { mount_variables, library } = INHERITED.get()?;

@@ -5,10 +5,11 @@ use std::os::unix::ffi::OsStringExt;
 use once_cell::race::OnceBox;
 use rustix::fd::AsRawFd;
 use rustix::fs::{self, Mode, OFlags};
+use stoker_staging::tree::is_tree_name;
 
 use crate::Result;
 use crate::store::pack::{Origin, Pack};
-use crate::sys::text::own_link;
+use crate::sys::text::{own_link, parent_of};
 
 pub struct Mount {
     pub number: usize,
@@ -78,6 +79,15 @@ impl Mount {
         let real = fs::readlink(&own_link(file.as_raw_fd())[..], Vec::new())?.into_bytes();
         let rest = self.writes.as_ref().and_then(|writes| real.strip_prefix(&writes[..]));
         Ok(rest.map(|rest| [&self.real, rest].concat()).unwrap_or(real))
+    }
+
+    /// Whether `folder` is this node's tree of the pack's programs, which is an alias of the mount.
+    pub fn has_tree_at(&self, folder: &[u8]) -> bool {
+        let last_name =
+            |path| <[u8]>::rsplit(path, |&byte| byte == b'/').next().unwrap_or_default();
+        let is_agents = |prefix| last_name(parent_of(folder)).starts_with(last_name(prefix));
+        is_tree_name(last_name(folder), &self.origin.id)
+            && self.origin.prefixes.iter().map(Vec::as_slice).any(is_agents)
     }
 
     pub fn is_below(&self, folder: &[u8]) -> bool {

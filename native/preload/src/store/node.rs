@@ -56,7 +56,7 @@ impl Node {
         Some(self.path_under(writes))
     }
 
-    fn path_under(self, root: &[u8]) -> Vec<u8> {
+    pub fn path_under(self, root: &[u8]) -> Vec<u8> {
         if self.id == ROOT {
             root.into()
         } else {

@@ -78,5 +78,5 @@ pub fn statfs(node: Node, out: &mut libc::statfs64) {
     let writes = node.mount.writes.as_ref().and_then(|path| rustix::fs::statvfs(&path[..]).ok());
     let free = writes.as_ref().map_or(0, |space| space.f_bavail * space.f_frsize / PAGE_BYTES);
     (out.f_blocks, out.f_bfree, out.f_bavail) = (out.f_blocks + free, free, free);
-    out.f_flags = (libc::ST_NOEXEC | if writes.is_some() { 0 } else { libc::ST_RDONLY }) as _;
+    out.f_flags = if writes.is_some() { 0 } else { libc::ST_RDONLY as _ };
 }

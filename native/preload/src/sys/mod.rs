@@ -4,6 +4,7 @@ pub mod files;
 pub mod free_list;
 mod heap;
 pub mod internal;
+pub mod loader;
 pub mod lock;
 pub mod private_fd;
 pub mod process;

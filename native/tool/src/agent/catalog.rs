@@ -35,6 +35,8 @@ pub struct Item {
     pub source: PathBuf,
     /// `None` for an index.
     pub partition: Option<Partition>,
+    /// Whether it belongs to an environment, most of which no job uses.
+    pub is_on_demand: bool,
     pub segments: Range<usize>,
 }
 
@@ -79,10 +81,12 @@ pub fn items(packs: &[Mounted]) -> Vec<Item> {
         // Packs of the same contents have one id, but may differ in their other sections.
         let id = xxh3_128_with_seed(&header.pack_id, header.checksum).to_be_bytes();
         let (name, source) = (hex(&id) + ".index-copy", pack.folder.join(INDEX_NAME));
-        Item { id, name, length: header.index_bytes, source, partition: None, segments: 0..0 }
+        let length = header.index_bytes;
+        Item { id, name, length, source, partition: None, is_on_demand: false, segments: 0..0 }
     };
     let (mut partitions, mut seen) = (Vec::new(), HashSet::new());
     for pack in packs {
+        let is_on_demand = pack.index.is_environment();
         for partition in pack.partitions.iter().filter(|partition| seen.insert(partition.digest)) {
             partitions.push(Item {
                 id: partition.digest,
@@ -90,6 +94,7 @@ pub fn items(packs: &[Mounted]) -> Vec<Item> {
                 length: partition.length.into(),
                 source: pack.folder.join(partition.file_name()),
                 partition: Some(*partition),
+                is_on_demand,
                 segments: 0..0,
             });
         }

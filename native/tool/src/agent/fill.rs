@@ -33,14 +33,15 @@ pub fn run(store: &Store) -> Option<Error> {
     let is_wanted = |item: &&Item| on_node.contains_key(&item.name) && catalog.held_bytes(item) > 0;
     catalog.partitions().iter().filter(is_wanted).for_each(|item| _ = store.file(item));
 
-    let mut held: Vec<_> =
-        catalog.partitions().iter().flat_map(|item| catalog.held(item)).collect();
+    let is_hurried = store.demand.is_hurried.load(Relaxed);
+    let filled = catalog.partitions().iter().filter(|item| !item.is_on_demand || is_hurried);
+    let mut held: Vec<_> = filled.flat_map(|item| catalog.held(item)).collect();
     held.sort_by_key(|segment| segment.role);
     let (owned, others) = held.split_at(held.partition_point(|it| it.role == Some(Role::Owner)));
     let fill = Fill { store, verifying: Mutex::default(), first_error: Mutex::default() };
     std::thread::scope(|scope| {
         // Beside a job, one copy of everything comes before any second one.
-        if store.demand.is_hurried.load(Relaxed) {
+        if is_hurried {
             scope.spawn(|| fill.stage_all(owned));
         } else {
             fill.stage_all(owned);

@@ -12,6 +12,8 @@ use stoker_staging::routes::NOBODY;
 use super::cache::Cache;
 use super::catalog::{Item, Segment};
 use super::mappings::Mappings;
+use super::packed_file::PackedFiles;
+use super::programs::Programs;
 use super::readahead::Readahead;
 use super::store::{Failure, Store};
 
@@ -19,13 +21,16 @@ use super::store::{Failure, Store};
 pub struct Services {
     pub store: &'static Store,
     pub readahead: Readahead<usize>,
+    pub files: PackedFiles,
     pub mappings: Mappings,
+    pub programs: Programs,
     pub cache: Option<&'static Cache>,
 }
 
 impl Services {
     /// A request that makes no sense fails, which ends the connection.
     pub fn reply(&self, stream: &TcpStream, request: &Request, path: &[u8]) -> io::Result<()> {
+        let file = || self.files.get(self.store, &request.item, request.offset);
         match request.verb {
             _ if request.length > MAX_REQUEST_BYTES => Err(io::ErrorKind::InvalidInput.into()),
             Request::READ | Request::FILL => match self.locate(request) {
@@ -36,8 +41,12 @@ impl Services {
                 send_bytes(stream, Served::Staged, Some(&vec![0; request.length as usize]))
             }
             Request::MAP => {
-                let source = self.mappings.prepare(self.store, &request.item, request.offset);
+                let source = file().map(|file| self.mappings.prepare(file));
                 send_bytes(stream, Served::Staged, source.map(|it| vec![it as u8]).as_deref())
+            }
+            Request::PLACE => {
+                let placed = file().and_then(|file| self.programs.place(file));
+                send_bytes(stream, Served::Staged, placed.map(|()| &[][..]))
             }
             Request::OPEN_CACHED..=Request::ANNOUNCE => {
                 let (served, bytes) = self.cache.and_then(|it| it.reply(request, path)).unzip();

@@ -22,6 +22,7 @@ use super::mappings::Mappings;
 use super::messages::{EventSink, Plan};
 use super::open_files::OpenFiles;
 use super::pacing::Demand;
+use super::packed_file::PackedFiles;
 use super::parallel::in_parallel;
 use super::peers::Peers;
 use super::placement::Role;
@@ -149,7 +150,7 @@ impl Session<'_> {
             let wanted = held.filter(|&(_, bytes)| bytes > 0).collect();
             home.folder.node_share.kept.shrink(&wanted, spare_bytes);
         }
-        let mappings = Mappings::new(catalog.packs.len(), home.stages);
+        let files = PackedFiles::new(catalog.packs.len());
         let (folder, room) = (home.folder.clone(), home.room.clone());
         let store = &*Box::leak(Box::new(Store {
             catalog,
@@ -168,7 +169,9 @@ impl Session<'_> {
         let services = &*Box::leak(Box::new(Services {
             store,
             readahead: Default::default(),
-            mappings,
+            files,
+            mappings: Mappings::new(home.stages),
+            programs: Default::default(),
             cache,
         }));
         server::start(listener, plan.token, services);

@@ -1,0 +1,63 @@
+/* Loading libraries, which may be packed or need packed ones. */
+#include "stoker.h"
+#include <dlfcn.h>
+#include <stdio.h>
+
+/* Small enough to be returned in registers. */
+struct outcome {
+    bool is_served;
+    void *handle;
+};
+
+static void *load(Lmid_t namespace, const char *name, int flags) {
+    return namespace == LM_ID_BASE ? NEXT(dlopen)(name, flags)
+                                   : NEXT(dlmopen)(namespace, name, flags);
+}
+
+/* The stub loads the library with all that it needs, and goes once the library has a handle. */
+static void *load_through(int stub, Lmid_t namespace, const char *name, int flags) {
+    /* The loader knows files by their paths, and no program spells one of its own like this. */
+    char path[32];
+    snprintf(path, sizeof path, "/proc/self/fd/./%d", stub);
+    void *stub_handle = load(namespace, path, flags & ~RTLD_NODELETE), *handle = NULL;
+    if (stub_handle) {
+        dlinfo(stub_handle, RTLD_DI_LMID, &namespace);
+        handle = load(namespace, name, flags);
+        dlclose(stub_handle);
+    }
+    KERNEL(SYS_close, stub);
+    return handle;
+}
+
+/* Only the loader can set dlerror's text, and it must not load the file that a mount hides. So it
+ * gets the name in a form that it cannot find, unless it would fail anyway. */
+static void *refuse(Lmid_t namespace, const char *name, int flags) {
+    if (strchr(name, '/') && KERNEL(SYS_faccessat, AT_FDCWD, name, F_OK) < 0)
+        return load(namespace, name, flags);
+    char *marked = NULL;
+    void *handle = asprintf(&marked, "%s (in its pack)", name) < 0 ? NULL : load(namespace, marked, flags);
+    free(marked);
+    return handle;
+}
+
+__attribute__((noinline)) static struct outcome serve(Lmid_t namespace, const char *name, int flags,
+                                                      const void *caller) {
+    PATH_ARG(at, AT_FDCWD, name);
+    int stub = -1;
+    long answer = stoker_plan_load(&at, flags, caller, &stub);
+    if (answer == PASS) return (struct outcome){false, NULL};
+    if (answer < 0) return (struct outcome){true, refuse(namespace, name, flags)};
+    return (struct outcome){true, stub < 0 ? load(namespace, at.path, flags)
+                                           : load_through(stub, namespace, at.path, flags)};
+}
+
+/* Both must end in a tail call, since glibc finds the caller's RUNPATH by the return address. */
+void *dlopen(const char *name, int flags) {
+    struct outcome outcome = serve(LM_ID_BASE, name, flags, __builtin_return_address(0));
+    return outcome.is_served ? outcome.handle : NEXT(dlopen)(name, flags);
+}
+
+void *dlmopen(Lmid_t namespace, const char *name, int flags) {
+    struct outcome outcome = serve(namespace, name, flags, __builtin_return_address(0));
+    return outcome.is_served ? outcome.handle : NEXT(dlmopen)(namespace, name, flags);
+}

@@ -1,0 +1,15 @@
+//! Runs packed programs and loads packed libraries.
+//!
+//! The kernel and the dynamic loader bypass libc. So before either is called, this layer follows
+//! their search, has each packed ELF file on the way made real in the node's `tree`, and gives
+//! them paths in that tree.
+
+mod dependencies;
+mod elf;
+pub mod launch;
+pub mod load;
+mod search;
+mod srun;
+mod stub;
+mod tree;
+pub mod variables;
