@@ -2,6 +2,8 @@
 
 import collections
 import re
+import shlex
+from collections.abc import Sequence
 
 from stoker.analysis.advice.findings import Finding
 from stoker.analysis.advice.sizes import store_commands
@@ -17,6 +19,8 @@ _SHARED_TYPES = re.compile(
     r"|mfs|moosefs|pvfs2|orangefs|daos|dfuse|quobyte|sshfs)|fuse"
 )
 _PACKAGES = re.compile(r".*/(site|dist)-packages(?=/)|.*/lib(64)?/python[^/]*(?=/)")
+# What pip installs for a user, in ~/.local, lies beside other programs' files that change.
+_ENVIRONMENT = re.compile(r".+(?<!/\.local)(?=/lib(64)?/python\d[^/]*/)")
 
 
 def metadata_storm(training: Training) -> Finding | None:
@@ -63,9 +67,8 @@ def python_imports(training: Training) -> Finding | None:
     code = code.loc[[location in shared for location in locations]]
     if (modules := code.file.nunique()) < _MANY_MODULES:
         return None
-    names = [paths[file] for file in code.file.unique()]
-    roots = [match[0] if (match := _PACKAGES.match(name)) else folder_of(name) for name in names]
-    root, opens = common_folder(roots), int(code.opens.sum())
+    root = folder_to_pack([paths[file] for file in code.file.unique()])
+    pack, opens = shlex.quote(f"{root}.pack"), int(code.opens.sum())
     return Finding(
         rule="python-imports",
         evidence=(
@@ -73,7 +76,19 @@ def python_imports(training: Training) -> Finding | None:
             f"code on {' and '.join(sorted(set(shared.values())))}, {opens:,} times in all, mostly under "
             f"{root}. Every rank and spawned worker repeats this at its start."
         ),
-        fix="# Repack after each change of the packages.\n" + store_commands(training, root),
+        fix=(
+            f"stoker pack {shlex.quote(root)} -o {pack}\n"
+            f"stoker run --mount {pack} --local auto -- {training.command}"
+        ),
         cost_s=float(code.groupby("log").busy_s.sum().max()),
         figures={"files": modules, "opens": opens},
     )
+
+
+def folder_to_pack(modules: Sequence[str]) -> str:
+    """Return the environment that most of these files are in, or else their packages' folder."""
+    found = [match[0] for name in modules if (match := _ENVIRONMENT.match(name))]
+    if 2 * len(found) >= len(modules):
+        return collections.Counter(found).most_common(1)[0][0]
+    roots = [match[0] if (match := _PACKAGES.match(name)) else folder_of(name) for name in modules]
+    return common_folder(roots)

@@ -1,0 +1,49 @@
+"""The advice for slow imports names the whole environment, and following it works."""
+
+import json
+import sys
+
+import pytest
+from running import on_cluster
+
+from stoker.analysis.advice.startup import folder_to_pack
+
+PACKAGES = "lib/python3.12/site-packages"
+
+
+@pytest.mark.parametrize(
+    ("folders", "expected"),
+    [
+        ([f"/e/torch/{PACKAGES}/a", "/e/torch/lib/python3.12/json"], "/e/torch"),
+        ([f"/v/{PACKAGES}/a", f"/v/{PACKAGES}/b", "/conda/lib/python3.12", "/home/me"], "/v"),
+        (["/my venv/lib64/python3.9/site-packages/a"], "/my venv"),
+        ([f"/home/me/.local/{PACKAGES}/a"], f"/home/me/.local/{PACKAGES}"),
+        (["/work/site-packages/a", "/work/site-packages/b"], "/work/site-packages"),
+    ],
+)
+def test_the_folder_to_pack_is_the_environment_if_there_is_one(folders, expected):
+    assert folder_to_pack([f"{folder}/module.py" for folder in folders]) == expected
+
+
+@pytest.mark.long
+def test_the_two_lines_run_the_job_from_the_pack(tmp_path):
+    script = """
+        venv=$SHARED_FS/venv; "$1" -m venv --without-pip "$venv"
+        big=$(echo "$venv"/lib/python*/site-packages)/big; mkdir "$big"
+        for n in $(seq 150); do
+            echo "x = $n" > "$big/m$n.py"
+            echo "import big.m$n"
+        done > "$big/__init__.py"
+        stoker profile --out imports -- "$venv/bin/python" -c 'import big; print(big.m150.x)'
+        stoker advise imports --json > advice.json
+        "$1" -c 'import json; print(json.load(open("advice.json"))["findings"][0]["fix"])' > fix
+        bash -ec "$(head -n 1 fix)" >&2; rm -r "$venv"; bash -ec "$(tail -n 1 fix)"; echo "$venv"
+    """
+    words = ["srun", "bash", "-ec", script, "-", sys.executable]
+    done = on_cluster(1, *words, shared_fs=True, strict=False, cwd=tmp_path)
+    *printed, venv = done.stdout.splitlines()
+    (finding,) = json.loads((tmp_path / "advice.json").read_text())["findings"]
+    packing, running = finding["fix"].splitlines()
+    assert printed == ["150", "150"]
+    assert packing == f"stoker pack {venv} -o {venv}.pack"
+    assert running.startswith(f"stoker run --mount {venv}.pack --local auto -- {venv}/bin/python")
