@@ -1,17 +1,20 @@
 # shellcheck shell=bash
 # Shell helpers for a training that outlasts its job. scripts/stoker.sh sources this.
 
-# stoker_resumable [--drain] [--mount PACK[:PATH]]... [--max-requeues N] FOLDER COMMAND...
+# stoker_resumable [--drain] [--max-requeues N] FOLDER [OPTION]... -- COMMAND...
 # Launches COMMAND's ranks with their checkpoints in FOLDER. On Slurm's signal it has them save and
 # drain, then requeues the job. With --drain, COMMAND is an unchanged script that saves in {out}.
 stoker_resumable() {
     _stoker_trapping 'kill -USR1' stoker internal resumable --script "$0" "$@"
 }
 
-# stoker_end_on_signal COMMAND...
+# stoker_end_on_signal [OPTION]... -- COMMAND...
 # Runs COMMAND. On the signal of `--signal=B:USR1@SECONDS`, the tasks of its sruns get SIGTERM.
 stoker_end_on_signal() {
-    _stoker_trapping 'stoker internal end-steps' "$@"
+    local wrapper words
+    _stoker_parse "$@" || return
+    # shellcheck disable=SC2154 # _stoker_parse sets both.
+    _stoker_trapping 'stoker internal end-steps' "${wrapper[@]}" "${words[@]}"
 }
 
 # _stoker_trapping ON_USR1 COMMAND...

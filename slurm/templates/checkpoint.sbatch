@@ -1,7 +1,8 @@
 #!/bin/bash
 # Trains for as many jobs as it takes, with checkpoints in FOLDER on the shared file system:
-#   sbatch checkpoint.sbatch FOLDER python train.py                      # uses stoker.checkpoint
-#   sbatch checkpoint.sbatch --drain FOLDER python train.py --out {out}  # an unchanged script
+#   sbatch checkpoint.sbatch FOLDER -- python train.py                      # uses stoker.checkpoint
+#   sbatch checkpoint.sbatch --drain FOLDER -- python train.py --out {out}  # an unchanged script
+# The options of `stoker run`, such as --cache DATASET, go anywhere before the --.
 # The number after @ is the seconds that a step, a save and its drain get before the time limit.
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1

@@ -1,6 +1,7 @@
 #!/bin/bash
 # Records the I/O of every rank of an unchanged script, and says what to fix:
-#   sbatch profile.sbatch COMMAND...
+#   sbatch profile.sbatch [OPTION]... -- COMMAND...
+# The options are those of `stoker run`, such as --cache DATASET.
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --time=0:30:00
@@ -13,6 +14,6 @@ source "$(stoker shell-lib)"
 # Every node must see this folder.
 out=profiles/$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
 status=0
-stoker_end_on_signal stoker profile --out "$out" -- srun "$@" || status=$?
+stoker_profile "$out" "$@" || status=$?
 stoker advise "$out"
 exit "$status"

@@ -1,7 +1,7 @@
 #!/bin/bash
-# Spreads a pack over the nodes, and starts a PyTorch DDP script through torchrun:
-#   sbatch --nodes=8 pytorch-ddp.sbatch PACK train.py [ARGUMENT]...
-# The files appear at the dataset's original path, or at PATH if you give PACK:PATH.
+# Spreads the data over the nodes, and starts a PyTorch DDP script through torchrun:
+#   sbatch --nodes=8 pytorch-ddp.sbatch --cache DATASET -- train.py [ARGUMENT]...
+# The options are those of `stoker run`. `PACK COMMAND...` is short for `--mount PACK -- COMMAND...`.
 #SBATCH --nodes=2
 # torchrun starts this many ranks on each node. Ask for as many GPUs.
 #SBATCH --ntasks-per-node=1
@@ -13,4 +13,4 @@ set -euo pipefail
 source "$(stoker shell-lib)"
 
 # export STOKER_SITE=my-cluster.yaml STOKER_LOCAL='$SLURM_TMPDIR' STOKER_SETUP='module load pytorch'
-stoker_stage_torchrun --mount "${1:?give a pack and a script}" -- "${@:2}"
+stoker_stage_torchrun "$@"

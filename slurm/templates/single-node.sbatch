@@ -1,7 +1,7 @@
 #!/bin/bash
-# Trains on one node, from a pack staged on its local storage, with an unchanged script:
-#   sbatch single-node.sbatch PACK python train.py
-# The files appear at the dataset's original path, or at PATH if you give PACK:PATH.
+# Trains on one node, with the data on its local storage and an unchanged script:
+#   sbatch single-node.sbatch --cache DATASET -- python train.py
+# The options are those of `stoker run`. `PACK COMMAND...` is short for `--mount PACK -- COMMAND...`.
 #SBATCH --nodes=1
 #SBATCH --ntasks=1
 #SBATCH --cpus-per-task=2
@@ -12,4 +12,4 @@ set -euo pipefail
 source "$(stoker shell-lib)"
 
 # export STOKER_SITE=my-cluster.yaml STOKER_LOCAL='$SLURM_TMPDIR'
-stoker_stage --mount "${1:?give a pack and a command}" -- "${@:2}"
+stoker_stage "$@"

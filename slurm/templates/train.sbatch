@@ -1,6 +1,7 @@
 #!/bin/bash
-# Stages a pack on every node, and trains on it with an unchanged script:
-#   sbatch train.sbatch PACK COMMAND...
+# Serves the data from the nodes' own storage, and trains on it with an unchanged script:
+#   sbatch train.sbatch --cache DATASET -- python train.py
+# The options are those of `stoker run`. `PACK COMMAND...` is short for `--mount PACK -- COMMAND...`.
 #SBATCH --nodes=2
 #SBATCH --ntasks-per-node=1
 #SBATCH --time=1:00:00
@@ -9,4 +10,4 @@ set -euo pipefail
 source "$(stoker shell-lib)"
 
 # export STOKER_SITE=my-cluster.yaml STOKER_LOCAL='$SLURM_TMPDIR'
-stoker_stage --mount "$1" -- "${@:2}"
+stoker_stage "$@"

@@ -7,6 +7,7 @@ setup() {
     # shellcheck source=scripts/stoker.sh
     source "$(stoker shell-lib)"
     cd "$BATS_TEST_TMPDIR" || return
+    export STOKER_LOCAL=$PWD/fast
     mkdir data
     echo hello >data/file
 }
@@ -47,4 +48,30 @@ setup() {
 @test "stoker_stage needs a command" {
     run -125 stoker_stage --mount pack
     [ "$output" = "stoker_stage: there is no command. Give it after --." ]
+}
+
+@test "every helper takes the options of stoker run, and then the command after --" {
+    stoker pack data -o pack
+    for helper in stoker_launch stoker_stage stoker_each_node stoker_end_on_signal \
+        'stoker_resumable saves' 'stoker_resumable --drain saves'; do
+        # shellcheck disable=SC2086 # Some have arguments.
+        run -0 --separate-stderr $helper --mount pack:/m --stage-first --stats 'my stats' -- \
+            sh -c 'cat /m/file; echo "$@"' sh -- --cache
+        [ "$output" = $'hello\n-- --cache' ]
+        rm 'my stats'
+        # shellcheck disable=SC2086
+        run -0 --separate-stderr $helper -- echo plain
+        [ "$output" = plain ]
+    done
+}
+
+@test "the released forms, with no -- before the command, still work" {
+    stoker pack data -o pack
+    for helper in 'stoker_stage pack:/m' 'stoker_resumable --mount pack:/m saves'; do
+        # shellcheck disable=SC2086 # They have arguments.
+        run -0 --separate-stderr $helper cat -- /m/file
+        [ "$output" = hello ]
+    done
+    run -0 stoker_end_on_signal stoker_launch echo a -- b
+    [ "$output" = 'a -- b' ]
 }

@@ -5,25 +5,52 @@ from __future__ import annotations
 import contextlib
 import os
 from pathlib import Path
+from typing import Any
 
 import click
 
 from stoker.cli.options import PATH
+from stoker.cli.run import run
 from stoker.errors import StokerError
 
 commands = click.Group()
 
 
-@commands.command(context_settings={"allow_interspersed_args": False})
+class _TakesRunOptions(click.Command):
+    """Also takes the options of `stoker run`, before or after FOLDER, as the words `run_options`."""
+
+    def __init__(self, *arguments: Any, **settings: Any) -> None:
+        super().__init__(*arguments, **settings)
+        self.passed_on = [
+            click.Option([option.opts[0]], is_flag=option.is_flag, multiple=not option.is_flag)
+            for option in run.params
+            if isinstance(option, click.Option)
+        ]
+        self.params += self.passed_on
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        argv = self.make_parser(ctx).parse_args(list(args))[0].get("argv")
+        if isinstance(argv, tuple) and "--" in argv[1:] and argv[0] != "--" and argv[0][:1] == "-":
+            *before, folder = args[: -len(argv)]
+            end = argv.index("--")
+            args = [*before, *argv[:end], folder, *argv[end:]]
+        rest, words = super().parse_args(ctx, args), []
+        for option in self.passed_on:
+            given, flag = ctx.params.pop(str(option.name)), option.opts[0]
+            words += [flag] * bool(given) if option.is_flag else [f"{flag}={one}" for one in given]
+        ctx.params["run_options"] = words
+        return rest
+
+
+@commands.command(cls=_TakesRunOptions, context_settings={"allow_interspersed_args": False})
 @click.option("--drain", "is_unchanged", is_flag=True, help="COMMAND saves in {out}, unaware.")
-@click.option("--mount", "mounts", metavar="PACK[:PATH]", multiple=True, help="Stage this first.")
 @click.option("--max-requeues", type=click.IntRange(0), default=20, show_default=True)
 @click.option("--script", type=PATH, hidden=True)
 @click.argument("folder", type=PATH)
-@click.argument("argv", metavar="COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def resumable(
     is_unchanged: bool,
-    mounts: tuple[str, ...],
+    run_options: list[str],
     max_requeues: int,
     script: Path | None,
     folder: Path,
@@ -37,16 +64,15 @@ def resumable(
 
     argv = argv[1:] if argv[0] == "--" else argv
     if not argv or argv[0].startswith("-"):
-        raise StokerError("give the options first, then the folder, then the command.")
+        raise StokerError("give the folder and the options, then --, then the command.")
     cluster = site.load(os.environ.get("STOKER_SITE") or "local", Path())
     os.environ[LOCAL_VARIABLE] = os.environ.get(LOCAL_VARIABLE) or cluster.local
     shared, local = folder.resolve(), _local_output_folder(folder) if is_unchanged else None
     os.environ["STOKER_OUT"] = str(local or shared)
     command = ["stoker", "internal", "launch", "--"]
     command += [word.replace("{out}", str(local or shared)) for word in argv]
-    if mounts:
-        staging = [f"--mount={mount}" for mount in mounts]
-        command = ["stoker", "internal", "stage", "--", *staging, "--", *command]
+    if run_options:
+        command = ["stoker", "internal", "stage", "--", *run_options, "--", *command]
     header = ""
     with contextlib.suppress(OSError):
         header = script.read_text(errors="replace") if script else ""
