@@ -13,6 +13,7 @@ import pytest
 from running import on_cluster, run, shared_file, stoker, stoker_json
 
 from stoker.analysis.advice import checkpoints, ranking
+from stoker.analysis.advice.training import Training
 
 TRAIN = [sys.executable, str(Path(__file__).parent / "clients/train.py")]
 GENERATED = "reference/darshan-generated"
@@ -65,7 +66,30 @@ def test_small_files_until_the_store_serves_them(data, advised):
     data([1000] * 600)
     finding = advised(*TRAIN, "--no-steps", "--decode=0.001")["small-files"]
     assert (finding.figures["files"], finding.figures["median_bytes"]) == (600, 1000)
-    assert not advised(*pasted(finding.fix))
+    assert finding.fix.splitlines()[-1].startswith("stoker run --cache ")
+    assert "stoker pack" not in finding.fix
+    assert not advised(*pasted(finding.next_step))
+
+
+@pytest.mark.parametrize("is_shared", [True, False], ids=["network", "local"])
+def test_a_large_file_that_every_rank_reads_gets_the_cache_alone(
+    data, advised, monkeypatch, is_shared
+):
+    if is_shared:
+        monkeypatch.setattr(Training, "mount_of", lambda *_: ("/", "lustre"))
+    weights = data([70 << 20]) / "class0/0.bin"
+    read = shlex.join([sys.executable, "-c", f"open({str(weights)!r}, 'rb').read()"])
+    assert not advised("bash", "-ec", f"RANK=0 {read}; RANK=0 {read}")
+    finding = advised("bash", "-ec", f"RANK=0 {read}; RANK=1 {read}").get("repeated-reads")
+    assert bool(finding) == is_shared
+    if finding:
+        assert shlex.split(finding.fix, comments=True)[:4] == [
+            "stoker",
+            "run",
+            "--cache",
+            str(weights),
+        ]
+        assert (finding.figures["bytes_read"], finding.next_step) == (140 << 20, "")
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ class Finding:
     cost_s: float
     # The numbers behind the evidence, for programs.
     figures: dict[str, float] = field(default_factory=dict)
+    # What gains more than the fix, at the price of some preparation.
+    next_step: str = ""
 
 
 class RuleSkipped(Exception):

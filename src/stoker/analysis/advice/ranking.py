@@ -7,7 +7,7 @@ import textwrap
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
-from stoker.analysis.advice import balance, checkpoints, readers, sizes, startup
+from stoker.analysis.advice import balance, checkpoints, readers, repeats, sizes, startup
 from stoker.analysis.advice.findings import Finding, RuleSkipped
 from stoker.analysis.advice.training import Training
 from stoker.analysis.darshan import summary
@@ -95,6 +95,7 @@ def _partial_log(training: Training) -> Finding | None:
 RULES: dict[str, Callable[[Training], Finding | None]] = {
     "partial-log": _partial_log,
     "small-files": sizes.small_files,
+    "repeated-reads": repeats.repeated_reads,
     "single-reader": readers.single_reader,
     "too-many-readers": readers.too_many_readers,
     "metadata-storm": startup.metadata_storm,
@@ -124,6 +125,7 @@ def render(advice: Advice) -> str:
 
     parts = [
         f"{number}. {finding.rule}\n{paragraph(finding.evidence, '   ')}\n\n{finding.fix}"
+        + (f"\n\n{finding.next_step}" if finding.next_step else "")
         for number, finding in enumerate(advice.findings, 1)
     ]
     return "\n\n".join([*(parts or ["No findings."]), *map(paragraph, advice.notes)])

@@ -15,6 +15,10 @@ _STAGING_LIMITS = (MIB // 4, MIB, 2 * MIB, 4 * MIB)
 _STAGING_FILES, _LEAST_FILE_SHARE, _MOST_BYTE_SHARE = 50, 0.25, 0.15
 
 
+def cache_command(training: Training, root: str) -> str:
+    return f"stoker run --cache {shlex.quote(root)} -- {training.command}"
+
+
 def store_commands(training: Training, root: str, packing: str = "", staging: str = "") -> str:
     pack = shlex.quote(f"{root}.pack")
     return (
@@ -37,9 +41,12 @@ def small_files(training: Training) -> Finding | None:
             f"with a median of {format_size(median)}. They took {opens:,} opens, and on a parallel "
             "file system each open is a request to a metadata server that all users share."
         ),
-        fix=store_commands(training, root),
+        fix="# This needs no preparation, and opens each file once for the job.\n"
+        + cache_command(training, root),
         cost_s=training.per_rank(small.busy_s.sum()),
         figures={"files": len(small), "opens": opens, "median_bytes": float(median)},
+        next_step="# If you train on these files often, a pack also spares those first opens.\n"
+        + store_commands(training, root),
     )
 
 

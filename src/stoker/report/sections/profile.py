@@ -161,6 +161,8 @@ def _advice(digests: Sequence[digest.Digest]) -> Iterator[Block]:
     for found in digests:
         lines = [f"{finding.rule}: {finding.evidence}" for finding in found.findings]
         yield Items(f"Advice: {found.name}", lines or ["No findings."])
-        yield from (Code(finding.fix) for finding in found.findings if finding.fix not in shown)
+        for finding in found.findings:
+            if finding.fix not in shown:
+                yield from map(Code, filter(None, [finding.fix, finding.next_step]))
         shown |= {finding.fix for finding in found.findings}
     yield from [Text(note) for found in digests for note in found.notes][:1]
