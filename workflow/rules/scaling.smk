@@ -8,6 +8,7 @@ rule measure_point:
     """Train once, from one source on one number of nodes, after the dataset is packed.
 
     The cache is dropped inside this job, on its own nodes. `shared` evicts the dataset, and trains.
+    `cache` does the same under `stoker run --cache`.
     `copy` evicts it, copies it to each node, evicts the copies, and trains. `store` stages the
     pack, evicts what it staged, and trains.
     """

@@ -17,7 +17,7 @@ from stoker.studies.prediction import verdict
 from stoker.studies.scaling import table
 
 ORDER = 10
-SOURCES = ("shared", "store", "copy")
+SOURCES = ("shared", "store", "copy", "cache")
 COLUMNS: dict[str, str | tuple[str, str]] = {
     "ranks": ("ranks", ",.0f"),
     "nodes": ("nodes", ",.0f"),

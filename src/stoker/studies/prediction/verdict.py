@@ -12,7 +12,12 @@ from stoker.studies.prediction.prediction import FED_SHARE
 
 # Sources that differ by less than this are as good as each other.
 CLEAR_GAIN = 1.1
-_NAMES = {"shared": "the shared files", "copy": "a local copy", "store": "the store"}
+_NAMES = {
+    "shared": "the shared files",
+    "copy": "a local copy",
+    "store": "the store",
+    "cache": "the cache",
+}
 
 # A row of medians, for one source and size.
 Point = dict[Any, Any]
@@ -28,7 +33,7 @@ def judge(name: str, medians: pd.DataFrame, predicted: pd.DataFrame) -> Verdict:
     """`medians` has a row for each source and size that was measured."""
     points = medians.sort_values("ranks").to_dict("records")
     largest = {point["source"]: point for point in points}
-    plain = largest.get("shared") or largest.get("copy") or largest["store"]
+    plain = largest.get("shared") or largest.get("copy") or points[-1]
     beside = (p for p in points if (p["source"], p["ranks"]) == ("store", plain["ranks"]))
     store = next(beside, None) if plain["source"] != "store" else None
     finding, step = _diagnose(name, plain, store)

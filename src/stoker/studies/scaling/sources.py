@@ -32,6 +32,18 @@ def from_shared(point: Point, work: Path, train: Train) -> Figures:
     return {"cache": state, "stage_s": 0.0}
 
 
+def from_cache(point: Point, work: Path, train: Train) -> Figures:
+    """Evict the dataset on every node, and train at once under `stoker run --cache`."""
+    files, stats = _plain_files(point), work / "stats.json"
+    state = cache.evict(files, names_from=point.dataset.pack)
+    options = [f"--cache={files}", f"--stats={stats}"]
+    options += [f"--capacity={point.capacity}"] if point.capacity else []
+    train(files, ["stoker", "internal", "stage", f"--local={point.local}", "--", *options, "--"])
+    totals = _served(stats)
+    # Staging goes on behind the training, which waits only for the run to start.
+    return {"cache": state, "stage_s": totals["start_s"], "store": totals["nodes"]}
+
+
 def from_copy(point: Point, work: Path, train: Train) -> Figures:
     """Evict the dataset, copy it to each node with `cp -r`, evict the copies, and train on them."""
     files, pack = _plain_files(point), point.dataset.pack
@@ -59,13 +71,18 @@ def from_store(point: Point, work: Path, train: Train) -> Figures:
     mounted = MountedPack(pack=pack, at=at, local=point.local, capacity=point.capacity)
     progress.log(f"staging {pack} in {point.local}, and evicting it")
     train(at, mounted.wrapper_argv("--cold", f"--stats={stats}"))
-    totals = json.loads(stats.read_bytes())
-    if not totals["reads"]:
-        raise StokerError("the store served no read")
+    totals = _served(stats)
     return {"cache": totals["cache"], "stage_s": totals["stage_s"], "store": totals["nodes"]}
 
 
-SOURCES = {"shared": from_shared, "copy": from_copy, "store": from_store}
+SOURCES = {"shared": from_shared, "cache": from_cache, "copy": from_copy, "store": from_store}
+
+
+def _served(stats: Path) -> Figures:
+    totals: Figures = json.loads(stats.read_bytes()) if stats.exists() else {}
+    if not totals.get("reads"):
+        raise StokerError("the store served no read")
+    return totals
 
 
 def _plain_files(point: Point) -> Path:

@@ -54,7 +54,7 @@ class MeasurePoint(TrainingJob, frozen=True):
         point = self.point
         if point.source == "shared":
             return DiskSpace()
-        key = "bytes" if point.source == "copy" else "stored_bytes"
+        key = "stored_bytes" if point.source == "store" else "bytes"
         sizes = (packing.dataset_bytes(point.dataset, key), point.capacity)
         return DiskSpace(local=min((size for size in sizes if size is not None), default=None))
 
@@ -116,7 +116,8 @@ def _max_shared_nodes(planner: Planner) -> int:
 
 
 def _is_too_large(planner: Planner, point: Point) -> bool:
-    return point.source != "store" and point.hosts > _max_shared_nodes(planner)
+    """The other sources read the data once for the job, however many nodes it has."""
+    return point.source in ("shared", "copy") and point.hosts > _max_shared_nodes(planner)
 
 
 STUDY = Study(plan)

@@ -33,7 +33,7 @@ def point_for(planner: Planner, name: str, source: str, nodes: int) -> Point:
         dataset=planner.packings[workload.dataset],
         site=planner.settings.site,
         local=planner.fast_tier().path,
-        capacity=scaling.capacity if scaling and source == "store" else None,
+        capacity=scaling.capacity if scaling and source in ("store", "cache") else None,
         **_training_fields(workload, job),
     )
 
