@@ -1,8 +1,9 @@
 """The `baseline` section of config.yaml."""
 
+import shlex
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
 from stoker.config.fields import (
     AnyCase,
@@ -18,6 +19,29 @@ from stoker.config.fields import (
 from stoker.config.limits import MAX_NODES
 from stoker.config.studies import Runs, StudySettings
 
+# IOR's flags that Stoker sets, and the key or the reason behind each.
+_TAKEN_FLAGS = {
+    "-t": "Use transfer_size",
+    "-b": "Use size",
+    "-s": "Use size",
+    "-D": "Use duration",
+    "-i": "Use runs",
+    "-F": "Use shared_file",
+    "-o": "Use a tier's path",
+    **dict.fromkeys(("-w", "-r", "-f"), "Each write and read is a command of its own"),
+}
+
+
+def _ior_words(lines: list[str]) -> list[str]:
+    """Split the options as a shell would, and keep each word quoted so that this can be repeated."""
+    try:
+        words = [word for line in lines for word in shlex.split(line)]
+    except ValueError:
+        raise ValueError("a quote is not closed. Close it.") from None
+    if taken := [word[:2] for word in words if word[:2] in _TAKEN_FLAGS]:
+        raise ValueError(f"Stoker sets {taken[0]} itself. {_TAKEN_FLAGS[taken[0]]}.")
+    return list(map(shlex.quote, words))
+
 
 class BaselineSettings(StudySettings):
     nodes: Values[Annotated[Count, Field(le=MAX_NODES)]] = [1, 2]
@@ -27,7 +51,16 @@ class BaselineSettings(StudySettings):
     """Each run stops after this long."""
     size: Bytes = 1 << 30
     """Written and read by each node."""
-    transfer_size: Bytes = 4 << 20
+    ranks_per_node: Annotated[Count, Field(le=1024)] = 1
+    """They share their node's `size` and `files`."""
+    transfer_size: Values[Bytes] = [4 << 20]
+    """Each is measured, in turns."""
+    shared_file: bool = False
+    """Whether all ranks use one file on a shared tier, and not one each."""
+    direct: bool | None = None
+    """Whether to use O_DIRECT. By default, where the tier allows it."""
+    ior_options: Annotated[Several[Line], AfterValidator(_ior_words)] = []
+    """Added to each IOR command, such as `-a MPIIO -c`."""
     files: Count = 1000
     """For each node, in the small-file tests."""
     file_sizes: OptionalValues[Bytes] = [1 << 10, 16 << 10, 128 << 10, 512 << 10, 2 << 20, 8 << 20]
@@ -41,6 +74,12 @@ class BaselineSettings(StudySettings):
 
     @model_validator(mode="after")
     def _transfers_fit(self) -> Self:
-        if self.transfer_size % 4096 or self.transfer_size > self.size:
-            raise ValueError("transfer_size must be a multiple of 4K, and at most size. Try 4M.")
+        if any(
+            each % 4096 or each > self.size // self.ranks_per_node for each in self.transfer_size
+        ):
+            raise ValueError(
+                "transfer_size must be a multiple of 4K, and at most size over ranks_per_node. Try 4M."
+            )
+        if self.ior_options and self.tool == "fio":
+            raise ValueError("ior_options has no effect with tool: fio. Remove one of them.")
         return self

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import itertools
 import mmap
 import os
 from collections import defaultdict
@@ -12,6 +13,7 @@ from typing import Any, ClassVar, Literal
 from stoker.cluster.tiers import lustre, mounts
 from stoker.config import site
 from stoker.errors import StokerError, notice
+from stoker.studies import comparing
 from stoker.studies.baseline import tools
 from stoker.studies.baseline.rows import Rate
 from stoker.studies.engine import nodes, progress
@@ -20,6 +22,9 @@ from stoker.studies.engine.context import JobContext
 from stoker.studies.engine.rows import Row, spread
 from stoker.studies.engine.scratch import scratch
 from stoker.studies.engine.spec import DiskSpace, JobSpec, NamedTier, NodeAction
+
+# The passes of each test, at each transfer size.
+Timings = dict[tuple[str, int | None], list[tools.Timing]]
 
 
 class DescribeTier(NodeAction, frozen=True):
@@ -37,14 +42,17 @@ class DescribeTier(NodeAction, frozen=True):
 
 
 class EvictLargeFile(NodeAction, frozen=True):
-    """A node evicts its own large file, and says how much of it there was time to write."""
+    """A node evicts the large files that it sees, and gives the size of the smallest."""
 
     action: Literal["evict_large_file"] = "evict_large_file"
     folder: Path
 
     def run(self, node: int) -> dict[str, Any]:
-        path = self.folder / f"large.{node:08}"
-        return {"cache": evict_here(path), "bytes": path.stat().st_size}
+        # Which ranks a node has is the launcher's choice, and IOR's -u gives each a folder.
+        paths = list(self.folder.rglob(f"{tools.LARGE}*"))
+        if not paths:
+            raise StokerError("IOR left no file on the tier. Check baseline.ior_options.")
+        return {"cache": evict_here(*paths), "bytes": min(path.stat().st_size for path in paths)}
 
 
 class Bandwidth(JobSpec, frozen=True):
@@ -59,11 +67,15 @@ class Bandwidth(JobSpec, frozen=True):
     runs: int
     duration_s: int
     node_bytes: int
-    transfer_bytes: int
+    transfer_bytes: int | list[int]
     files: int
     tool: str
     setup: list[str]
     mpi: str | None
+    ranks_per_node: int = 1
+    shared_file: bool = False
+    direct: bool | None = None
+    ior_options: list[str] = []
 
     @property
     def _needed_bytes(self) -> int:
@@ -76,41 +88,51 @@ class Bandwidth(JobSpec, frozen=True):
         return DiskSpace.on_tiers(self.machine.nodes, (self.tier, self._needed_bytes))
 
     def measure(self, job: JobContext) -> None:
-        programs = tools.SitePrograms(job, self._environment(job))
+        programs = tools.SitePrograms(job, self._environment(job), self.ranks_per_node)
         has_ior, has_mdtest = (self.tool != "fio" and programs.has(p) for p in ("ior", "mdtest"))
-        if self.tool == "ior" and not has_ior:
+        if (self.tool == "ior" or self.ior_options) and not has_ior:
             raise StokerError("there is no `ior` on the PATH. Load it in baseline.setup.")
         if self.tool == "auto" and not has_ior:
             notice("warning: there is no `ior` on the PATH, so these figures are fio's.")
         with scratch(self.tier, self._needed_bytes, self.files) as folder:
             facts = nodes.on_each(DescribeTier(folder=folder))[0]
+            if self.direct and not facts["direct"]:
+                raise StokerError(f"{self.tier.name} refuses O_DIRECT. Remove baseline.direct.")
+            facts["direct"] &= self.direct is not False
             self._sequential(job, folder, facts, programs if has_ior else None)
             self._small_files(job, folder, facts, programs if has_mdtest else None)
 
     def _sequential(
         self, job: JobContext, folder: Path, facts: dict[str, Any], ior: tools.SitePrograms | None
     ) -> None:
-        def timed(test: str, run: int, size: int) -> None:
+        def timed(test: str, transfer: int, run: int, rank_bytes: int) -> tools.Timing:
             one = tools.Sequential(
                 folder=folder,
                 test=test,
-                duration_s=self.duration_s,
-                node_bytes=size - size % self.transfer_bytes,
-                transfer_bytes=self.transfer_bytes,
+                block_bytes=block_bytes - block_bytes % transfer,
+                rank_bytes=rank_bytes - rank_bytes % transfer,
+                transfer_bytes=transfer,
                 is_direct=facts["direct"],
+                **self.model_dump(
+                    include={"duration_s", "ranks_per_node", "shared_file", "ior_options"}
+                ),
             )
-            with job.monitored(self._label(test, run)):
-                rates[test].append(one.by_ior(ior) if ior else one.by_stand_in())
+            name = f"{test} by {transfer >> 10}K" if len(transfers) > 1 else test
+            with job.monitored(self._label(name, run)):
+                timings[test, transfer].append(one.by_ior(ior) if ior else one.by_stand_in())
+            return timings[test, transfer][-1]
 
-        rates: dict[str, list[float]] = defaultdict(list)
-        states = []
-        for run in range(self.runs):
-            progress.log(f"writing and reading a large file, run {run + 1} of {self.runs}")
-            timed("write", run, self.node_bytes)
-            written = nodes.on_each(EvictLargeFile(folder=folder))
-            states += [node["cache"] for node in written]
-            timed("read", run, min(node["bytes"] for node in written))
-        self._add(job, rates, "ior" if ior else "fio", "MiB/s", states, facts)
+        sizes = self.transfer_bytes
+        transfers = sizes if isinstance(sizes, list) else [sizes]
+        block_bytes, states = self.node_bytes // self.ranks_per_node, []
+        timings: Timings = defaultdict(list)
+        for run, transfer in itertools.product(range(self.runs), transfers):
+            progress.log(f"writing and reading large files, run {run + 1} of {self.runs}")
+            write = timed("write", transfer, run, block_bytes)
+            files = nodes.on_each(EvictLargeFile(folder=folder))
+            states += [node["cache"] for node in files]
+            timed("read", transfer, run, write.least_bytes or min(node["bytes"] for node in files))
+        self._add(job, timings, "MiB/s", states, facts | {"shared_file": self.shared_file})
 
     def _small_files(
         self,
@@ -119,7 +141,7 @@ class Bandwidth(JobSpec, frozen=True):
         facts: dict[str, Any],
         mdtest: tools.SitePrograms | None,
     ) -> None:
-        rates: dict[str, list[float]] = defaultdict(list)
+        timings: Timings = defaultdict(list)
         states: list[str] = []
         for run in range(self.runs):
             progress.log(f"small files, run {run + 1} of {self.runs}")
@@ -130,29 +152,34 @@ class Bandwidth(JobSpec, frozen=True):
                     folder=folder,
                     test=test,
                     duration_s=self.duration_s,
-                    files=self.files,
+                    ranks_per_node=self.ranks_per_node,
+                    files=max(1, self.files // self.ranks_per_node),
                     nodes=self.machine.nodes,
                     is_shared=not self.tier.local,
                 )
                 with job.monitored(self._label(test, run)):
-                    rates[test].append(one.by_mdtest(mdtest) if mdtest else one.by_stand_in())
-        tool = "mdtest" if mdtest else "stoker"
-        self._add(job, rates, tool, "files/s", states, facts | {"direct": False})
+                    timings[test, None].append(
+                        one.by_mdtest(mdtest) if mdtest and one.suits_mdtest else one.by_stand_in()
+                    )
+        self._add(job, timings, "files/s", states, facts | {"direct": False})
 
     def _add(
-        self,
-        job: JobContext,
-        rates: dict[str, list[float]],
-        tool: str,
-        unit: str,
-        states: list[str],
-        facts: dict[str, Any],
+        self, job: JobContext, timings: Timings, unit: str, states: list[str], facts: dict[str, Any]
     ) -> None:
         in_memory = facts["file_system"] in mounts.IN_MEMORY
-        for test, values in rates.items():
-            cache = "warm" if in_memory else coldest(states if test.endswith("read") else [])
-            method = {"tool": tool, "test": test, "unit": unit, "runs": self.runs, "cache": cache}
-            job.add(Rate.model_validate(self.labels() | method | facts | spread("rate", values)))
+        for (test, transfer), passes in timings.items():
+            rates = [one.rate for one in passes]
+            method = {
+                **self.model_dump(include={"runs", "ranks_per_node"}),
+                "test": test,
+                "unit": unit,
+                "transfer_bytes": transfer,
+                "tool": passes[-1].tool,
+                "command": passes[-1].command,
+                "cache": "warm" if in_memory else coldest(states if test.endswith("read") else []),
+                "rates": " ".join(f"{rate:.6g}" for rate in comparing.settled(rates)),
+            }
+            job.add(Rate.model_validate(self.labels() | method | facts | spread("rate", rates)))
 
     def _label(self, test: str, run: int) -> str:
         return f"{self.tier.name}, {self.machine.nodes} node(s), {test}, run {run + 1}"

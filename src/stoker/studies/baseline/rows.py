@@ -18,7 +18,7 @@ class Rate(Row, frozen=True):
     test: str
     """`write`, `read`, `create`, `stat`, `small-read` or `remove`."""
     rate: float
-    """Over all nodes, with one process on each."""
+    """Over all nodes, and their ranks."""
     rate_min: float
     rate_max: float
     unit: str
@@ -30,6 +30,13 @@ class Rate(Row, frozen=True):
     file_system: str
     striping: str
     kind: Kind = "measured"
+    ranks_per_node: int = 1
+    transfer_bytes: int | None = None
+    shared_file: bool = False
+    rates: str = ""
+    """Of the runs that count, parted by spaces, for `stoker compare`."""
+    command: str = ""
+    """Of the last run. Stoker's own loop has none."""
 
 
 class ReadRate(Row, frozen=True):

@@ -36,13 +36,20 @@ def measure(folder: str, is_local: bool, changes: Sequence[str], site_name: str)
         raise StokerError(record.status)
     rows = list(map(Rate.model_validate, record.rows[Rate.part]))
     heading = f"Measured on {folder} ({rows[0].file_system}) from {counted(count, 'node')}:"
+    has_sizes = len(settings.baseline.transfer_size) > 1
     lines = [
         (
             row.test,
+            f"{row.transfer_bytes >> 10}K" if row.transfer_bytes and has_sizes else "",
             row.rate,
             row.unit,
             f"({row.rate_min:,.1f} to {row.rate_max:,.1f}) by {row.tool}, cache {row.cache}",
         )
         for row in rows
     ]
-    return f"{heading}\n{tabulate(lines, tablefmt='plain', floatfmt=',.1f')}"
+    ranks = counted(rows[0].ranks_per_node, "rank")
+    commands = [
+        f"The last commands, with {ranks} a node:",
+        *filter(None, (r.command for r in rows)),
+    ]
+    return "\n".join([heading, tabulate(lines, tablefmt="plain", floatfmt=",.1f"), *commands])

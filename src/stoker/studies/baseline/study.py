@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
+import shlex
+from dataclasses import replace
 
 from stoker.config.baseline import BaselineSettings
 from stoker.config.tune import TuneSettings
@@ -38,20 +39,28 @@ def plan(planner: Planner) -> JobPlan:
 
 def jobs(planner: Planner, section: BaselineSettings, tier: NamedTier, nodes: int) -> JobPlan:
     shape = planner.shape(section.time, nodes, uses_local=tier.local, trains=False)
+    ranks, transfers = section.ranks_per_node, section.transfer_size
+    with_ranks = replace(
+        shape, ranks_per_node=ranks, cpus_per_rank=shape.cpus_per_rank // ranks or 1
+    )
     bandwidth = Bandwidth(
-        machine=planner.machine(shape),
+        machine=planner.machine(with_ranks),
         tier=tier,
         runs=section.runs,
         duration_s=section.duration,
         node_bytes=section.size,
-        transfer_bytes=section.transfer_size,
+        transfer_bytes=transfers if len(transfers) > 1 else transfers[0],
+        ranks_per_node=ranks,
+        shared_file=section.shared_file and not tier.local,
+        direct=section.direct,
+        ior_options=[word for quoted in section.ior_options for word in shlex.split(quoted)],
         files=section.files,
         tool=section.tool,
         setup=section.setup,
         mpi=section.mpi,
     )
-    about: dict[str, Any] = {"shape": shape, "wildcards": {"tier": tier.name, "nodes": nodes}}
-    yield PlannedJob(spec=bandwidth, **about)
+    wildcards: dict[str, str | int] = {"tier": tier.name, "nodes": nodes}
+    yield PlannedJob(spec=bandwidth, shape=with_ranks, wildcards=wildcards)
     sizes = section.file_sizes or BaselineSettings().file_sizes
     reads = ReadRates(
         machine=planner.machine(shape),
@@ -61,7 +70,7 @@ def jobs(planner: Planner, section: BaselineSettings, tier: NamedTier, nodes: in
         duration_s=section.duration,
         counts=file_counts(sizes, section.files, section.read_size),
     )
-    yield PlannedJob(spec=reads, **about, on_demand=not section.file_sizes)
+    yield PlannedJob(spec=reads, shape=shape, wildcards=wildcards, on_demand=not section.file_sizes)
 
 
 def _workload_jobs(planner: Planner, section: BaselineSettings, nodes: int) -> JobPlan:

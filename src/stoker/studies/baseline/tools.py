@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import json
 import os
+import shlex
 import shutil
 import time
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
@@ -14,12 +16,15 @@ from typing import Any, Literal, NamedTuple
 from stoker.cluster import processes
 from stoker.errors import StokerError
 from stoker.studies.baseline import ior_output
-from stoker.studies.engine import nodes
+from stoker.studies.engine import nodes, progress
 from stoker.studies.engine.context import JobContext, launch_argv
 from stoker.studies.engine.spec import NodeAction
 
 MIB = 1 << 20
 SMALL_FILE_BYTES = 4096
+LARGE = "large"
+# As mdtest lays its files out, so that Stoker's loop can take over one of its phases.
+_TREES = "small/test-dir.0-0"
 
 
 class _Phase(NamedTuple):
@@ -44,6 +49,17 @@ class Pass(NodeAction, frozen=True):
     folder: Path
     test: str
     duration_s: int
+    ranks_per_node: int = 1
+
+
+class Timing(NamedTuple):
+    """What one pass found, and how."""
+
+    rate: float
+    tool: str
+    command: str = ""
+    # Of a large file, what even the slowest rank had time for. Only fio says.
+    least_bytes: int | None = None
 
 
 @dataclass(frozen=True)
@@ -53,13 +69,16 @@ class SitePrograms:
     job: JobContext
     environment: dict[str, str]
     """With the `setup` lines and the MPI that these programs need."""
+    ranks_per_node: int
 
     def has(self, program: str) -> bool:
         argv = launch_argv("sh", "-c", 'command -v "$0" || true', program)
         return bool(processes.output(argv, self.environment).strip())
 
     def run(self, *argv: object) -> str:
-        done = processes.attempt(launch_argv(*argv), self.environment)
+        progress.log(f"running {_spelled(argv)}")
+        ranks = {"STOKER_RANKS_PER_NODE": str(self.ranks_per_node)}
+        done = processes.attempt(launch_argv(*argv), self.environment | ranks)
         output = f"{done.stdout}\n{done.stderr}"
         if done.returncode:
             lines = output.strip().splitlines() or [f"status {done.returncode}"]
@@ -68,49 +87,62 @@ class SitePrograms:
         return output
 
     def check_joined(self, program: str, tasks: Sequence[int | None]) -> None:
-        if list(tasks) != [self.job.nodes]:
+        if list(tasks) != [ranks := self.job.nodes * self.ranks_per_node]:
             raise StokerError(
-                f"{program} ran as lone tasks, and not as one job of {self.job.nodes}. "
+                f"{program} ran as lone tasks, and not as one job of {ranks}. "
                 "Set baseline.mpi to a value from `srun --mpi=list` that its MPI supports."
             )
 
 
 class Sequential(Pass, frozen=True):
-    """Each node writes or reads one file of its own."""
+    """Each rank writes or reads a file of its own, or its own block of one shared file."""
 
     action: Literal["sequential"] = "sequential"
-    node_bytes: int
+    block_bytes: int
+    """What a rank writes if it has the time."""
+    rank_bytes: int
+    """What it moves in this pass. A read must end where the slowest writer did."""
     transfer_bytes: int
     is_direct: bool
+    shared_file: bool = False
+    ior_options: list[str] = []
 
-    def by_ior(self, site: SitePrograms) -> float:
-        output = site.run(
-            *["ior", "-a", "POSIX", "-F", "-k", "-o", self.folder / "large", "-D", self.duration_s],
-            *["-t", self.transfer_bytes, "-b", self.node_bytes],
+    def by_ior(self, site: SitePrograms) -> Timing:
+        argv = self.ior_argv(site.job.work / "written")
+        runs = ior_output.parse(site.run(*argv), "the baseline")
+        site.check_joined("ior", [run.tasks for run in runs])
+        return Timing(runs[0].mib_per_s[self.test][0], "ior", _spelled(argv))
+
+    def ior_argv(self, status_file: Path) -> list[object]:
+        """`status_file` tells the read of a shared file how far the write came."""
+        # All ranks then write equally much, so that the read meets no holes.
+        in_step = ["-O", "stoneWallingWearOut=1", "-O", f"stoneWallingStatusFile={status_file}"]
+        return [
+            *["ior", *([] if "-a" in self.ior_options else ["-a", "POSIX"])],
+            *["-k", "-o", self.folder / LARGE, "-D", self.duration_s, "-t", self.transfer_bytes],
+            *(
+                ["-b", self.block_bytes, *in_step]
+                if self.shared_file
+                else ["-b", self.rank_bytes, "-F"]
+            ),
             *(["-w", "-e"] if self.test == "write" else ["-r"]),
             *(["-O", "useO_DIRECT=1"] if self.is_direct else []),
-        )
-        runs = ior_output.parse(output, "the baseline")
-        site.check_joined("ior", [run.tasks for run in runs])
-        return runs[0].mib_per_s[self.test][0]
+            *self.ior_options,
+        ]
 
-    def by_stand_in(self) -> float:
-        return total_rate(nodes.on_each(self), "bytes") / MIB
+    def by_stand_in(self) -> Timing:
+        progress.log(f"running {(command := _spelled(self.fio_argv(0)))}")
+        results = nodes.on_each(self)
+        least_bytes = min(node["least_bytes"] for node in results)
+        return Timing(total_rate(results, "bytes") / MIB, "fio", command, least_bytes)
 
-    def run(self, node: int) -> dict[str, Any]:
-        if not shutil.which("fio"):
-            raise StokerError("there is neither IOR nor fio. Install fio, or set baseline.setup.")
-        path = self.folder / f"large.{node:08}"
-        if self.test == "write":
-            path.unlink(missing_ok=True)
+    def fio_argv(self, node: int) -> list[str]:
         options = {
-            "name": "baseline",
             "output-format": "json",
-            "filename": str(path).replace(":", r"\:"),
             "rw": self.test,
             "ioengine": "psync",
             "bs": self.transfer_bytes,
-            "size": self.node_bytes,
+            "size": self.rank_bytes,
             "runtime": self.duration_s,
             "direct": int(self.is_direct),
             "fallocate": "none",
@@ -118,13 +150,33 @@ class Sequential(Pass, frozen=True):
             # Without this, a network file system seems several times as fast as it is.
             "end_fsync": int(self.test == "write"),
         }
+        argv = ["fio", *(f"--{name}={value}" for name, value in options.items())]
+        for rank in self._ranks(node):
+            name = str(self._file(rank)).replace(":", r"\:")
+            argv += [f"--name=rank{rank}", f"--filename={name}"]
+            argv += [f"--offset={rank * self.block_bytes}"] if self.shared_file else []
+        return argv
+
+    def run(self, node: int) -> dict[str, Any]:
+        if not shutil.which("fio"):
+            raise StokerError("there is neither IOR nor fio. Install fio, or set baseline.setup.")
+        for rank in self._ranks(node) if self.test == "write" else []:
+            self._file(rank).unlink(missing_ok=True)
         nodes.barrier()
-        done = processes.attempt(["fio", *(f"--{name}={value}" for name, value in options.items())])
+        done = processes.attempt(self.fio_argv(node))
         if done.returncode:
             cause = (done.stderr.strip() or done.stdout.strip()).partition("\n")[0]
             raise StokerError(f"fio failed: {cause}. Check the tier.")
-        figures = json.loads(done.stdout[done.stdout.index("{") :])["jobs"][0][self.test]
-        return {"bytes": figures["io_bytes"], "elapsed_s": max(figures["runtime"], 1) / 1000}
+        jobs = [job[self.test] for job in json.loads(done.stdout[done.stdout.index("{") :])["jobs"]]
+        moved = [job["io_bytes"] for job in jobs]
+        elapsed_s = max(1, *(job["runtime"] for job in jobs)) / 1000
+        return {"bytes": sum(moved), "least_bytes": min(moved), "elapsed_s": elapsed_s}
+
+    def _ranks(self, node: int) -> range:
+        return range(node * self.ranks_per_node, (node + 1) * self.ranks_per_node)
+
+    def _file(self, rank: int) -> Path:
+        return self.folder / (LARGE if self.shared_file else f"{LARGE}.{rank:08}")
 
 
 class MakeFolder(NodeAction, frozen=True):
@@ -139,10 +191,11 @@ class MakeFolder(NodeAction, frozen=True):
 
 
 class SmallFiles(Pass, frozen=True):
-    """Each node creates, finds, reads or removes files in a folder of its own."""
+    """Each rank creates files in a folder of its own, or finds, reads or removes another's."""
 
     action: Literal["small_files"] = "small_files"
     files: int
+    """For each rank."""
     nodes: int
     is_shared: bool
     """Whether every node sees the other nodes' files."""
@@ -150,15 +203,22 @@ class SmallFiles(Pass, frozen=True):
     @property
     def shift(self) -> int:
         """Whose files a node takes, counted from itself. Those that it last used are in its cache."""
-        return SMALL_FILE_TESTS.index(self.test) if self.is_shared else 0
+        phase = SMALL_FILE_TESTS.index(self.test)
+        return (phase % self.nodes or 1) if self.is_shared and phase else 0
 
-    def by_mdtest(self, site: SitePrograms) -> float:
+    @property
+    def suits_mdtest(self) -> bool:
+        """mdtest reads two nodes on from the writer. Of two nodes, that is the writer again."""
+        return not (self.is_shared and self.nodes == 2 and self.test == "small-read")
+
+    def by_mdtest(self, site: SitePrograms) -> Timing:
         if self.test == "create":
             # mdtest makes its top folder on its first node alone, which a local tier hides.
-            nodes.on_each(MakeFolder(path=self.folder / "small/test-dir.0-0"))
-        output = site.run(*self.mdtest_argv(site.job.work / "created"))
+            nodes.on_each(MakeFolder(path=self.folder / _TREES))
+        output = site.run(*(argv := self.mdtest_argv(site.job.work / "created")))
         site.check_joined("mdtest", ior_output.mdtest_tasks(output))
-        return ior_output.parse_mdtest(output)[_MDTEST[self.test].row]
+        rate = ior_output.parse_mdtest(output)[_MDTEST[self.test].row]
+        return Timing(rate, "mdtest", _spelled(argv))
 
     def mdtest_argv(self, status_file: Path) -> list[object]:
         """`status_file` tells the later passes how many files there was time to create."""
@@ -167,34 +227,47 @@ class SmallFiles(Pass, frozen=True):
             *["mdtest", "-F", "-u", flag, "-n", self.files, "-d", self.folder / "small"],
             *["-w", SMALL_FILE_BYTES, "-e", SMALL_FILE_BYTES, "-x", status_file],
             *(["-W", self.duration_s] if self.test == "create" else []),
-            # With this stride mdtest shifts the nodes by one more in each phase, as `shift` does.
+            # With this stride mdtest shifts the ranks by one more node in each phase.
             *(["-N", 1] if self.is_shared and self.nodes > 1 else []),
         ]
 
-    def by_stand_in(self) -> float:
-        return total_rate(nodes.on_each(self), "files")
+    def by_stand_in(self) -> Timing:
+        return Timing(total_rate(nodes.on_each(self), "files"), "stoker")
 
     def run(self, node: int) -> dict[str, Any]:
-        owner = (node + self.shift) % self.nodes
-        folder, content = self.folder / "small" / str(owner), os.urandom(SMALL_FILE_BYTES)
+        first = (node + self.shift) % self.nodes * self.ranks_per_node
+        shares = [self._paths(rank) for rank in range(first, first + self.ranks_per_node)]
+        nodes.barrier()
+        start = time.perf_counter()
+        with ThreadPoolExecutor(len(shares)) as pool:
+            done = sum(pool.map(self._operate, shares))
+        return {"files": done, "elapsed_s": time.perf_counter() - start}
+
+    def _paths(self, owner: int) -> list[Path]:
+        folder = self.folder / _TREES / f"mdtest_tree.{owner}.0"
         folder.mkdir(parents=True, exist_ok=True)
-        count = self.files if self.test == "create" else len(list(folder.iterdir()))
-        paths = [folder / str(number) for number in range(count)]
+        if self.test == "create":
+            return [folder / str(number) for number in range(self.files)]
+        return sorted(folder.iterdir())
+
+    def _operate(self, paths: Sequence[Path]) -> int:
+        content, deadline = os.urandom(SMALL_FILE_BYTES), time.perf_counter() + self.duration_s
         operate = {
             "create": lambda path: path.write_bytes(content),
             "stat": Path.stat,
             "small-read": Path.read_bytes,
             "remove": Path.unlink,
         }[self.test]
-        nodes.barrier()
-        start, done = time.perf_counter(), 0
-        # Removal goes on to the end, so that each run starts from an empty folder.
-        while done < count and (
-            self.test == "remove" or time.perf_counter() - start < self.duration_s
-        ):
-            operate(paths[done])
-            done += 1
-        return {"files": done, "elapsed_s": time.perf_counter() - start}
+        for done, path in enumerate(paths):
+            # Removal goes on to the end, so that each run starts from an empty folder.
+            if self.test != "remove" and time.perf_counter() > deadline:
+                return done
+            operate(path)
+        return len(paths)
+
+
+def _spelled(argv: Sequence[object]) -> str:
+    return shlex.join(map(str, argv))
 
 
 def total_rate(results: Sequence[dict[str, Any]], amount: str) -> float:

@@ -42,7 +42,7 @@ def extend(rates: Mapping[int, float], readers: int) -> Estimate:
 
 @dataclass(frozen=True)
 class Baseline:
-    """The baseline's rows of one tier, which have one reader a node, and those of one workload."""
+    """The baseline's rows of one tier, and those of one workload."""
 
     rates: pd.DataFrame | None = None
     reads: pd.DataFrame | None = None
@@ -72,7 +72,9 @@ class Baseline:
             }
         if self.rates is None:
             return {}
-        tests = self.rates.pivot_table("rate", "nodes", "test")
+        readers = self.rates["nodes"] * self.rates["ranks_per_node"].fillna(1)
+        # Of several transfer sizes, the best counts.
+        tests = self.rates.assign(readers=readers).pivot_table("rate", "readers", "test", "max")
         tests = tests.reindex(columns=["small-read", "read"]).dropna()
         rates = 1 / (1 / tests["small-read"] + file_bytes / 2**20 / tests["read"])
         return dict(zip(map(int, rates.index), rates, strict=True))

@@ -62,7 +62,7 @@ class Ingest(PipelineJob, frozen=True):
         sizes = list(sample.sizes.values())
         rates = [sum(sizes[number] for number in run["read"]) / run["elapsed_s"] for run in runs]
         bytes_per_s = spread("bytes", rates)["bytes"]
-        (baseline,) = (row.rate for row in Rate.of_record(self.baseline) if row.test == "read")
+        baseline = max(row.rate for row in Rate.of_record(self.baseline) if row.test == "read")
         return IngestRate(
             **self.described(sample, source),
             **settings,
