@@ -16,4 +16,4 @@ scaling:
   workloads: [digits]
   nodes: [1, 2, 4]
   sources: [shared, store]
-  repeats: 1
+  repeats: 3                         # a difference is claimed only from repeated runs

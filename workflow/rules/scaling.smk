@@ -1,5 +1,5 @@
 rule scaling_sweep:
-    """Weak scaling from each source, and its plot."""
+    """Weak or strong scaling from each source, and its plot."""
     input:
         project.target("scaling"),
 

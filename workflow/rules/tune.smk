@@ -65,7 +65,7 @@ rule tune_repack:
 
 
 rule tune_prove:
-    """Stage the new pack, evict it, train, and compare that with tune_probe."""
+    """Train from the evicted files and from the new pack, staged and evicted, in turns."""
     input:
         project.inputs("tune_prove"),
     output:

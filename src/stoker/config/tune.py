@@ -29,6 +29,8 @@ class TuneSettings(StudySettings):
     check: Codecs | None = None
     """To train with, beside the chosen codec. By default, two that were rejected."""
     check_runs: Annotated[Count, Field(ge=2, le=100)] = 4
+    runs: Annotated[Count, Field(le=100)] = 3
+    """Of the workload as it is and as tuned, in turns. A single run supports no verdict."""
     time: Seconds = 7200
 
     @model_validator(mode="after")

@@ -90,7 +90,10 @@ class Scaling(Record):
     workloads: NonEmptyList[Name]
     nodes: Values[Nodes]
     sources: Values[Source] = ["shared", "store"]
+    mode: Annotated[Literal["weak", "strong"], AnyCase] = "weak"
+    """`weak` keeps each rank's batch, and `strong` the global batch of the smallest size."""
     repeats: Count = 1
+    """A single run supports no verdict. Use 3 or more."""
     capacity: Bytes | None = None
     """The most that `store` or `cache` stages on a node."""
     predict: OptionalValues[Nodes] = []
@@ -105,6 +108,8 @@ class Scaling(Record):
         jobs = len(self.workloads) * len(self.nodes) * len(self.sources) * self.repeats
         if jobs > MAX_JOBS:
             raise ValueError(f"{jobs:,} jobs are past the limit of {MAX_JOBS:,}. Split the sweep.")
+        if self.predict and self.mode == "strong":
+            raise ValueError("only weak scaling can be predicted. Remove predict, or mode.")
         if max(self.predict, default=0) > MAX_REACH * max(self.nodes):
             raise ValueError(
                 f"predict may reach {MAX_REACH * max(self.nodes):,} nodes, {MAX_REACH} times the "

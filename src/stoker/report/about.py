@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 import json
 from collections import defaultdict
 from collections.abc import Iterator
@@ -23,10 +24,32 @@ def section(results: Path) -> Section:
     return Section("About these results", [*_cost(results), *_origin(results / FILE_NAME)])
 
 
+def summary(results: Path) -> str:
+    """Say when the results were measured, and on what."""
+    records = [record for _, record in _records(results)]
+    starts = sorted(record["started_at"] for record in records if record.get("started_at"))
+    days = [f"{datetime.datetime.fromtimestamp(at, datetime.UTC):%Y-%m-%d}" for at in starts]
+    when = " to ".join(dict.fromkeys(days[:1] + days[-1:])) or "Date not recorded"
+    # Packing may run on other nodes than the measurements.
+    measuring = [record for record in records if "pack" not in record] or records
+    nodes, gpus = ({r[key] for r in measuring if r.get(key)} for key in ("hardware", "gpu"))
+    site = (
+        _read(path).get("config", {}).get("site")
+        if (path := results / FILE_NAME).exists()
+        else None
+    )
+    hardware = "; ".join([*sorted(nodes), *sorted(gpus)]) or "hardware not recorded"
+    return " · ".join([when, *([f"site {site}"] if site else []), hardware])
+
+
+def _records(results: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
+    for path in sorted({path for pattern in _RECORDS for path in results.glob(pattern)}):
+        yield path, _read(path)
+
+
 def _cost(results: Path) -> Iterator[Block]:
     spent: dict[str, list[float]] = defaultdict(list)
-    for path in sorted({path for pattern in _RECORDS for path in results.glob(pattern)}):
-        record = _read(path)
+    for path, record in _records(results):
         if record.get("elapsed_s"):
             hours = record.get("nodes", 1) * record["elapsed_s"] / 3600
             spent[path.relative_to(results).parts[0]].append(hours)

@@ -50,9 +50,22 @@ Block = Text | Items | Code | Table | Plot
 
 
 @dataclass(frozen=True)
+class Headline:
+    """A figure or a verdict for the top of the report."""
+
+    value: str
+    label: str
+    basis: str
+    """Whether it was measured, emulated or predicted, and from how many runs."""
+
+
+@dataclass(frozen=True)
 class Section:
     title: str
     blocks: Sequence[Block]
     answers: Sequence[str] = ()
-    """Sentences for the top of the report: what a reader must know, if nothing else."""
+    """What the section found, in sentences, which open it."""
     next_steps: Sequence[str] = ()
+    headlines: Sequence[Headline] = ()
+    published: Sequence[Table] = ()
+    """The papers' values, which get a section of their own."""

@@ -5,6 +5,8 @@ import importlib
 import importlib.metadata
 import io
 import pkgutil
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -15,16 +17,35 @@ import pandas as pd
 
 from stoker.errors import StokerError
 from stoker.files import write_atomically
-from stoker.report import about, sections
+from stoker.report import about, plots, sections
 from stoker.report.blocks import Plot, Section, Table
 from stoker.studies.engine import tables
 
 # Users' names are no mathematics, and the same results give the same page.
 _DRAWING = {"text.parse_math": False, "svg.hashsalt": "stoker", "pdf.fonttype": 42}
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
+_MOST_HEADLINES = 6
 
 
 def write(results: Path, page: Path) -> None:
+    with drawing():
+        found = find_sections(results)
+        published = [table for section in found for table in section.published]
+        lead = "These come from other machines and other data. None of them was measured here."
+        last = [Section("The papers' values", published, [lead])] if published else []
+        parts = [*found, *last, about.section(results)]
+        render("Stoker report", [about.summary(results)], parts, page, page.parent / "figures")
+
+
+def drawing() -> AbstractContextManager[None]:
+    """Return the settings under which figures are made and saved."""
+    return mpl.rc_context(_DRAWING)  # type: ignore[arg-type]
+
+
+def render(
+    title: str, origins: Sequence[str], sections: Sequence[Section], page: Path, figures: Path
+) -> None:
+    """Write the page, which opens with the sections' headlines and next steps."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("stoker.report", "."),
         autoescape=True,
@@ -33,15 +54,27 @@ def write(results: Path, page: Path) -> None:
     )
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.filters["cells"] = _cells
-    environment.filters["saved"] = lambda plot: _save(plot, page.parent / "figures")
-    with mpl.rc_context(_DRAWING):  # type: ignore[arg-type]
-        found = [*_find_sections(results), about.section(results)]
-        version = importlib.metadata.version("stoker")
-        text = environment.get_template("report.html.j2").render(sections=found, version=version)
+    environment.filters["saved"] = lambda plot: _save(plot, figures)
+    # Each section's first headline goes before any second one.
+    ranked = sorted(
+        (rank, number, headline)
+        for number, section in enumerate(sections)
+        for rank, headline in enumerate(section.headlines)
+    )
+    shown = sorted(ranked[:_MOST_HEADLINES], key=lambda entry: entry[1])
+    text = environment.get_template("report.html.j2").render(
+        title=title,
+        origins=origins,
+        headlines=[(number + 1, headline) for _, number, headline in shown],
+        next_steps=list(dict.fromkeys(step for one in sections for step in one.next_steps)),
+        sections=sections,
+        figures=figures.name,
+        version=importlib.metadata.version("stoker"),
+    )
     write_atomically(page, text.encode(errors="backslashreplace"))
 
 
-def _find_sections(results: Path) -> list[Section]:
+def find_sections(results: Path) -> list[Section]:
     names = (module.name for module in pkgutil.iter_modules(sections.__path__))
     modules = [importlib.import_module(f"{sections.__name__}.{name}") for name in names]
     modules.sort(key=lambda module: module.ORDER)
@@ -53,18 +86,20 @@ def _find_sections(results: Path) -> list[Section]:
     return found
 
 
-def _save(plot: Plot, folder: Path) -> str:
-    """Return the SVG in base64."""
-    images = {}
-    for form, metadata in _UNDATED.items():
-        image = io.BytesIO()
-        plot.figure.savefig(image, format=form, metadata=metadata, dpi=150)
-        images[form] = image.getvalue()
-    stem = quote(plot.name, safe="")
+def _save(plot: Plot, folder: Path) -> tuple[str, str]:
+    """Return the SVG in base64, and one for narrow screens."""
+
+    def image(form: str) -> bytes:
+        content = io.BytesIO()
+        plot.figure.savefig(content, format=form, metadata=_UNDATED[form], dpi=150)
+        return content.getvalue()
+
+    stem, wide = quote(plot.name, safe=""), image("svg")
     for form in ("pdf", "png"):
-        write_atomically(folder / f"{stem}.{form}", images[form])
+        write_atomically(folder / f"{stem}.{form}", image(form))
     tables.write(plot.rows, folder / f"{stem}.csv")
-    return base64.b64encode(images["svg"]).decode()
+    plots.narrow(plot.figure)
+    return base64.b64encode(wide).decode(), base64.b64encode(image("svg")).decode()
 
 
 def _cells(table: Table) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from stoker.config.checkpoint import CheckpointSettings
 from stoker.runtime.checkpoint import trees
-from stoker.studies import packing
+from stoker.studies import comparing, packing
 from stoker.studies.datasets.samples import Sample, Sampling
 from stoker.studies.engine import monitor, progress
 from stoker.studies.engine.cache import coldest, evict_here
@@ -68,6 +68,14 @@ class CheckpointTime(Row, frozen=True):
     cache: Cache
     """Of the images."""
     kind: Kind = "measured"
+    job_s: float | None = None
+    """From the first step until all is durable."""
+    stalled_s: float | None = None
+    """The part of `job_s` for which checkpoints stopped the training."""
+    gain: float | None = None
+    gain_low: float | None = None
+    gain_high: float | None = None
+    """For a buffer: `job_s` straight to the same tier over this one, with its interval."""
 
 
 def cases(tiers: Sequence[NamedTier]) -> list[Case]:
@@ -123,7 +131,7 @@ class Checkpointing(JobSpec, frozen=True):
                         so_far.append(answer := self._run(ask, case, sample, folders))
                     job.add_activity(activity, answer["started_at"], answer["drained_at"])
         for case, runs in answers.items():
-            job.add(self._row(case, runs))
+            job.add(self._row(case, runs).model_copy(update=_whole_job(case, answers)))
 
     def _run(
         self, ask: Trial, case: Case, sample: Sample, folders: dict[str, Path]
@@ -156,6 +164,19 @@ class Checkpointing(JobSpec, frozen=True):
             last_drain_s=statistics.median(drains) if case.buffer else 0,
             cache=coldest(run["cache"] for run in runs),
         )
+
+
+def _whole_job(case: Case, answers: dict[Case, list[dict[str, Any]]]) -> dict[str, float | None]:
+    def times_s(of: Case) -> list[float]:
+        return [run["drained_at"] - run["started_at"] for run in comparing.settled(answers[of])]
+
+    stalls_s = [sum(run["stalls_s"]) for run in comparing.settled(answers[case])]
+    means = {"job_s": statistics.fmean(times_s(case)), "stalled_s": statistics.fmean(stalls_s)}
+    if not case.buffer:
+        return {**means}
+    among = sum(bool(other.buffer) for other in answers)
+    gain = comparing.ratio(times_s(Case("direct", case.tier)), times_s(case), among)
+    return {**means, **gain.cells("gain")}
 
 
 def run_name(case: Case, run: int) -> str:

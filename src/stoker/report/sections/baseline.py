@@ -4,32 +4,42 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
+from matplotlib.figure import Figure
 
 from stoker.quantities import counted
 from stoker.report import caveats, plots
-from stoker.report.blocks import Block, Plot, Section, Table
+from stoker.report.blocks import Block, Code, Headline, Plot, Section, Table, Text
 from stoker.studies.baseline.rows import Rate, ReadRate
 from stoker.studies.baseline.tools import MIB
 
 ORDER = 20
-# Chien et al., Table I.
-PAPER_BANDWIDTH = pd.DataFrame(
-    [
-        ("disk", 163.0, 133.1),
-        ("SSD", 280.6, 195.1),
-        ("Optane", 1603.1, 511.8),
-        ("Lustre", 1968.6, 991.9),
-    ],
-    columns=["tier", "read", "write"],
+PAPER_TIERS = Table(
+    pd.DataFrame(
+        [
+            ("disk", 163.0, 133.1),
+            ("SSD", 280.6, 195.1),
+            ("Optane", 1603.1, 511.8),
+            ("Lustre", 1968.6, 991.9),
+        ],
+        columns=["tier", "read", "write"],
+    ),
+    {"tier": "tier", "read": ("read (MB/s)", ",.0f"), "write": ("write (MB/s)", ",.0f")},
+    "IOR on one node, from Table I of the TensorFlow I/O study.",
 )
-# Zhang et al., Table III, in files a second.
-PAPER_SIZES = (128 << 10, 512 << 10, 2 << 20, 8 << 20)
-PAPER_READS = {
-    "FanStore": (28248, 9689, 2513, 560),
-    "SSD through FUSE": (6687, 2416, 738, 197),
-    "SSD": (39480, 9752, 2786, 678),
-    "Lustre": (1515, 149, 385, 139),
-}
+_PAPER_SIZES = ("128K", "512K", "2M", "8M")
+PAPER_FILES = Table(
+    pd.DataFrame(
+        [
+            ("FanStore", 28248, 9689, 2513, 560),
+            ("SSD through FUSE", 6687, 2416, 738, 197),
+            ("SSD", 39480, 9752, 2786, 678),
+            ("Lustre", 1515, 149, 385, 139),
+        ],
+        columns=["source", *_PAPER_SIZES],
+    ),
+    {"source": "source", **{size: (size, ",.0f") for size in _PAPER_SIZES}},
+    "Files a second on one node, from FanStore's Table III.",
+)
 HEADINGS = {
     "read": "read (MB/s)",
     "write": "write (MB/s)",
@@ -44,27 +54,60 @@ SOURCES = ("files", "store", "squashfuse")
 def sections(results: Path) -> Iterator[Section]:
     if (rates := Rate.read(results, "baseline")) is None:
         return
-    wide = _by_tier(rates)
-    blocks = [*caveats.of(rates[rates["test"].str.endswith("read")]), *_bandwidth(wide)]
+    rates = with_labels(rates)
+    wide, large = _by_tier(rates), rates[rates["unit"] == "MB/s"]
+    blocks = [
+        *caveats.of(rates[rates["test"].str.endswith("read")]),
+        _bandwidth(large),
+        _table(wide),
+    ]
+    published = [PAPER_TIERS]
     if (reads := ReadRate.read(results, "baseline")) is not None:
         blocks += _by_size(reads)
-    yield Section("Storage baselines", blocks, list(_answers(wide)))
+        published.append(PAPER_FILES)
+    blocks += _commands(rates)
+    yield Section(
+        "Storage baselines", blocks, list(_answers(wide)), [], list(_headlines(large)), published
+    )
+
+
+def with_labels(rates: pd.DataFrame) -> pd.DataFrame:
+    """Give bandwidths in MB/s, and name each row's transfer size. Stoker 0.1 had one rank a node."""
+    scale = rates["unit"].map({"MiB/s": MIB / 1e6}).fillna(1)
+    return rates.assign(
+        **{column: rates[column] * scale for column in ("rate", "rate_min", "rate_max")},
+        unit=rates["unit"].replace("MiB/s", "MB/s"),
+        ranks_per_node=rates["ranks_per_node"].fillna(1),
+        transfer=rates["transfer_bytes"].map(_size, na_action="ignore").astype(object).fillna(""),
+    )
 
 
 def _by_tier(rates: pd.DataFrame) -> pd.DataFrame:
+    """Make a row for each tier, node count and transfer size. The first holds the small files too."""
     rows = []
     for _, tests in rates.groupby(["tier", "nodes"], sort=False):
-        row = tests[tests["test"] == "read"].iloc[0].to_dict()
-        row["tool"] = ", ".join(tests["tool"].unique())
-        for test in tests.to_dict("records"):
-            scale = MIB / 1e6 if test["unit"] == "MiB/s" else 1
-            row |= {test["test"] + end: scale * test[f"rate{end}"] for end in ("", "_min", "_max")}
-        rows.append(row)
+        for at, read in enumerate(tests[tests["test"] == "read"].to_dict("records")):
+            own = tests[
+                (tests["transfer"] == read["transfer"]) | (tests["transfer"].eq("") & (at == 0))
+            ]
+            how = [*own["tool"].unique(), *["O_DIRECT"] * int(read["direct"])]
+            row = read | {"tool": ", ".join([*how, *["one file"] * (read["shared_file"] == 1)])}
+            for test in own.to_dict("records"):
+                row |= {test["test"] + end: test[f"rate{end}"] for end in ("", "_min", "_max")}
+            rows.append(row)
     return pd.DataFrame(rows)
 
 
+def _headlines(large: pd.DataFrame) -> Iterator[Headline]:
+    for tier, rows in large[large["test"] == "read"].groupby("tier", sort=False):
+        best = rows[rows["nodes"] == rows["nodes"].max()].nlargest(1, "rate")
+        row = best.iloc[0]
+        label = f"read from {tier} by {counted(row['nodes'], 'node')}, with {row['tool']}"
+        yield Headline(f"{row['rate']:,.0f} MB/s", label, caveats.basis(best, row["runs"]))
+
+
 def _answers(wide: pd.DataFrame) -> Iterator[str]:
-    smallest = wide[wide["nodes"] == wide["nodes"].min()]
+    smallest = wide[wide["nodes"] == wide["nodes"].min()].dropna(subset="small-read")
     parts = [
         f"{row['tier']} reads {row['read']:,.0f} MB/s from large files and "
         f"{row['small-read']:,.0f} small files a second"
@@ -74,17 +117,47 @@ def _answers(wide: pd.DataFrame) -> Iterator[str]:
     yield f"Measured from {counted(wide['nodes'].min(), 'node')}, {'; '.join(parts)}."
 
 
-def _bandwidth(wide: pd.DataFrame) -> Iterator[Block]:
-    paper = PAPER_BANDWIDTH.assign(tier="paper: " + PAPER_BANDWIDTH["tier"], tool="ior", nodes=1)
+def _bandwidth(large: pd.DataFrame) -> Plot:
+    caption = "Sequential bandwidth over all nodes: medians, with the least and the most."
+    return Plot("baseline-bandwidth", draw_bandwidth(large, ["tier", "transfer"]), large, caption)
+
+
+def draw_bandwidth(large: pd.DataFrame, series: list[str]) -> Figure:
+    """Draw bandwidth against nodes, with a line for each value of the columns `series`."""
+    figure, panels = plots.panels(2)
+    for axes, test in zip(panels, ("read", "write"), strict=True):
+        for number, (names, rows) in enumerate(large[large["test"] == test].groupby(series)):
+            label = ", ".join(filter(None, map(str, names)))
+            plots.line(axes, rows, "nodes", "rate", label, plots.line_style(number))
+        plots.doubling_axis(axes, large["nodes"])
+        axes.set(title=test, xlabel="nodes", ylabel="MB/s", ylim=(0, None))
+    plots.legend(figure)
+    return figure
+
+
+def _table(wide: pd.DataFrame) -> Table:
+    sizes = {"nodes": ("nodes", "d"), "ranks_per_node": ("ranks a node", ".0f")}
     numbers = {test: (heading, ",.0f") for test, heading in HEADINGS.items()}
     texts = {"tool": "tool", "cache": "cache", "file_system": "file system"}
     texts |= {"striping": "striping"} if wide["striping"].any() else {}
-    yield Table(
-        pd.concat([wide, paper.assign(kind="measured")]),
-        {"tier": "tier", "nodes": ("nodes", "d"), **numbers, **texts},
-        "Medians without the first run, above the least and the most, with one process a node. "
-        "The last rows are Table I of the TensorFlow I/O study.",
+    return Table(
+        wide,
+        {"tier": "tier", **sizes, "transfer": "transfer", **numbers, **texts},
+        "Medians without the first run, above the least and the most.",
     )
+
+
+def _commands(rates: pd.DataFrame) -> Iterator[Block]:
+    lines = []
+    for _, rows in rates[rates["command"] != ""].groupby(["tier", "nodes"], sort=False):
+        row = rows.iloc[0]
+        size = (
+            f"{counted(row['nodes'], 'node')}, {counted(int(row['ranks_per_node']), 'rank')} each"
+        )
+        lines += [f"# {row['tier']}: {size}", *rows["command"]]
+    if lines:
+        yield Text("These were the commands of the last run. For fio, they are the first node's.")
+        yield Code("\n".join(lines))
 
 
 def _by_size(reads: pd.DataFrame) -> Iterator[Block]:
@@ -102,23 +175,19 @@ def _by_size(reads: pd.DataFrame) -> Iterator[Block]:
         plots.doubling_axis(axes, sizes, map(_size, sizes))
         axes.set(title=tier, xlabel="file size", ylabel="files/s")
         plots.log_axis(axes.yaxis)
-        plots.legend(axes)
+    plots.legend(figure)
     yield Plot(
         "baseline-reads", figure, reads, "Cold reads by one reader a node, against file size."
     )
     keys = ["tier", "source", "nodes"]
     ours = reads.pivot(index=keys, columns="file_bytes", values="files_per_s").reset_index()
-    paper = pd.DataFrame(
-        {"tier": "paper", "source": name, "nodes": 1, **dict(zip(PAPER_SIZES, rates, strict=True))}
-        for name, rates in PAPER_READS.items()
-    )
-    shown = {str(size): (_size(size), ",.0f") for size in sorted({*sizes, *PAPER_SIZES})}
+    shown = {str(size): (_size(size), ",.0f") for size in sizes}
     yield Table(
-        pd.concat([ours, paper]).rename(columns=str),
+        ours.rename(columns=str),
         {"tier": "tier", "source": "source", "nodes": ("nodes", "d"), **shown},
-        "Files a second, over all nodes. The last rows are FanStore's Table III.",
+        "Files a second, over all nodes.",
     )
 
 
-def _size(size: int) -> str:
+def _size(size: float) -> str:
     return f"{size / MIB:g}M" if size >= MIB else f"{size / 1024:g}K"

@@ -2,18 +2,29 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from stoker.quantities import format_size
 from stoker.report import activity, caveats, plots
-from stoker.report.blocks import Block, Plot, Section, Table, Text
+from stoker.report.blocks import Block, Headline, Plot, Section, Table, Text
+from stoker.studies import comparing
 from stoker.studies.checkpoint import Case, CheckpointTime, run_name
+from stoker.studies.comparing import Ratio
 from stoker.studies.engine.monitor import Activity
 
 ORDER = 40
 # Chien et al.: to a hard disk through Optane, against straight to the disk.
-PAPER = {"label": "paper: to a disk through Optane", "checkpoint_mb": 600, "gain": 2.6}
+PAPER = Table(
+    pd.DataFrame([{"label": "to a disk through Optane", "checkpoint_mb": 600, "gain": 2.6}]),
+    {
+        "label": "checkpoints",
+        "checkpoint_mb": ("size (MB)", ",.0f"),
+        "gain": ("gain over direct", ".2f"),
+    },
+    "The TensorFlow I/O study's burst buffer. It did not sync or checksum its copies; Stoker does.",
+)
 METHODS = ["none", "direct", "buffer"]
 
 
@@ -22,17 +33,37 @@ def sections(results: Path) -> Iterator[Section]:
         return
     times = _compared(times.fillna({"tier": "", "buffer": ""}))
     blocks = [*caveats.of(times), *_costs(times), *_timelines(results, times)]
-    answers, next_steps = [], []
-    for best in times[times["method"] == "buffer"].nlargest(1, "gain").to_dict("records"):
-        answers.append(
-            f"A checkpoint of {format_size(best['checkpoint_bytes'])} {best['label']} stops the "
-            f"training for {best['stall_s']:.2g} s, against {best['direct_s']:.2g} s directly."
-        )
-        if best["direct_min_s"] > 1.2 * best["stall_s_max"]:
-            next_steps.append(
-                f"Checkpoint through {best['buffer']}: see slurm/templates/checkpoint.sbatch."
-            )
-    yield Section("Checkpoints", blocks, answers, next_steps)
+    if (buffered := times[times["method"] == "buffer"]).empty:
+        yield Section("Checkpoints", blocks, published=[PAPER])
+        return
+    best = buffered.sort_values(["gain", "stall_ratio"], na_position="first").to_dict("records")[-1]
+    headline, answer, steps = _conclude(best, caveats.basis(times, best["runs"]))
+    yield Section("Checkpoints", blocks, [answer], steps, [headline], [PAPER])
+
+
+def _conclude(best: dict[Any, Any], basis: str) -> tuple[Headline, str, list[str]]:
+    gain, subject = _gain(best), f"checkpoints {best['label']}"
+    stalls = (
+        f"A checkpoint of {format_size(best['checkpoint_bytes'])} {best['label']} stops the "
+        f"training for {best['stall_s']:.2g} s, against {best['direct_stall_s']:.2g} s directly."
+    )
+    keys = ("direct_job_s", "job_s", "direct_stalled_s", "stalled_s")
+    if gain.is_worthwhile and comparing.waiting_explains(*([best[key]] for key in keys)):
+        label = f"the whole job, with {subject} ({gain.interval})"
+        headline = Headline(f"{gain.likely:.2f}× as fast", label, basis)  # noqa: RUF001
+        step = f"Checkpoint through {best['buffer']}: see slurm/templates/checkpoint.sbatch."
+        return headline, f"{stalls} With its last drain, the whole job is {gain}.", [step]
+    if gain.is_negligible:
+        headline = Headline("No gain", f"from {subject} ({gain.interval})", basis)
+        return headline, f"{stalls} With its last drain, the whole job gains nothing.", []
+    again = comparing.more_runs(best["runs"], "checkpoint.runs")
+    answer = f"{stalls} The runs cannot tell whether the buffer makes the whole job faster."
+    step = f"To tell whether {subject} pay, {again}."
+    return Headline("Cannot tell", f"whether {subject} pay", basis), answer, [step]
+
+
+def _gain(row: dict[Any, Any]) -> Ratio:
+    return Ratio.from_cells(row["gain"], row["gain_low"], row["gain_high"])
 
 
 def _cases(times: pd.DataFrame) -> list[Case]:
@@ -45,10 +76,10 @@ def _compared(times: pd.DataFrame) -> pd.DataFrame:
     return times.assign(
         label=[case.label for case in _cases(times)],
         checkpoint_mb=times["checkpoint_bytes"] / 1e6,
-        direct_s=buffered.map(direct["stall_s"]),
-        direct_min_s=buffered.map(direct["stall_s_min"]),
-        gain=buffered.map(direct["stall_s"]) / times["stall_s"],
-        over_fast=times["stall_s"] / times["buffer"].map(direct["stall_s"]),
+        direct_stall_s=buffered.map(direct["stall_s"]),
+        direct_job_s=buffered.map(direct["job_s"]),
+        direct_stalled_s=buffered.map(direct["stalled_s"]),
+        stall_ratio=buffered.map(direct["stall_s"]) / times["stall_s"],
     )
 
 
@@ -69,19 +100,20 @@ def _costs(times: pd.DataFrame) -> Iterator[Block]:
     stall.set(xlabel="median stall (s)")
     caption = "Medians, with bars from the fastest to the slowest run. Grey is without checkpoints."
     yield Plot("checkpoint", figure, times, caption)
+    gains = [_gain(row) if row["buffer"] else None for row in times.to_dict("records")]
+    found = [gain and f"{gain.verdict()} ({gain.interval})" for gain in gains]
     yield Table(
-        pd.concat([times, pd.DataFrame([PAPER | {"kind": "measured"}])]),
+        times.assign(found=found),
         {
             "label": "checkpoints",
             "checkpoint_mb": ("size (MB)", ",.1f"),
             "run_s": ("run (s)", ".2f"),
             "stall_s": ("median stall (s)", ".3f"),
             "last_drain_s": ("last drain (s)", ".2f"),
-            "gain": ("gain over direct", ".2f"),
-            "over_fast": ("over the buffer's tier alone", ".2f"),
+            "job_s": ("whole job (s)", ".2f"),
+            "found": "gain over direct (95% interval)",
         },
-        "Both ratios are of stalls. The paper found little difference between the burst buffer "
-        "and Optane alone. It did not sync or checksum its copies; Stoker does.",
+        "The whole job lasts from the first step until the last checkpoint is durable.",
     )
 
 
@@ -89,7 +121,7 @@ def _timelines(results: Path, times: pd.DataFrame) -> Iterator[Block]:
     samples, buffered = Activity.read(results, "checkpoint"), times[times["method"] == "buffer"]
     if samples is None or buffered.empty:
         return
-    best = buffered.nlargest(1, "gain")
+    best = buffered.nlargest(1, "stall_ratio")
     pair = pd.concat(
         [times[(times["method"] == "direct") & times["tier"].isin(best["tier"])], best]
     )
@@ -101,6 +133,6 @@ def _timelines(results: Path, times: pd.DataFrame) -> Iterator[Block]:
         activity.timeline(axes, drawn[-1], ["net_out_mb_per_s"], "sent to the network", 1)
         axes.axvline(row["run_s"], color="grey", linestyle=":")
         axes.set(title=case.label)
-    plots.legend(panels[0])
+    plots.legend(figure)
     caption = "The node's activity in the last run. The grey line is the median end of training."
     yield Plot("checkpoint_activity", figure, pd.concat(drawn), caption)

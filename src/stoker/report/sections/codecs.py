@@ -7,27 +7,30 @@ import pandas as pd
 
 from stoker.config.codecs import LEVELS
 from stoker.report import caveats, plots
-from stoker.report.blocks import Plot, Section, Table
+from stoker.report.blocks import Block, Plot, Section, Table
 from stoker.studies.codecs.compressors import CodecTrial
 from stoker.studies.codecs.equations import NO_CODEC
 
 ORDER = 50
-# Zhang et al., Table IV: lz4hc's and xz's ratios on their dataset of each format.
-PAPER_RATIOS = {
-    ("tif", "tiff"): (2.0, 4.0),
-    ("npz",): (3.0, 3.4),
-    ("nii",): (6.5, 10.8),
-    ("fits", "fit", "fts"): (2.2, 3.4),
-    ("jpg", "jpeg"): (1.0, 1.0),
-    ("txt",): (2.6, 4.0),
-}
+PAPER = Table(
+    pd.DataFrame(
+        {
+            "format": ["TIFF", "npz", "NIfTI", "FITS", "JPEG", "text"],
+            "lz4hc": [2.0, 3.0, 6.5, 2.2, 1.0, 2.6],
+            "xz": [4.0, 3.4, 10.8, 3.4, 1.0, 4.0],
+        }
+    ),
+    {"format": "format", "lz4hc": ("lz4hc", ".2f"), "xz": ("xz", ".2f")},
+    "Compression ratios, from FanStore's Table IV.",
+)
 _PANELS_IN_A_ROW = 3
 
 
 def sections(results: Path) -> Iterator[Section]:
     if (trials := CodecTrial.read(results, "compressors")) is not None:
         trials["family"] = trials["codec"].str.partition(":")[0]
-        yield Section("Codecs", [*caveats.of(trials), _trade_off(trials), _ratios(trials)])
+        blocks: list[Block] = [*caveats.of(trials), _trade_off(trials), _ratios(trials)]
+        yield Section("Codecs", blocks, published=[PAPER])
 
 
 def _trade_off(trials: pd.DataFrame) -> Plot:
@@ -47,9 +50,13 @@ def _trade_off(trials: pd.DataFrame) -> Plot:
         axes.set_ylim(0, 1.1 * rows["ratio"].max())
     for unused in panels[len(datasets) :]:
         unused.remove()
-    plots.legend(panels[0])
+    plots.legend(figure)
     return Plot(
-        "codecs", figure, trials, "Every codec and level that was tried. Up and left is better."
+        "codecs",
+        figure,
+        trials,
+        "Every codec and level that was tried. Up and left is better. Close decoding times "
+        "may differ by chance, so tune tries its codec in training.",
     )
 
 
@@ -57,26 +64,19 @@ def _ratios(trials: pd.DataFrame) -> Table:
     rows = []
     for name, tried in trials.groupby("dataset", sort=False):
         best, suffix = tried.groupby("family")["ratio"].max(), tried["format"].iloc[0]
-        paper = next(
-            (found for known, found in PAPER_RATIOS.items() if suffix in known), (None, None)
-        )
         raw = tried[tried["codec"] == NO_CODEC].iloc[0]
         rows.append(
             {"dataset": name, "format": suffix, "kb": raw["file_bytes"] / 1000}
             | {family: best.get(family) for family in LEVELS}
-            | {"paper_lz4hc": paper[0], "paper_xz": paper[1], "packing": raw["packed_ratio"]}
+            | {"packing": raw["packed_ratio"]}
         )
-    headings = {
-        "lz4hc": "lz4hc",
-        "paper_lz4hc": "paper's lz4hc",
-        "zstd": "zstd",
-        "brotli": "brotli",
+    headings = {name: name for name in ("lz4hc", "zstd", "brotli", "xz")} | {
+        "packing": "packing alone"
     }
-    headings |= {"xz": "xz", "paper_xz": "paper's xz", "packing": "packing alone"}
     ratios = {column: (heading, ".2f") for column, heading in headings.items()}
     return Table(
         pd.DataFrame(rows),
         {"dataset": "dataset", "format": "format", "kb": ("mean kB", ",.1f"), **ratios},
-        "Each codec's best ratio, beside FanStore's Table IV for its data of that format. Packing "
+        "Each codec's best ratio. Packing "
         "alone saves the unused part of each file's last 4 KiB block.",
     )

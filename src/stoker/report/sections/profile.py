@@ -21,17 +21,15 @@ def sections(results: Path) -> Iterator[Section]:
     cases, windows, costs = (kind.read(results, "profile") for kind in (CaseRun, Window, Overhead))
     if found := [table for table in (cases, windows, costs) if table is not None]:
         blocks: list[Block] = [*caveats.of(pd.concat(found))]
-        blocks.append(
-            Table(
-                comparison.table(cases, windows, costs),
-                {"tier": "tier", "quantity": "quantity", "here": "here", "paper": "the paper"},
-                "Measured. The paper read ImageNet from Lustre, and the rest from a hard disk.",
-            )
-        )
+        figures, shown = comparison.table(cases, windows, costs), {"quantity": "quantity"}
+        caption = "Measured. All but the time added come from single runs, so they show no gain."
+        blocks.append(Table(figures, {"tier": "tier", **shown, "here": "here"}, caption))
+        caption = "tf-Darshan read ImageNet from Lustre, and the rest from a hard disk."
+        paper = Table(figures.drop_duplicates("quantity"), {**shown, "paper": "value"}, caption)
         blocks += _stream(windows) if windows is not None else []
         blocks += _overhead(costs) if costs is not None else []
         blocks += _cases(results, cases) if cases is not None else []
-        yield Section("I/O profiles: tf-Darshan's experiments", blocks)
+        yield Section("I/O profiles: tf-Darshan's experiments", blocks, published=[paper])
     if points := [digest.read(path) for path in sorted(results.glob("profiles/*.json"))]:
         note = Text("Real I/O, measured. The sweep's table gives each point's kind and cache.")
         blocks = [note, _overview(points), *_distributions(points[:4], "points"), *_advice(points)]
@@ -51,27 +49,30 @@ def _stream(windows: pd.DataFrame) -> Iterator[Block]:
         axes.plot(middles, rows["read_mb_per_s"], label="recorder", **dots)
         top = 1.15 * max(rows["read_mb_per_s"].max(), rows["monitor_mb_per_s"].max())
         axes.set(title=f"STREAM, {case}, {tier}", xlabel="time (s)", ylabel="MB/s", ylim=(0, top))
-    plots.legend(panels[0])
+    plots.legend(figure)
     caption = "Windows of five steps. The monitor sees the whole node, other jobs included."
     yield Plot("profile-stream", figure, windows, caption)
 
 
 def _overhead(costs: pd.DataFrame) -> Iterator[Block]:
+    if (costs := costs.dropna(subset="slowdown_low")).empty:
+        return
     figure, (axes,) = plots.panels()
     costs = costs.assign(label=costs["case"] + "\n" + costs["tier"])
     labels = list(costs["label"].unique())
     for number, (recording, rows) in enumerate(costs.groupby("recording")):
-        positions = [labels.index(label) + 0.4 * number - 0.2 for label in rows["label"]]
-        errors = [100 * side for side in plots.error_bars(rows, "overhead")]
-        style = plots.bar_style(number)
-        axes.bar(positions, 100 * rows["overhead"], 0.4, yerr=errors, label=recording, **style)
-    axes.axhline(0, color="black", linewidth=0.8)
-    axes.set_xticks(range(len(labels)), labels)
-    axes.set(ylabel="time added (%)")
-    plots.legend(axes)
+        positions = [labels.index(label) + 0.3 * number - 0.15 for label in rows["label"]]
+        errors = [100 * side for side in plots.interval_bars(rows, "slowdown", most=3)]
+        style = plots.line_style(number)
+        style.update(linestyle="none", capsize=3, label=recording)
+        axes.errorbar(100 * (rows["slowdown"] - 1), positions, xerr=errors, **style)
+    axes.axvline(0, color="black", linewidth=0.8)
+    axes.set_yticks(range(len(labels)), labels)
+    axes.set(xlabel="time added (%)")
+    plots.legend(figure)
     caption = (
-        "The cost of recording cold runs, starting and stopping included: medians, with the least "
-        "and the most. Where a bar's range crosses zero, the cost is within the noise."
+        "The cost of recording cold runs, starting and stopping included, with 95% intervals up to "
+        "200%. Only an interval that lies wholly above zero shows a cost."
     )
     yield Plot("profile-overhead", figure, costs.drop(columns="label"), caption)
 
@@ -97,7 +98,7 @@ def _cases(results: Path, cases: pd.DataFrame) -> Iterator[Block]:
         names = list(map(run_name, malware["tier"], malware["case"], malware["variant"]))
         for number, name in enumerate(names):
             activity.timeline(axes, samples[samples["run"] == name], _INCOMING, name, number)
-        plots.legend(axes)
+        plots.legend(figure)
         caption = "What the node read from its disks and its network during the malware epochs."
         yield Plot("profile-activity", figure, samples[samples["run"].isin(names)], caption)
     paths = [results / folder / digest.NAME for folder in cases["logs"]]
@@ -151,7 +152,7 @@ def _distributions(digests: Sequence[digest.Digest], name: str) -> Iterator[Bloc
             axes.barh(positions, shares, height, label=profile, **plots.bar_style(number))
         axes.set_yticks(range(len(labels)), labels)
         axes.set(xlabel=f"share of {column} (%)")
-    plots.legend(panels[1])
+    plots.legend(figure)
     yield Plot(f"profile-sizes-{name}", figure, rows, "Sizes of reads and of files, in bytes.")
 
 

@@ -1,4 +1,4 @@
-"""Weak scaling."""
+"""Reports a sweep: its verdict, what a whole training costs, and weak or strong scaling."""
 
 from __future__ import annotations
 
@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
-from stoker.report import plots
-from stoker.report.blocks import Block, Items, Plot, Section, Table, Text
+from stoker.report import caveats, plots
+from stoker.report.blocks import Block, Headline, Items, Plot, Section, Table, Text
 from stoker.studies.engine.records import OK, SKIPPED
 from stoker.studies.prediction import verdict
 from stoker.studies.scaling import table
@@ -19,19 +19,31 @@ from stoker.studies.scaling import table
 ORDER = 10
 SOURCES = ("shared", "store", "copy", "cache")
 COLUMNS: dict[str, str | tuple[str, str]] = {
-    "ranks": ("ranks", ",.0f"),
     "nodes": ("nodes", ",.0f"),
+    "gpus": ("GPUs", ",.0f"),
+    "ranks": ("ranks", ",.0f"),
     "source": "source",
     "samples_per_s": ("samples/s", ",.0f"),
     "later_samples_per_s": ("later epochs", ",.0f"),
     "efficiency": ("efficiency", ".0%"),
     "utilization": ("utilization", ".0%"),
+    "gpu_utilization": ("GPUs busy", ".0%"),
     "stage_s": ("staging (s)", ".2f"),
     "startup_s": ("start-up (s)", ".0f"),
     "val_accuracy": ("accuracy", ".1%"),
     "cache": "cache",
     "kind": "kind",
     "runs": ("runs", ".0f"),
+}
+_COSTS: dict[str, str | tuple[str, str]] = {
+    **{key: COLUMNS[key] for key in ("nodes", "gpus", "ranks", "source")},
+    "job_s": ("whole job (s)", ",.1f"),
+    "wait_s": ("waiting (s)", ",.1f"),
+    "node_hours": ("node-hours", ",.4g"),
+    "gpu_hours": ("GPU-hours", ",.4g"),
+    "timed_share": ("share that was run", ".0%"),
+    "gain": "gain (95% interval)",
+    "kind": "kind",
 }
 _DRAWN = ("samples_per_s", "efficiency")
 _CAPTION = (
@@ -44,26 +56,31 @@ _WIDE_SPAN = 8
 
 def sections(results: Path) -> Iterator[Section]:
     if (results / "scaling.csv").exists():
-        for name, rows in table.read(results / "scaling.csv").groupby("workload"):
-            yield _section(str(name), rows)
+        workloads = table.read(results / "scaling.csv").groupby("workload")
+        for name, rows in workloads:
+            yield _section(str(name), rows, len(workloads))
 
 
-def _section(name: str, rows: pd.DataFrame) -> Section:
+def _section(name: str, rows: pd.DataFrame, workloads: int) -> Section:
     blocks: list[Block] = []
-    said = verdict.Verdict([f"No point of {name} succeeded."], [])
-    if table.is_measured(rows).any():
-        summary = _summarise(rows[rows["status"] == OK])
-        measured = summary[summary["kind"] != "predicted"]
-        said = verdict.judge(name, measured, summary[summary["kind"] == "predicted"])
-        shown = {key: heading for key, heading in COLUMNS.items() if summary[key].notna().any()}
-        is_predicted = len(measured) < len(summary)
+    answers, steps, headlines = [f"No point of {name} succeeded."], [], []
+    if len(runs := rows[table.is_measured(rows)]):
+        summary, said = summarise(rows[rows["status"] == OK]), verdict.judge(name, runs, workloads)
+        answers, steps = [said.answer, *_ceiling(summary)], list(filter(None, [said.next_step]))
+        headlines = list(_headlines(name, said))
+        is_predicted = bool((summary["kind"] == "predicted").any())
         caption = (
             _CAPTION + is_predicted * " Dashed lines are predicted, and shading is their range."
         )
         blocks = [
-            Text(" ".join([*said.answers, *_remarks(rows[table.is_measured(rows)])])),
+            *map(Text, filter(None, [" ".join(_remarks(runs))])),
             Plot(f"scaling-{name}", _draw(summary), summary, caption),
-            Table(summary, shown),
+            *_costs(summary, said),
+            _table(
+                summary,
+                COLUMNS,
+                "The first epoch, without its first step, unless a column says otherwise.",
+            ),
         ]
     unfinished = rows[rows["status"] != OK].drop_duplicates(["source", "ranks", "status"])
     is_skipped = unfinished["status"].str.startswith(SKIPPED)
@@ -71,10 +88,75 @@ def _section(name: str, rows: pd.DataFrame) -> Section:
         if len(points):
             blocks.append(Items(f"{title} points", list(_describe(points))))
     mend = [] if is_skipped.all() else [f"Mend {name}'s failed points, then set retry_failed."]
-    return Section(f"Weak scaling: {name}", blocks, said.answers, [*said.next_steps, *mend])
+    mode = "Strong" if (rows["mode"] == "strong").any() else "Weak"
+    return Section(f"{mode} scaling: {name}", blocks, answers, [*steps, *mend], headlines)
 
 
-def _summarise(done: pd.DataFrame) -> pd.DataFrame:
+def _headlines(name: str, said: verdict.Verdict) -> Iterator[Headline]:
+    compared = [said.plain, *(one.runs for one in said.contenders)]
+    basis = caveats.basis(pd.concat(compared), min(map(len, compared)))
+    where, best = f"{name} on {verdict.size_of(said.plain.iloc[0])}", said.claimed
+    if best and said.state in (verdict.STARVED, verdict.FASTER):
+        label = f"{where}, whole job from {verdict.NAMES[best.source]} ({best.gain.interval})"
+        yield Headline(f"{best.gain.likely:.2f}× as fast", label, basis)  # noqa: RUF001
+        runs = best.runs
+    else:
+        question = "whether storage starves " * (said.state == verdict.UNKNOWN)
+        yield Headline(said.state.capitalize(), question + where, basis)
+        runs = said.plain
+    unit = "gpu_hours" if runs["gpu_hours"].notna().all() else "node_hours"
+    if pd.notna(hours := runs[unit].mean()):
+        amount = f"{hours:,.0f}" if hours >= 100 else f"{hours:.2g}"
+        label = f"one training of {where}, from {verdict.NAMES[runs['source'].iloc[0]]}"
+        yield Headline(f"{amount} {_COSTS[unit][0]}", label, basis)
+
+
+def _ceiling(summary: pd.DataFrame) -> Iterator[str]:
+    capped = summary[(summary["kind"] == "predicted") & (summary["limited_by"] != "compute")]
+    for row in capped.head(1).to_dict("records"):
+        yield (
+            f"On {row['nodes']:,.0f} nodes the shared files are predicted to hold it to "
+            f"{row['samples_per_s']:,.0f} samples/s."
+            + " That rests on single runs."
+            * bool(summary["runs"].min() == 1)
+        )
+
+
+def _costs(summary: pd.DataFrame, said: verdict.Verdict) -> Iterator[Table]:
+    rows = summary.dropna(subset="job_s")
+    gains = {
+        (one.source, one.runs["ranks"].iloc[0]): (
+            "a single run"
+            if one.gain.low is None
+            else f"{one.gain.verdict()} ({one.gain.interval})"
+        )
+        for one in said.contenders
+    }
+    if len(rows):
+        caption = (
+            "A whole training from its launch to its exit, with staging and without packing. What "
+            "was not run is extrapolated from the rates. Sources are compared at one size, the "
+            "largest that they share."
+        )
+        points = zip(rows["source"], rows["ranks"], strict=True)
+        yield _table(rows.assign(gain=[gains.get(point) for point in points]), _COSTS, caption)
+
+
+def _table(rows: pd.DataFrame, columns: dict[str, str | tuple[str, str]], caption: str) -> Table:
+    """Leave out the columns that say nothing."""
+    idle = {"gpus": not rows["gpus"].any(), "ranks": (rows["ranks"] == rows["nodes"]).all()}
+    used = [key for key in columns if rows[key].notna().any() and not idle.get(key)]
+    return Table(rows, {key: columns[key] for key in used}, caption)
+
+
+def size_axis(rows: pd.DataFrame) -> tuple[str, str]:
+    """Return the column and the name of what a plot's sizes count."""
+    if (rows["launcher"] == "local").any():
+        return "ranks", "ranks on one machine"
+    return ("gpus", "GPUs") if (rows["gpus"] > 0).all() else ("nodes", "nodes")
+
+
+def summarise(done: pd.DataFrame) -> pd.DataFrame:
     """A row for each size and source. A prediction's range takes the place of the spread."""
     groups = done.groupby(["ranks", "nodes", "source", "kind"])
     numbers = [
@@ -89,12 +171,15 @@ def _summarise(done: pd.DataFrame) -> pd.DataFrame:
         scale = summary[column] / summary["samples_per_s"]
         summary[f"{column}_min"] = (summary["predicted_low"] * scale).fillna(groups[column].min())
         summary[f"{column}_max"] = (summary["predicted_high"] * scale).fillna(groups[column].max())
+    summary = summary.assign(job_s_min=groups["job_s"].min(), job_s_max=groups["job_s"].max())
     summary = summary.reset_index()
     summary.loc[summary["kind"] == "predicted", ["cache", "runs"]] = None
     return summary
 
 
 def _remarks(measured: pd.DataFrame) -> Iterator[str]:
+    if (measured["mode"] == "strong").any():
+        yield f"The global batch is {(measured['batch'] * measured['ranks']).max():,.0f} at every size."
     if (measured["launcher"] == "local").any():
         yield "All ranks shared one machine's cores and disk, so this says little about a cluster."
     if (measured["cache"] != "cold").any():
@@ -111,39 +196,40 @@ def _remarks(measured: pd.DataFrame) -> Iterator[str]:
 
 def _describe(points: pd.DataFrame) -> Iterator[str]:
     for (source, status), rows in points.groupby(["source", "status"]):
-        yield f"{source}, {', '.join(map(str, rows['ranks']))} rank(s): {status}"
+        yield f"{source}, on {', '.join(verdict.size_of(row) for _, row in rows.iterrows())}: {status}"
 
 
 def _draw(summary: pd.DataFrame) -> Figure:
     figure, (rate, efficiency) = plots.panels(2)
-    sizes = sorted(summary["ranks"].unique())
-    per_rank = (summary["samples_per_s"] / summary["ranks"] / summary["efficiency"]).median()
-    rate.plot(sizes, [per_rank * size for size in sizes], ":", color="grey", label="ideal")
+    size, unit = size_axis(summary)
+    sizes = sorted(map(int, summary[size].unique()))
+    ideal = (summary["samples_per_s"] / summary[size] / summary["efficiency"]).median()
+    rate.plot(sizes, [ideal * count for count in sizes], ":", color="grey", label="ideal")
     efficiency.axhline(1, linestyle=":", color="grey")
     for axes, column in zip((rate, efficiency), _DRAWN, strict=True):
         for source, rows in summary.groupby("source"):
-            _draw_source(axes, rows, column, str(source))
+            _draw_source(axes, rows, size, column, str(source))
         plots.doubling_axis(axes, sizes)
         axes.tick_params(axis="x", labelrotation=45 if len(sizes) > 8 else 0)
-    rate.set(xlabel="ranks", ylabel="samples/s, first epoch")
+    rate.set(xlabel=unit, ylabel="samples/s, first epoch")
     if sizes[-1] > _WIDE_SPAN * sizes[0]:
         plots.log_axis(rate.yaxis)
     else:
         rate.set_ylim(0, None)
     rate.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
-    efficiency.set(xlabel="ranks", ylabel="efficiency", ylim=(0, None))
+    efficiency.set(xlabel=unit, ylabel="efficiency", ylim=(0, None))
     efficiency.yaxis.set_major_formatter(PercentFormatter(1))
-    plots.legend(rate)
+    plots.legend(figure)
     return figure
 
 
-def _draw_source(axes: Axes, rows: pd.DataFrame, column: str, source: str) -> None:
+def _draw_source(axes: Axes, rows: pd.DataFrame, size: str, column: str, source: str) -> None:
     measured, predicted = rows[rows["kind"] != "predicted"], rows[rows["kind"] == "predicted"]
     series, kind = SOURCES.index(source), measured["kind"].iloc[0]
     label = source if kind == "measured" else f"{source}, {kind}"
-    plots.line(axes, measured, "ranks", column, label, plots.line_style(series, kind))
+    plots.line(axes, measured, size, column, label, plots.line_style(series, kind))
     if len(predicted):
         onward, style = pd.concat([measured[-1:], predicted]), plots.line_style(series, "predicted")
         label, low, high = f"{source}, predicted", onward[f"{column}_min"], onward[f"{column}_max"]
-        axes.plot(onward["ranks"], onward[column], label=label, markevery=slice(1, None), **style)
-        axes.fill_between(onward["ranks"], low, high, color=style["color"], alpha=0.15, linewidth=0)
+        axes.plot(onward[size], onward[column], label=label, markevery=slice(1, None), **style)
+        axes.fill_between(onward[size], low, high, color=style["color"], alpha=0.15, linewidth=0)

@@ -14,8 +14,11 @@ from stoker.studies.tfdata.runs import Skipped
 
 ORDER = 30
 MODES = {"decode": "read, decode and resize", "read": "read only"}
-# Chien et al.: the gain from 1 to 8 threads.
-PAPER_GAINS = {"paper: disk": 2.3, "paper: Lustre": 7.8}
+PAPER = Table(
+    pd.DataFrame({"tier": ["disk", "Lustre"], "gain": [2.3, 7.8]}),
+    {"tier": "tier", "gain": ("gain from 1 to 8 threads", ".2f")},
+    "The TensorFlow I/O study's input pipeline. On its GPUs, prefetching one batch hid all waiting.",
+)
 MAX_NAMED = 20
 
 
@@ -28,7 +31,7 @@ def sections(results: Path) -> Iterator[Section]:
             f"From {worst['tier']}, tf.data gets {worst['images_per_s']:,.0f} images a second with "
             f"{worst['threads']} threads, {worst['baseline_share']:.1%} of the tier's bandwidth."
         )
-        yield Section("Input pipeline", blocks, [answer])
+        yield Section("Input pipeline", blocks, [answer], published=[PAPER])
     if (times := EpochTime.read(results, "miniapp")) is not None:
         blocks = [*caveats.of(times), *_miniapp(times), *_trace(results, times)]
         yield Section("AlexNet mini-application", [*blocks, *_skipped(results, "miniapp")])
@@ -54,11 +57,10 @@ def _ingest(rates: pd.DataFrame, gains: pd.DataFrame) -> Iterator[Block]:
             plots.line(axes, rows, "threads", "images_per_s", label, plots.line_style(number))
         plots.doubling_axis(axes, rates["threads"])
         axes.set(title=MODES[mode], xlabel="threads", ylabel="images/s", ylim=(0, None))
-    plots.legend(panels[0])
+    plots.legend(figure)
     yield Plot("ingest", figure, rates, "Medians, with bars from the slowest to the fastest run.")
-    paper = pd.DataFrame({"tier": list(PAPER_GAINS), "gain": list(PAPER_GAINS.values())})
     yield Table(
-        pd.concat([gains, paper.assign(mode="decode", source="files", threads=8, kind="measured")]),
+        gains,
         {
             "tier": "tier",
             "source": "source",
@@ -67,11 +69,11 @@ def _ingest(rates: pd.DataFrame, gains: pd.DataFrame) -> Iterator[Block]:
             "images_per_s": ("images/s", ",.0f"),
             "mb_per_s": ("MB/s", ",.0f"),
             "baseline_share": ("of the baseline", ".1%"),
-            "gain": ("gain from threads", ".2f"),
+            "gain": ("over the fewest threads", ".2f"),
             "skipped": ("skipped", ",.0f"),
             "cache": "cache",
         },
-        f"At the most threads, with the gain over {rates['threads'].min()}.",
+        "At the most threads. The ratios are of medians, and are not tested against noise.",
     )
 
 
@@ -94,7 +96,7 @@ def _miniapp(times: pd.DataFrame) -> Iterator[Block]:
             plots.line(axes, rows, x, "epoch_s", label, plots.line_style(number))
         plots.doubling_axis(axes, view[x])
         axes.set(xlabel=x, ylabel="epoch (s)", ylim=(0, 1.1 * times["epoch_s_max"].max()))
-    plots.legend(panels[0])
+    plots.legend(figure)
     caption = f"One epoch of {times['model'].iloc[0]}: at batch {batch}, and at the most threads."
     yield Plot("miniapp", figure, times, caption)
     yield Table(
@@ -109,8 +111,8 @@ def _miniapp(times: pd.DataFrame) -> Iterator[Block]:
             "hidden_share": ("wait hidden", ".0%"),
             "cache": "cache",
         },
-        "The cost of I/O is the time that prefetching saves. In the paper, on GPUs, prefetching one "
-        "batch hid all of the wait. Without a GPU, decoding competes with the model for cores.",
+        "The cost of I/O is the median epoch without prefetching, less this one. It is not tested "
+        "against noise. Without a GPU, decoding competes with the model for cores.",
     )
 
 
@@ -130,7 +132,7 @@ def _trace(results: Path, times: pd.DataFrame) -> Iterator[Block]:
             busiest = drawn[-1][["disk_read_mb_per_s", "net_in_mb_per_s"]].sum().idxmax()
             activity.timeline(axes, drawn[-1], [str(busiest)], label, number)
         axes.set(title=tier)
-        plots.legend(axes)
+    plots.legend(figure)
     caption = "The node's reads, from its disks or the network, with and without prefetching."
     yield Plot("miniapp-activity", figure, pd.concat(drawn), caption)
 

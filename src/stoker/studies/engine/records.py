@@ -58,6 +58,8 @@ class JobRecord(BaseModel, frozen=True, extra="allow", use_attribute_docstrings=
     started_at: float | None = None
     elapsed_s: float | None = None
     """The whole of the job."""
+    hardware: str | None = None
+    """The CPUs and memory of the job's first node."""
     rows: dict[str, list[dict[str, Any]]] = {}
     """By the part of their table's name."""
     fingerprint: Fingerprint | None = None

@@ -20,7 +20,7 @@ from stoker.cluster.slurm import allocation
 from stoker.cluster.supervisor import unwind_on_signals
 from stoker.errors import FAILURE_FOLDER, StokerError, describe_os_error
 from stoker.quantities import counted
-from stoker.studies.engine import progress
+from stoker.studies.engine import hardware, progress
 from stoker.studies.engine.context import JobContext, launch_argv
 from stoker.studies.engine.jobs import Job
 from stoker.studies.engine.records import FAILED, OK, SKIPPED, Fingerprint, JobRecord, Outcome
@@ -142,6 +142,7 @@ def _attempt(job: Job, record: Path) -> JobRecord:
         **fields,
         job_id=os.environ.get("SLURM_JOB_ID"),
         started_at=started_at,
+        hardware=hardware.describe(),
         elapsed_s=time.time() - started_at,
         fingerprint=fingerprint,
     )

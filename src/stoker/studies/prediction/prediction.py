@@ -9,9 +9,11 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from stoker.config.workloads import MAX_REACH
-from stoker.studies.engine.records import OK
+from stoker.quantities import counted
+from stoker.studies.engine.records import OK, SKIPPED
 from stoker.studies.prediction import ceiling
 from stoker.studies.prediction.ceiling import Baseline, Estimate
 from stoker.studies.scaling.records import PointRecord
@@ -20,6 +22,8 @@ from stoker.studies.scaling.records import PointRecord
 FED_SHARE = 0.9
 # The range widens by this for each doubling, for what no small job shows.
 DOUBT_PER_DOUBLING = 0.04
+# No prediction rests on a point timed for less than this, or on repeats further apart than this.
+LEAST_TIMED_S, MOST_SPREAD = 3, 1.25
 
 Points = Sequence[PointRecord]
 
@@ -27,15 +31,48 @@ Points = Sequence[PointRecord]
 def predict(records: Points, node_counts: Iterable[int], tier: Baseline) -> list[PointRecord]:
     """From one workload's records. Sizes out of a source's reach are left out."""
     done = [record for record in records if record.outcome == OK]
+    by_source = {r.source: [other for other in done if other.source == r.source] for r in done}
+    flaws = {source: _flaw(own) for source, own in by_source.items()}
+    sound = [record for record in done if not flaws[record.source]]
     predicted = []
-    for source in sorted({record.source for record in done}):
-        own = [record for record in done if record.source == source]
+    for source, own in sorted(by_source.items()):
         last = max(own, key=lambda record: record.nodes)
         for nodes in sorted(set(node_counts)):
-            if last.nodes < nodes <= MAX_REACH * last.nodes:
-                rate, limit = _estimate(own, done, nodes, tier)
-                predicted.append(_as_record(last, nodes, _widen(rate, own, nodes), limit))
+            if not last.nodes < nodes <= MAX_REACH * last.nodes:
+                continue
+            if flaw := flaws[source]:
+                status = f"{SKIPPED}: it is not predicted, as {flaw}"
+                predicted.append(_as_record(last, nodes, outcome=SKIPPED, status=status))
+                continue
+            rate, limit = _estimate(own, sound, nodes, tier)
+            low, likely, high = _widen(rate, own, nodes)
+            figures = {"samples_per_s": likely, "predicted_range": (low, high), "limited_by": limit}
+            predicted.append(_as_record(last, nodes, **figures))
     return predicted
+
+
+def _flaw(own: Points) -> str | None:
+    """Say why one source's points cannot bear a prediction, and what to do about it."""
+    for size in sorted({point.nodes for point in own}):
+        repeats, where = [point for point in own if point.nodes == size], counted(size, "node")
+        if (timed_s := min(map(_timed_s, repeats))) < LEAST_TIMED_S:
+            return (
+                f"the point on {where} was timed for only {timed_s:.1f} s. Use a larger dataset "
+                f"or `duration`, for at least {LEAST_TIMED_S} s."
+            )
+        rates = [point.samples_per_s or 0 for point in repeats]
+        if max(rates) > MOST_SPREAD * min(rates):
+            return (
+                f"the repeats on {where} differ by {max(rates) / min(rates) - 1:.0%}. Measure "
+                "them again with a longer `duration`, or on quieter nodes."
+            )
+    return None
+
+
+def _timed_s(point: PointRecord) -> float:
+    """A record of Stoker 0.1 was timed for one epoch at most."""
+    epoch_samples = (point.dataset_files or 0) / (point.files_per_sample or 1)
+    return point.timed_s or epoch_samples / (point.samples_per_s or math.inf)
 
 
 def _estimate(own: Points, done: Points, nodes: int, tier: Baseline) -> tuple[Estimate, str]:
@@ -109,15 +146,14 @@ def _widen(rate: Estimate, own: Points, nodes: int) -> Estimate:
     return Estimate(low, rate.likely, high)
 
 
-def _as_record(last: PointRecord, nodes: int, rate: Estimate, limit: str) -> PointRecord:
-    same = {"workload", "source", "launcher", "status", "synthetic", "throughput", "epochs"}
+def _as_record(last: PointRecord, nodes: int, **figures: Any) -> PointRecord:
+    same = {"workload", "source", "launcher", "synthetic", "throughput", "epochs", "batch"}
     return PointRecord(
         **last.model_dump(include=same),
         nodes=nodes,
         ranks=nodes * last.ranks // last.nodes,
+        gpus=nodes * last.gpus // last.nodes,
         repeat=1,
         kind="predicted",
-        samples_per_s=rate.likely,
-        predicted_range=(rate.low, rate.high),
-        limited_by=limit,
+        **figures,
     )

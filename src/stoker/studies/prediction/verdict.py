@@ -1,114 +1,195 @@
-"""What one workload's sweep says: whether it is starved, by what, and what the store gains."""
+"""What one workload's sweep supports: whether it is starved, by what, and what a source gains."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from stoker.quantities import counted
+from stoker.studies import comparing
+from stoker.studies.comparing import Ratio
 from stoker.studies.prediction.prediction import FED_SHARE
 
-# Sources that differ by less than this are as good as each other.
-CLEAR_GAIN = 1.1
-_NAMES = {
+# From the least preparation to the most, which is the order in which they are offered.
+NAMES = {
     "shared": "the shared files",
-    "copy": "a local copy",
-    "store": "the store",
     "cache": "the cache",
+    "store": "the store",
+    "copy": "a local copy",
 }
+_ADVICE = {
+    "cache": "Train {} through the cache, with `stoker run --cache DATASET -- COMMAND`.",
+    "store": "Train {} through the store, with `stoker run --mount PACK --local auto -- COMMAND`.",
+    "copy": "Copy the data of {} to each node before it trains.",
+}
+STARVED, FED, PIPELINE = "starved by storage", "not starved", "starved by its input pipeline"
+FASTER, SLOWER, UNKNOWN = "faster, cause unknown", "slower", "cannot tell"
 
-# A row of medians, for one source and size.
-Point = dict[Any, Any]
+
+@dataclass(frozen=True)
+class Contender:
+    """One source's runs, against the plain source's at the same size."""
+
+    source: str
+    runs: pd.DataFrame
+    gain: Ratio
+    """For the whole job."""
+    is_explained: bool | None
+    """Whether less waiting explains the gain. None if the training does not report its waits."""
 
 
 @dataclass(frozen=True)
 class Verdict:
-    answers: list[str]
-    next_steps: list[str]
+    state: str
+    answer: str
+    next_step: str | None = None
+    plain: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """The runs that the others are compared with."""
+    contenders: list[Contender] = field(default_factory=list)
+    claimed: Contender | None = None
+    """The one whose difference the answer states."""
 
 
-def judge(name: str, medians: pd.DataFrame, predicted: pd.DataFrame) -> Verdict:
-    """`medians` has a row for each source and size that was measured."""
-    points = medians.sort_values("ranks").to_dict("records")
-    largest = {point["source"]: point for point in points}
-    plain = largest.get("shared") or largest.get("copy") or points[-1]
-    beside = (p for p in points if (p["source"], p["ranks"]) == ("store", plain["ranks"]))
-    store = next(beside, None) if plain["source"] != "store" else None
-    finding, step = _diagnose(name, plain, store)
-    basis = [
-        *(["emulated compute"] if plain["kind"] == "emulated" else []),
-        *(["synthetic data"] if plain["synthetic"] == 1 else []),
-        *(["speed inferred from opened files"] if plain["throughput"] == "inferred" else []),
-        *(["one machine"] if plain["launcher"] == "local" else []),
-        *(["cache not cold"] if any(p["cache"] != "cold" for p in (plain, store) if p) else []),
-    ]
-    label = f"{name} ({', '.join(basis)})" if basis else name
-    answers = [f"{label} {finding}", *([_gain(plain, store)] if store else [])]
-    capped = [row for row in predicted.to_dict("records") if row["limited_by"] != "compute"]
-    if capped:
-        size, rate = capped[0]["ranks"], capped[0]["samples_per_s"]
-        answers.append(
-            f"On {size:,.0f} ranks the shared files are predicted to hold it to {rate:,.0f} "
-            "samples/s."
-        )
-    return Verdict([" ".join(answers)], [step] if step else [])
+def judge(name: str, runs: pd.DataFrame, workloads: int = 1) -> Verdict:
+    """Judge the measured runs of one of a sweep's workloads, at the largest size that compares."""
+    plain, others = _largest_comparison(runs)
+    contenders = [_contend(plain, rows, workloads * len(others)) for rows in others]
+    state, finding, step, claimed = _diagnose(name, plain, contenders)
+    label = f"{name} ({basis})" if (basis := _basis(pd.concat([plain, *others]))) else name
+    where = f"on {size_of(plain.iloc[0])}, from {NAMES[plain['source'].iloc[0]]}"
+    sentences = [f"{label}, {where}: {finding}", *(_gain(plain, one) for one in contenders)]
+    return Verdict(state, " ".join(sentences), step, plain, contenders, claimed)
 
 
-def training_s(point: Point) -> float:
-    """Staging and all epochs. Where no later epoch was timed, each counts as the first."""
-    later = point["later_samples_per_s"]
-    later_s = (point["epochs"] - 1) / (point["samples_per_s"] if pd.isna(later) else later)
-    return float(point["stage_s"] + point["epoch_samples"] * (1 / point["samples_per_s"] + later_s))
+def size_of(run: pd.Series) -> str:
+    if run["launcher"] == "local":
+        return counted(int(run["ranks"]), "rank")
+    return counted(int(run["nodes"]), "node")
 
 
-def _diagnose(name: str, plain: Point, store: Point | None) -> tuple[str, str | None]:
-    where = f"on {counted(round(plain['ranks']), 'rank')}, from {_NAMES[plain['source']]}"
-    is_timed = pd.notna(plain["utilization"])
-    waits: str | None = (
-        f"it waits for input {1 - plain['utilization']:.0%} of the time" if is_timed else None
-    )
-    mark: float = (
-        FED_SHARE if pd.isna(plain["passing_utilization"]) else plain["passing_utilization"]
-    )
-    speed_up = store["samples_per_s"] / plain["samples_per_s"] if store else 1
-    if store and speed_up >= CLEAR_GAIN:
-        found = f"is starved by storage {where}: {waits or 'the store feeds it faster'}."
-        if training_s(store) >= training_s(plain):
-            return found, f"For {name}, staging pays only in a longer training, or with --keep."
-        return found, f"Train {name} through the store: see slurm/templates/."
-    if is_timed and plain["utilization"] < mark:
-        if plain["source"] == "shared" and not store:
-            step = f"Add `store` to scaling.sources, to see whether storage starves {name}."
-            return f"is starved {where}: {waits}.", step
-        found = f"is starved by its input pipeline {where}: {waits}, and staging does not cure it."
-        return found, f"Give {name} more readers and cores, and set scaling.profile for advice."
-    if not is_timed and not store:
-        step = f"Sweep {name} from both `shared` and `store`, or report its `stoker.steps`."
-        return f"reaches {plain['efficiency']:.0%} efficiency {where}.", step
-    found = f"is not starved by storage {where}: {waits or 'the store is no faster'}."
-    if plain["efficiency"] >= FED_SHARE or plain["launcher"] == "local":
-        return found, None
-    found += f" Its efficiency is only {plain['efficiency']:.0%}, for another reason."
-    return found, f"Check {name}'s collective and network, or raise its batch."
-
-
-def _gain(plain: Point, store: Point) -> str:
-    first = store["samples_per_s"] / plain["samples_per_s"]
-    text = f"Its first epoch ran {first:.2f} times as fast from the store, not counting staging."
-    ours, theirs = training_s(store), training_s(plain)
-    if pd.isna(ours + theirs):
-        return text
-    epochs = counted(round(plain["epochs"]), "epoch")
-    is_untimed = plain["epochs"] > 1 and pd.isna(plain["later_samples_per_s"])
-    return (
-        f"{text} At these rates {epochs} would take {_time(ours)} with "
-        f"staging, against {_time(theirs)}: {theirs / ours:.2f} times as fast"
-        + (", if the page cache does not speed up later epochs." if is_untimed else ".")
-    )
-
-
-def _time(seconds: float) -> str:
+def format_time(seconds: float) -> str:
     unit, size = ("h", 3600) if seconds >= 7200 else ("min", 60) if seconds >= 120 else ("s", 1)
     return f"{seconds / size:,.1f} {unit}"
+
+
+def _largest_comparison(runs: pd.DataFrame) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
+    base = next(s for s in ("shared", "copy", "cache", "store") if s in set(runs["source"]))
+    is_base, is_timed = runs["source"] == base, runs["job_s"].notna()
+    sizes = set(runs["ranks"][is_base])
+    here = runs["ranks"] == max(sizes & set(runs["ranks"][~is_base]) or sizes)
+    plain = runs[here & is_base]
+    others = [runs[here & is_timed & (runs["source"] == s)] for s in NAMES if s != base]
+    return plain, [rows for rows in others if len(rows) and plain["job_s"].notna().all()]
+
+
+def _contend(plain: pd.DataFrame, runs: pd.DataFrame, among: int) -> Contender:
+    times_s = [list(rows["job_s"]) for rows in (plain, runs)]
+    waits_s = [list(rows["wait_s"].dropna()) for rows in (plain, runs)]
+    is_explained = comparing.waiting_explains(*times_s, *waits_s) if all(waits_s) else None
+    gain = comparing.ratio(times_s[0], times_s[1], among)
+    return Contender(runs["source"].iloc[0], runs, gain, is_explained)
+
+
+def _diagnose(
+    name: str, plain: pd.DataFrame, contenders: list[Contender]
+) -> tuple[str, str, str | None, Contender | None]:
+    """Return the state, the finding in words, the next step, and the contender that they rest on."""
+    count = min(map(len, [plain, *(one.runs for one in contenders)]))
+    again = (
+        f"To tell whether storage starves {name}, {comparing.more_runs(count, 'scaling.repeats')}."
+    )
+    fed = plain["utilization"].dropna()
+    waits = f"It waits for input {1 - fed.mean():.0%} of its first epoch." if len(fed) else ""
+    mark = plain["passing_utilization"].fillna(FED_SHARE).iloc[0]
+    if count == 1:
+        found = f"a single run cannot tell whether storage starves it. {waits}"
+        return UNKNOWN, found.replace("It waits", "In that run it waits").strip(), again, None
+    if best := _first_that_is_enough([one for one in contenders if one.gain.is_worthwhile]):
+        advice = _ADVICE[best.source].format(name)
+        if best.is_explained:
+            return STARVED, f"it is starved by storage. {waits}", advice, best
+        if best.is_explained is None:
+            found = (
+                "another source is faster. It reports no `stoker.steps`, so the cause is unknown."
+            )
+            return FASTER, found, advice, best
+        found = "another source is faster, but less waiting does not explain that."
+        step = (
+            f"Sweep {name} again on quiet nodes, as something other than storage changed its speed."
+        )
+        return UNKNOWN, f"{found} So the sweep cannot tell whether storage starves it.", step, best
+    loser = next((one for one in contenders if one.gain.is_below_one), None)
+    if len(fed) and fed.min() >= mark:
+        return FED, f"it is not starved by storage. {waits}", _efficiency_step(name, plain), loser
+    if not contenders:
+        step = f"Sweep {name} from both `shared` and `cache`, to see whether storage starves it."
+        return UNKNOWN, f"one source cannot tell whether storage starves it. {waits}", step, None
+    if len(fed) and fed.max() < mark and all(_is_no_cure(plain, one, mark) for one in contenders):
+        found = f"it is starved by its input pipeline. {waits} Staging does not cure that."
+        step = f"Give {name} more readers and cores, and set scaling.profile for advice."
+        return PIPELINE, found, step, loser
+    if all(one.gain.is_negligible for one in contenders):
+        found = f"no other source makes the whole job faster. {waits}".strip()
+        step = f"Leave {name} as it is, or sweep it with the `epochs` of a longer training."
+        return SLOWER if loser else "no gain", found, step, loser
+    return (
+        UNKNOWN,
+        f"the runs cannot tell whether storage starves it. {waits}".strip(),
+        again,
+        loser,
+    )
+
+
+def _first_that_is_enough(winners: list[Contender]) -> Contender | None:
+    """Take the one with the least preparation, unless a later one is clearly faster than it."""
+    winners = [one for one in winners if one.is_explained is not False] or winners
+    best = next(iter(winners), None)
+    for other in winners[1:]:
+        if best and comparing.ratio([*best.runs["job_s"]], [*other.runs["job_s"]]).is_worthwhile:
+            best = other
+    return best
+
+
+def _is_no_cure(plain: pd.DataFrame, contender: Contender, mark: float) -> bool:
+    """Say whether it surely leaves most of the first epoch's waiting."""
+    fed = contender.runs["utilization"]
+    if not (fed < mark).all() or fed.max() >= 1:
+        return False
+    waiting = comparing.ratio([*(1 - fed)], [*(1 - plain["utilization"].dropna())])
+    return (waiting.low or 0) > 0.5 and not contender.gain.is_above_one
+
+
+def _efficiency_step(name: str, plain: pd.DataFrame) -> str | None:
+    if plain["efficiency"].max() >= FED_SHARE or plain["launcher"].iloc[0] == "local":
+        return None
+    return (
+        f"Check the collective and the network of {name}, or raise its batch. Its efficiency is "
+        f"only {plain['efficiency'].mean():.0%}."
+    )
+
+
+def _basis(runs: pd.DataFrame) -> str:
+    doubts = {
+        "emulated compute": runs["kind"] == "emulated",
+        "synthetic data": runs["synthetic"] == 1,
+        "speed inferred from opened files": runs["throughput"] == "inferred",
+        "one machine": runs["launcher"] == "local",
+        "cache not cold": runs["cache"] != "cold",
+    }
+    return ", ".join(doubt for doubt, rows in doubts.items() if rows.any())
+
+
+def _gain(plain: pd.DataFrame, contender: Contender) -> str:
+    ours, theirs = (format_time(rows["job_s"].mean()) for rows in (contender.runs, plain))
+    both, gain = pd.concat([plain, contender.runs]), contender.gain
+    takes = "takes" if (both["timed_share"] == 1).all() else "is extrapolated to take"
+    text = f"From {NAMES[contender.source]} the whole job {takes} {ours}, against {theirs}"
+    if gain.low is None:
+        return f"{text}, in a single run."
+    if not (gain.is_above_one or gain.is_below_one):
+        return f"{text}. That cannot be told from noise (a ratio of {gain.interval})."
+    is_untimed = (both["timed_share"] < 1) & (both["epochs"] > 1)
+    is_untimed &= both["later_samples_per_s"].isna()
+    caveat = ", if the page cache does not speed up later epochs" * bool(is_untimed.any())
+    return f"{text}: {gain}{caveat}."

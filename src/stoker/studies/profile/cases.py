@@ -9,6 +9,7 @@ from typing import Any
 
 from stoker.analysis import digest
 from stoker.cluster import processes
+from stoker.studies import comparing
 from stoker.studies.engine.cache import coldest
 from stoker.studies.engine.context import JobContext
 from stoker.studies.engine.scratch import scratch
@@ -97,6 +98,8 @@ def overhead(job: JobContext, runner: Runner, runs: int) -> None:
         for recording, recorded in done.items():
             # By the step, in case `duration` has cut the runs short.
             added = [_step_s(a) / _step_s(b) - 1 for a, b in zip(recorded, plain, strict=True)]
+            top, bottom = (comparing.settled([*map(_step_s, side)]) for side in (recorded, plain))
+            slowdown = comparing.ratio(top, bottom, among=len(done) * len(requests))
             cache = coldest(run.cache for run in plain + recorded)
             job.add(
                 Overhead(
@@ -109,6 +112,9 @@ def overhead(job: JobContext, runner: Runner, runs: int) -> None:
                     overhead=statistics.median(added),
                     overhead_min=min(added),
                     overhead_max=max(added),
+                    slowdown=slowdown.likely,
+                    slowdown_low=slowdown.low,
+                    slowdown_high=slowdown.high,
                 )
             )
 

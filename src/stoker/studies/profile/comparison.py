@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from stoker.studies.comparing import Ratio, more_runs
+
 # What is compared, the figure here, and the paper's.
 Line = tuple[str, str, str]
 _PAPER = {
@@ -68,6 +70,20 @@ def _cases(cases: pd.DataFrame) -> Iterator[Line]:
 def _overhead(costs: pd.DataFrame) -> Iterator[Line]:
     for row in costs.to_dict("records"):
         paper = "0.6% to 7%" if row["case"].startswith("stream") else "10% to 20%"
-        ours = f"{row['overhead']:+.1%} ({row['overhead_min']:+.1%} to {row['overhead_max']:+.1%})"
+        ours = overhead_text(row)
         quantity = f"{row['case']}: time added by the {row['recording']}"
         yield quantity, ours, paper if row["recording"] == "trace" else "always traces"
+
+
+def overhead_text(row: dict[Any, Any]) -> str:
+    """State a cost only if its interval excludes none. Recording cannot make a run faster."""
+    slowdown = Ratio.from_cells(row["slowdown"], row["slowdown_low"], row["slowdown_high"])
+    remedy = more_runs(row["runs"], "profile.runs")
+    if slowdown.low is None or slowdown.high is None:
+        return f"cannot tell{' from a single run' * (row['runs'] == 1)}: {remedy}"
+    if slowdown.is_below_one:
+        return f"cannot tell, as something else slowed the plain runs: {remedy}"
+    if slowdown.is_above_one:
+        return f"{slowdown.likely - 1:+.1%} ({slowdown.low - 1:+.1%} to {slowdown.high - 1:+.1%})"
+    bound = f", but it is under {slowdown.high - 1:.0%}" if slowdown.high < 2 else ""
+    return f"cannot tell it from none{bound}: {remedy}"

@@ -70,6 +70,10 @@ class Overhead(_Run, frozen=True):
     """The median, over pairs of runs, of the share of time added."""
     overhead_min: float
     overhead_max: float
+    slowdown: float | None = None
+    slowdown_low: float | None = None
+    slowdown_high: float | None = None
+    """A recorded step's time over a plain one's, with its interval. Single runs have none."""
 
 
 def run_name(tier: str, case: str, variant: str) -> str:

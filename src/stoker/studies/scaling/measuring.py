@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import shlex
 import shutil
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -17,7 +18,7 @@ from stoker.runtime import steps
 from stoker.store import packs
 from stoker.studies.engine import progress
 from stoker.studies.engine.context import launch_argv
-from stoker.studies.scaling import estimated_throughput, sources, throughput, watch
+from stoker.studies.scaling import estimated_throughput, gpus, sources, throughput, watch, whole_job
 from stoker.studies.scaling.point import Point
 
 # Samplers pad an epoch, and loaders open a few files twice.
@@ -31,12 +32,17 @@ def measure(point: Point, work: Path, out: Path, profile: Path) -> dict[str, Any
     """
 
     def train(data: Path, wrapper_argv: Sequence[str]) -> None:
+        nonlocal ran_s
         training = [*point.training_argv(out=out), str(data)]
         recorder = ["stoker", "profile", f"--out={profile}", "--"] if point.profile else []
         watcher = ["stoker", "internal", "watch-point", "--", point.model_dump_json(), work, data]
         progress.log(f"training {point.name}: {shlex.join(training)}")
-        processes.run([*wrapper_argv, *recorder, *watcher, *launch_argv(*training)], environment)
+        ranks = launch_argv(*(gpus.sampler_argv(work) if point.gpus_per_node else []), *training)
+        launched = time.monotonic()
+        processes.run([*wrapper_argv, *recorder, *watcher, *ranks], environment)
+        ran_s = time.monotonic() - launched
 
+    ran_s = 0.0
     environment = point.environment() | {
         "STOKER_PYTHON": point.python,
         "STOKER_CPUS_PER_RANK": point.cpus_per_rank,
@@ -55,12 +61,15 @@ def measure(point: Point, work: Path, out: Path, profile: Path) -> dict[str, Any
         with suppress(OSError):
             out.rmdir()
     seen = json.loads((work / watch.SUMMARY).read_bytes())
-    figures |= _training_figures(point, work, seen.pop("stopped")) | seen
+    # The other sources stage inside the command that was timed.
+    ran_s += figures["stage_s"] if point.source == "copy" else 0
+    figures |= gpus.figures(work, seen.pop("first_sample_at"))
+    figures |= _training_figures(point, work, seen.pop("stopped"), ran_s) | seen
     progress.log(f"{figures['samples_per_s']:,.1f} samples/s, from a {figures['cache']} cache")
     return figures
 
 
-def _training_figures(point: Point, work: Path, stopped: bool) -> dict[str, Any]:
+def _training_figures(point: Point, work: Path, stopped: bool, ran_s: float) -> dict[str, Any]:
     pack, files_per_sample = packs.info(point.dataset.pack), point.files_per_sample
     if point.command is None or throughput.has_steps(work):
         found = throughput.read(work, point.ranks, stopped)
@@ -69,17 +78,23 @@ def _training_figures(point: Point, work: Path, stopped: bool) -> dict[str, Any]
             raise StokerError(steps.lone_ranks_message(joined, point.ranks))
         files_per_sample = notes.get("files_per_sample", files_per_sample)
         files_read = 0
+        # A built-in driver stops itself, at the first step after `duration`.
+        stopped |= found.pop("stepping_s") >= point.option("duration") and not point.command
     else:
         history = samples.history(work / "opens")
         batch_files = point.option("batch") * files_per_sample
-        ran_s = point.option("duration") if stopped else None
-        rate = estimated_throughput.files_per_s(history, point.hosts, batch_files, ran_s)
+        watched_s = point.option("duration") if stopped else None
+        rate = estimated_throughput.files_per_s(history, point.hosts, batch_files, watched_s)
         found = {"samples_per_s": rate / files_per_sample, "throughput": "inferred"}
         files_read = sum(marks[-1].opens for marks in history.values() if marks)
+        found["samples"] = files_read / files_per_sample
+        found["timed_s"] = files_read / rate
     # The count of opens cannot tell epochs apart, so it may have timed files that were read before.
     is_reread = files_read > _REREAD_SHARE * pack.files
+    epoch_samples = pack.files / files_per_sample
     return {
         **found,
+        **whole_job.figures(found, ran_s, epoch_samples, point.option("epochs"), stopped),
         **({"cache": "warm"} if is_reread else {}),
         "files_per_sample": files_per_sample,
         "dataset_files": pack.files,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 from pydantic import BaseModel
 
@@ -39,6 +39,7 @@ class Point(BaseModel, frozen=True):
     passing_utilization: float | None = None
     profile: bool = False
     startup_s: int = 900
+    mode: Literal["weak", "strong"] = "weak"
 
     @property
     def ranks(self) -> int:
@@ -55,13 +56,28 @@ class Point(BaseModel, frozen=True):
 
     def option(self, name: str, default: int = 0) -> int:
         """Return one of `driver_options`, such as the batch or the duration."""
-        given = dict(option.partition("=")[::2] for option in self.driver_options)
-        return int(given.get(f"--{name}", default))
+        return int(self._options().get(f"--{name}", default))
+
+    def _options(self) -> dict[str, str]:
+        return dict(option.partition("=")[::2] for option in self.driver_options)
+
+    def with_options(self, **options: float) -> Point:
+        """Change some of `driver_options`. Of two settings of one, the later counts."""
+        added = [f"--{name}={value}" for name, value in options.items()]
+        return self.model_copy(update={"driver_options": [*self.driver_options, *added]})
+
+    def with_batch_of(self, batch: int) -> Point:
+        """Make this a point of strong scaling. An emulated step shrinks with its batch."""
+        changes: dict[str, float] = {"batch": batch}
+        if self.is_emulated:
+            changes["step-ms"] = float(self._options()["--step-ms"]) * batch / self.option("batch")
+        return self.with_options(**changes).model_copy(update={"mode": "strong"})
 
     def labels(self) -> dict[str, Any]:
         """Return the fields of its record that are known before it runs."""
         return {
-            **self.model_dump(include={"launcher", "workload", "source", "repeat"}),
+            **self.model_dump(include={"launcher", "workload", "source", "repeat", "mode"}),
+            "gpus": self.hosts * self.gpus_per_node,
             "nodes": self.hosts,
             "ranks": self.ranks,
             "kind": "emulated" if self.is_emulated else "measured",

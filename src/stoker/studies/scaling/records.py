@@ -20,6 +20,23 @@ class PointRecord(JobRecord, frozen=True):
     """The same for the other epochs, which the page cache may serve."""
     utilization: float | None = None
     """The share of the first epoch not spent waiting for input."""
+    later_utilization: float | None = None
+    timed_s: float | None = None
+    """The time over which `samples_per_s` was measured."""
+    samples: float | None = None
+    """All that the run trained on."""
+    job_s: float | None = None
+    """The whole training, from its launch to its exit, with staging."""
+    wait_s: float | None = None
+    """The part of `job_s` for which a rank waited for input."""
+    timed_share: float | None = None
+    """Of the training. Under 1 if `duration` cut it, and the rest of `job_s` is extrapolated."""
+    mode: Literal["weak", "strong"] = "weak"
+    gpus: int = 0
+    """Over all nodes."""
+    gpu: str | None = None
+    gpu_utilization: float | None = None
+    """As the vendor's tool gives it, from the first sample on."""
     stage_s: float | None = None
     notes: list[dict[str, Any]] = []
     """What each rank passed to `stoker.steps.note`."""

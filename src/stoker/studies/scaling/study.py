@@ -106,6 +106,8 @@ def _points(planner: Planner) -> Iterator[Point]:
     axes = (sorted(sweep.nodes), range(1, sweep.repeats + 1), sweep.workloads, sweep.sources)
     for nodes, repeat, name, source in itertools.product(*axes):
         point = workloads.point_for(planner, name, source, nodes)
+        if sweep.mode == "strong":
+            point = point.with_batch_of(workloads.strong_batch(planner.settings, name, nodes))
         # A dataset that is only a pack has no plain files to read.
         if source == "store" or point.dataset.source:
             yield point.model_copy(update={"repeat": repeat, "profile": sweep.profile})

@@ -18,10 +18,12 @@ COLUMNS = [
     *["val_accuracy", "throughput", "synthetic", "startup_s", "step_ms", "elapsed_s", "epochs"],
     *["epoch_samples", "passing_utilization", "first_loss", "last_loss", "collective"],
     *["allreduce_mb_per_s", "predicted_low", "predicted_high", "limited_by"],
+    *["mode", "batch", "gpus", "gpu_utilization", "job_s", "wait_s", "timed_share"],
+    *["node_hours", "gpu_hours"],
 ]
 TEXT_COLUMNS = [
     *["workload", "source", "cache", "kind", "status", "launcher", "throughput", "collective"],
-    "limited_by",
+    *["limited_by", "mode"],
 ]
 _NOTED = ("val_accuracy", "first_loss", "last_loss", "allreduce_mb_per_s")
 
@@ -52,6 +54,8 @@ def _row(record: PointRecord) -> dict[str, Any]:
         "throughput": record.throughput if record.outcome == OK else None,
         "synthetic": int(record.synthetic),
         "epoch_samples": round(files / files_per_sample) if files and files_per_sample else None,
+        "node_hours": record.job_s and record.nodes * record.job_s / 3600,
+        "gpu_hours": (record.job_s and record.gpus * record.job_s / 3600) or None,
         "predicted_low": low,
         "predicted_high": high,
     }
@@ -62,4 +66,19 @@ def write(table: pd.DataFrame, path: Path) -> None:
 
 
 def read(path: Path) -> pd.DataFrame:
-    return tables.read(path, COLUMNS, TEXT_COLUMNS)
+    return _with_whole_jobs(tables.read(path, COLUMNS, TEXT_COLUMNS))
+
+
+def _with_whole_jobs(table: pd.DataFrame) -> pd.DataFrame:
+    """Stoker 0.1 did not time whole jobs, so for its rows they are worked out from the rates."""
+    first, later = table["samples_per_s"], table["later_samples_per_s"]
+    epochs_s = table["epoch_samples"] * (1 / first + (table["epochs"] - 1) / later.fillna(first))
+    job_s = table["stage_s"].fillna(0) + table["startup_s"].fillna(0) + epochs_s
+    estimates = {
+        "job_s": job_s,
+        "wait_s": epochs_s * (1 - table["utilization"]),
+        "timed_share": 0 * job_s,
+        "node_hours": table["nodes"] * job_s / 3600,
+    }
+    is_old = table["job_s"].isna() & is_measured(table)
+    return table.assign(**{key: table[key].mask(is_old, new) for key, new in estimates.items()})

@@ -54,12 +54,17 @@ def summarise(ranks: Sequence[Sequence[Event]]) -> dict[str, Any]:
     first, later = zip(*map(_spans, ranks), strict=True)
     if not all(span.elapsed_s for span in first):
         raise StokerError("a rank made fewer than two steps in its first epoch. Raise `duration`.")
-    waiting = sum(span.wait_s for span in first) / sum(span.elapsed_s for span in first)
+    steps = [[event for event in rank if "samples" in event] for rank in ranks]
     notes = [{k: v for event in rank for k, v in event.get("notes", {}).items()} for rank in ranks]
     return {
         "samples_per_s": _rate(first),
         "later_samples_per_s": _rate(later),
-        "utilization": 1 - waiting,
+        "utilization": _utilization(first),
+        "later_utilization": _utilization(later),
+        "timed_s": max(span.elapsed_s for span in first),
+        "stepping_s": max(own[-1]["end_s"] - own[0]["end_s"] for own in steps),
+        "samples": sum(step["samples"] for own in steps for step in own),
+        "wait_s": sum(step["wait_s"] for own in steps for step in own) / len(steps),
         "step_ms": 1000 * statistics.median(s for span in first + later for s in span.work_s),
         "notes": notes,
     }
@@ -80,6 +85,11 @@ def _spans(events: Sequence[Event]) -> tuple[Span, Span]:
         )
 
     return span(True), span(False)
+
+
+def _utilization(spans: Sequence[Span]) -> float | None:
+    elapsed_s = sum(span.elapsed_s for span in spans)
+    return 1 - sum(span.wait_s for span in spans) / elapsed_s if elapsed_s else None
 
 
 def _rate(spans: Sequence[Span]) -> float | None:

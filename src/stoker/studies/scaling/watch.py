@@ -57,7 +57,9 @@ def run(point: Point, work: Path, data: Path, argv: Sequence[str]) -> int:
         raise StokerError(f"the ranks hung, and were stopped after {limit_s} s. Check the nodes.")
     seen = {"data": str(data), "stopped": status is None}
     startup_s = first_sample and first_sample - launched
-    (work / SUMMARY).write_text(json.dumps(seen | {"startup_s": startup_s}))
+    first_sample_at = first_sample and time.time() - (time.monotonic() - first_sample)
+    times = {"startup_s": startup_s, "first_sample_at": first_sample_at}
+    (work / SUMMARY).write_text(json.dumps(seen | times))
     return status or 0
 
 

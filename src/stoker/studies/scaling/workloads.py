@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -12,6 +13,7 @@ from stoker.config.settings import Settings
 from stoker.config.site import JobSettings, Site
 from stoker.config.workloads import Workload
 from stoker.errors import StokerError
+from stoker.quantities import counted
 from stoker.runtime.training import MODELS
 from stoker.studies.engine.planning import Planner
 from stoker.studies.scaling import commands
@@ -51,6 +53,27 @@ def check_sweep(settings: Settings) -> None:
     if sweep := settings.scaling:
         for name in sweep.workloads:
             check(name, settings.workloads[name], "copy" in sweep.sources)
+            for nodes in sweep.nodes if sweep.mode == "strong" else []:
+                strong_batch(settings, name, nodes)
+
+
+def strong_batch(settings: Settings, name: str, nodes: int) -> int:
+    """Return the batch of each rank that keeps the global batch of the sweep's smallest size."""
+    assert settings.scaling
+    workload, fewest = settings.workloads[name], min(settings.scaling.nodes)
+    if workload.command is not None and "batch" not in commands.placeholders(workload.command):
+        raise StokerError(
+            f"workloads.{name}: strong scaling changes each rank's batch, but the command has "
+            "no {batch}. Add it."
+        )
+    batch, left_over = divmod(workload.batch * fewest, nodes)
+    if left_over:
+        step = math.lcm(*settings.scaling.nodes) // fewest
+        raise StokerError(
+            f"workloads.{name}: the batch of {workload.batch} on {counted(fewest, 'node')} cannot "
+            f"be split evenly over {nodes} nodes. Make it a multiple of {step}."
+        )
+    return batch
 
 
 def check(name: str, workload: Workload, is_copied: bool) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from stoker.config.plan import Candidate
+from stoker.studies import comparing
 from stoker.studies.codecs.equations import NO_CODEC
 from stoker.studies.datasets.samples import Sampling
 from stoker.studies.engine import progress
@@ -38,16 +39,20 @@ def speeds(
         for number in range(1, runs + 1):
             for codec, (pack, _) in packed.items():
                 progress.log(f"{codec}, run {number} of {runs}")
-                one_epoch = points.with_options(points.from_pack(point, pack), epochs=1)
+                one_epoch = points.from_pack(point, pack).with_options(epochs=1)
                 done[codec].append(points.run(job, one_epoch))
-    rates = {
-        c: spread("samples_per_s", [run.samples_per_s or 0 for run in done[c]]) for c in codecs
-    }
+    rates = {codec: [run.samples_per_s or 0 for run in done[codec]] for codec in codecs}
+
+    def relative(codec: str) -> comparing.Ratio:
+        top, bottom = (comparing.settled(rates[name]) for name in (codec, NO_CODEC))
+        among = len(codecs) - 1
+        return comparing.Ratio(1) if codec == NO_CODEC else comparing.ratio(top, bottom, among)
+
     return {
         codec: {
-            **rates[codec],
+            **spread("samples_per_s", rates[codec]),
+            **relative(codec).cells("relative"),
             "ratio": packed[codec][1],
-            "relative": rates[codec]["samples_per_s"] / rates[NO_CODEC]["samples_per_s"],
             "runs": runs,
             "cache": coldest(run.cache for run in done[codec]),
             "kind": done[codec][0].kind,

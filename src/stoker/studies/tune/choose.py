@@ -69,7 +69,8 @@ class Choose(TuningJob, frozen=True):
         verdicts |= {codec.name: "chosen", NO_CODEC: "baseline"}
         for name, figures in speeds.items():
             job.add(CodecSpeed(codec=name, verdict=verdicts.get(name, "other"), **figures))
-        for text in _explain(situation, choice, checked, codec):
+        is_slow = (speeds.get(choice.codec, {}).get("relative_high") or 1) < 1
+        for text in _explain(situation, choice, checked, codec, is_slow):
             job.add(Note(topic="plan", text=text))
         job.add(self._decided(probed, situation, codec))
 
@@ -103,7 +104,7 @@ class Choose(TuningJob, frozen=True):
 
 
 def _explain(
-    situation: Situation, choice: Choice, checked: Candidate, codec: Candidate
+    situation: Situation, choice: Choice, checked: Candidate, codec: Candidate, is_slow: bool
 ) -> Iterator[str]:
     yield (
         f"From RAM a step takes {1000 * situation.step_s:,.0f} ms, and the I/O is "
@@ -111,7 +112,8 @@ def _explain(
     )
     yield from (f"{v.name}, ratio {v.ratio:.2f}: {v.why}." for v in choice.candidates)
     if checked.name != choice.codec:
-        yield f"{choice.codec} slowed the training when it was tried, so {checked.name} replaces it."
+        found = "slowed the training" if is_slow else "was not shown to keep the training's speed"
+        yield f"{choice.codec} {found} when it was tried, so {checked.name} replaces it."
     if codec != checked:
         yield f"{codec.name} is used instead, since more of its pack fits on the nodes."
     yield f"With the plan's codec the data needs {counted(choice.min_nodes or 1, 'node')}."

@@ -31,13 +31,7 @@ class TuningJob(TrainingJob, frozen=True):
         return {"workload": self.point.workload, "stage": self.rule, "nodes": self.point.hosts}
 
     def tuned_point(self, probed: Probed, pack: Path, capacity: int | None) -> Point:
-        return from_pack(with_options(self.point, **self.readers[probed.readers]), pack, capacity)
-
-
-def with_options(point: Point, **options: int) -> Point:
-    """Change some of a point's driver options. Of two settings of one, the later counts."""
-    added = [f"--{name}={value}" for name, value in options.items()]
-    return point.model_copy(update={"driver_options": [*point.driver_options, *added]})
+        return from_pack(self.point.with_options(**self.readers[probed.readers]), pack, capacity)
 
 
 def from_pack(point: Point, pack: Path, capacity: int | None = None) -> Point:

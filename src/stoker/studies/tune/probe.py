@@ -68,9 +68,7 @@ class Probe(points.TuningJob, frozen=True):
         profile = points.profile_folder(job)
         for finding in advise([profile], source).findings:
             job.add(Note(topic="profile", text=f"{finding.rule}: {finding.evidence}"))
-        readers = [
-            self._readers(points.with_options(self.point, **r), profile) for r in self.readers
-        ]
+        readers = [self._readers(self.point.with_options(**r), profile) for r in self.readers]
         rates = self._rates_from_ram(job, before)
         best = max(range(len(rates)), key=lambda at: rates[at] / (_CLEAR_GAIN if at else 1))
         threads, is_sync = readers[best]
@@ -94,7 +92,7 @@ class Probe(points.TuningJob, frozen=True):
         with points.shared_sample(self.sampling, self.shared, self.machine.nodes, 1) as sample:
             pack, _ = points.pack_sample(sample, NO_CODEC)
             point = points.from_pack(self.point, pack).model_copy(update={"local": RAM})
-            tries = [points.with_options(point, epochs=1, **readers) for readers in self.readers]
+            tries = [point.with_options(epochs=1, **readers) for readers in self.readers]
             try:
                 return [points.run(job, one).samples_per_s or 0 for one in tries]
             except StokerError as error:

@@ -9,8 +9,6 @@ from stoker.studies.engine.rows import Cache, Kind, Row
 
 # For the plan, the overlay and the job script.
 FOLDER = Path("results/tune")
-# A smaller gain is within the noise of single runs.
-LEAST_GAIN = 1.05
 
 
 class TuningStage(Row, frozen=True):
@@ -32,7 +30,7 @@ class TuningStage(Row, frozen=True):
     stage_s: float
     epochs: int
     total_s: float
-    """Predicted from this row for all epochs, with staging and without packing."""
+    """The whole job from its launch, with staging and without packing."""
     gain: float
     """The `total_s` before, over this one."""
     break_even_epochs: float | None
@@ -42,6 +40,14 @@ class TuningStage(Row, frozen=True):
     synthetic: bool
     cache: Cache
     kind: Kind
+    gain_low: float | None = None
+    gain_high: float | None = None
+    """The interval of `after`'s gain. Single runs have none."""
+    runs: int | None = None
+    wait_s: float | None = None
+    """The part of `total_s` spent waiting for input, if the training reports its steps."""
+    timed_share: float | None = None
+    """Under 1 if `duration` cut the runs, and the rest of `total_s` is extrapolated."""
 
 
 class Note(Row, frozen=True):
@@ -71,6 +77,8 @@ class CodecSpeed(Row, frozen=True):
     runs: int
     cache: Cache
     kind: Kind
+    relative_low: float | None = None
+    relative_high: float | None = None
 
 
 class Probed(Row, frozen=True):

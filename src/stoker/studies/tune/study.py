@@ -74,10 +74,11 @@ def plan(planner: Planner) -> JobPlan:
 
     earlier: dict[str, Any] = {"probe": probe, "choice": choice, "repack": repack}
     sbatch, has_sweep = planner.sbatch_options(usual), settings.scaling is not None
+    exported: dict[str, Any] = {"sbatch": sbatch, "has_sweep": has_sweep}
     proving = Prove(
-        **on_nodes, **earlier, pack=pack, capacity=capacity, sbatch=sbatch, has_sweep=has_sweep
+        **on_nodes, **earlier, **exported, pack=pack, capacity=capacity, runs=section.runs
     )
-    yield PlannedJob(spec=proving, shape=training, inputs=list(earlier.values()))
+    yield PlannedJob(spec=proving, shape=training, inputs=list(earlier.values()), after=files)
 
 
 def _measurements(
