@@ -22,6 +22,7 @@ COMMANDS = {
     "profile": "profile:profile",
     "advise": "advise:advise",
     "plan": "plan:plan",
+    "compare": "compare:compare",
     "drain": "drain:drain",
     "shell-lib": "project:shell_lib",
     "internal": "internal:internal",
