@@ -25,6 +25,12 @@ class Project:
     def configure(self, **settings):
         (self.folder / "config.yaml").write_text(json.dumps(settings, default=str))
 
+    def repeat_once(self):
+        """Shorten the shipped config's sweep, for a test that is not about its verdict."""
+        config = self.folder / "config.yaml"
+        before, after = config.read_text().split("repeats: 3")
+        config.write_text(f"{before}repeats: 1{after}")
+
     def rows(self, name="scaling"):
         with (self.folder / f"results/{name}.csv").open() as table:
             return list(csv.DictReader(table))

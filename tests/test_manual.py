@@ -13,8 +13,15 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 def test_the_tutorial_ends_in_a_scaling_plot(tmp_path):
     synthetic.write(Synthetic(shape="caltech", files=200), tmp_path / "my photos")
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)
+    # The verdict is tested elsewhere, and each repeat would take as long again.
+    before, after = "".join(blocks).split("repeats: 3")
     done = on_cluster(
-        2, "bash", "-euc", "".join(blocks), cwd=tmp_path, env={"DATA": tmp_path / "my photos"}
+        2,
+        "bash",
+        "-euc",
+        f"{before}repeats: 1{after}",
+        cwd=tmp_path,
+        env={"DATA": tmp_path / "my photos"},
     )
     assert "200 reads: 100% local" in done.stderr
     assert done.stdout.count(",cold,emulated,ok,") == 4

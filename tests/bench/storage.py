@@ -18,7 +18,7 @@ def agreement(bench):
     def rates(tool):
         words = ["stoker", "internal", "baseline", bench.folder, f"--set=tool={tool}"]
         output = run(*words, "--set=size=512M", "--set=runs=2", "--set=files=10", cwd=bench.folder)
-        lines = (line.split() for line in output.decode().splitlines()[1:])
+        lines = (line.split() for line in output.decode().splitlines()[1:3])
         return {line[0]: float(line[1].replace(",", "")) for line in lines}
 
     got = interleave({tool: lambda tool=tool: rates(tool) for tool in ("fio", "ior")})

@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import pytest
+from projects import Project
 from running import ROOT, python, refusal, run
 
 # The standard library and click are all that the store may import.
@@ -75,6 +76,7 @@ def test_an_installation_packs_serves_and_runs_the_demo(origin, dataset, tmp_pat
     assert served.stdout == "hello\n"
     run(programs / "stoker", "init", tmp_path / "project")
     run(programs / "pip", "install", "stoker[workflow]")
+    Project(tmp_path / "project").repeat_once()
     run("make", "demo", cwd=tmp_path / "project", timeout=1800)
     assert (tmp_path / "project/results/scaling.csv").read_text().count(",cold,measured,ok,") == 4
     run(programs / "snakemake", "--lint", cwd=tmp_path / "project")

@@ -1,5 +1,6 @@
 """Each job template, copied alone into an empty folder and submitted."""
 
+import re
 import shutil
 
 import pytest
@@ -45,11 +46,32 @@ def test_single_node_reads_the_pack(pack, packed_file, tmp_path):
     assert "hello\n" in submit("single-node.sbatch", tmp_path / "job", pack, "cat", packed_file)
 
 
-def test_train_gives_each_rank_its_variables(pack, packed_file, tmp_path):
-    words = [pack, "sh", "-c", SAY_RANK, packed_file]
-    submit("train.sbatch", tmp_path / "job", *words, options=["--ntasks-per-node=2"])
+@pytest.mark.parametrize("is_packed", [True, False], ids=["pack", "cache"])
+def test_train_gives_each_rank_its_variables(is_packed, pack, dataset, tmp_path):
+    source = [pack] if is_packed else ["--cache", dataset, "--"]
+    if is_packed:
+        dataset.rename(dataset.with_name("away"))
+    words = [*source, "sh", "-c", SAY_RANK, dataset / "hello.txt"]
+    log = submit("train.sbatch", tmp_path / "job", *words, options=["--ntasks-per-node=2"])
+    assert "4 reads" in log
     said = [path.read_text() for path in sorted(tmp_path.glob("job/rank-*"))]
     assert said == [f"{n} {n % 2} 4 n1 n{n // 2 + 1} hello\n" for n in range(4)]
+
+
+@pytest.mark.long
+def test_the_templates_pass_on_the_cache_option(dataset, tmp_path):
+    reader = [TRAIN_PYTHON, "-c", "import sys; print(open(sys.argv[1]).read())"]
+    jobs = {"single-node": [], "train": [], "horovod": [], "profile": [], "checkpoint": ["saves"]}
+    script = "\n".join(
+        quoted("sbatch", "--wait", f"--output={name}.log", TEMPLATES / f"{name}.sbatch", *first)
+        + f" {quoted('--cache', dataset, '--', *reader, dataset / 'hello.txt')}"
+        for name, first in jobs.items()
+    )
+    done = on_cluster(2, "bash", "-ec", script, cwd=tmp_path)
+    assert "left in local scratch" not in done.stderr
+    for name in jobs:
+        log = (tmp_path / f"{name}.log").read_text()
+        assert "hello\n" in log and re.search(r"^stoker: .*\d reads?", log, re.MULTILINE), log
 
 
 def test_horovod_joins_the_ranks(pack, packed_file, tmp_path):

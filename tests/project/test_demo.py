@@ -12,6 +12,7 @@ DEMO = ["--configfile", "workflow/studies/demo.yaml"]
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("demo") / "my project")
+    project.repeat_once()
     run("make", "demo", cwd=project.folder)
     return project
 

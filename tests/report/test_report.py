@@ -19,6 +19,7 @@ SECTIONS = [
     "Checkpoints",
     "Codecs",
     "I/O profiles",
+    "The papers",
     "About",
 ]
 RUNS = {"dataset": NAMES[0], "runs": 3, "batch": 8, "threads": [1, 4], "max_files": 64}
@@ -39,7 +40,7 @@ EVERYTHING = {
     "checkpoint": {"steps": 4, "every": 2, "runs": 2, "max_files": 64},
     "compressors": {"codecs": ["lz4hc", "zstd:3", "xz:0"], "max_bytes": "500K"},
     "profile": {"cases": ["stream", "images"], "images": CASE, "malware": CASE},
-    "tune": {"workload": NAMES[1], "check": "xz:0", "check_runs": 2},
+    "tune": {"workload": NAMES[1], "check": "xz:0", "check_runs": 2, "runs": 2},
 }
 
 

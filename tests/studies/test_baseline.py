@@ -1,12 +1,14 @@
 """The baseline's safety, and its template."""
 
 import os
+import shutil
 import signal
 import subprocess
 import time
 from pathlib import Path
 
 import pytest
+from projects import Project
 from running import ROOT, in_mount_namespace, on_cluster, quoted, refusal, run
 
 from stoker.studies.baseline.tools import SmallFiles
@@ -66,3 +68,57 @@ def test_only_on_a_shared_tier_does_a_node_stat_the_files_of_another(is_shared, 
     small_files("create").run(node=1)
     assert small_files("stat").run(node=0)["files"] == (3 if is_shared else 0)
     assert (" -N 1" in quoted(*small_files("stat").mdtest_argv(Path("status")))) == is_shared
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("ior_options=-t 1m", "Use transfer_size"),
+        ("ior_options=-a 'MPIIO", "a quote is not closed"),
+        ("transfer_size=4M,5000B", "a multiple of 4K"),
+        ("ranks_per_node=4", "at most size over ranks_per_node"),
+    ],
+)
+def test_settings_that_cannot_work_get_one_line(change, message, tmp_path):
+    assert message in refusal(*BASELINE, tmp_path, *QUICK, f"--set={change}", cwd=tmp_path)
+
+
+def test_fio_takes_ranks_transfer_sizes_a_shared_file_and_buffered_io(tmp_path):
+    changes = ["tool=fio", "ranks_per_node=2", "transfer_size=64K,1M", "shared_file=yes"]
+    words = [*BASELINE, tmp_path / "tier", *QUICK, *(f"--set={c}" for c in [*changes, "direct=no"])]
+    lines = run(*words, cwd=tmp_path).stdout.splitlines()
+    tests = [["write", "64K"], ["read", "64K"], ["write", "1024K"], ["read", "1024K"]]
+    assert [line.split()[:2] for line in lines[1:5]] == tests
+    assert lines[4].endswith("by fio, cache cold")
+    for part in ("--rw=read", "--bs=1048576", "--size=4194304", "--direct=0", "--offset=4194304"):
+        assert part in lines[-1].split()
+    assert lines[-1].count("/large ") == 2
+
+
+@pytest.mark.long
+@pytest.mark.skipif(not shutil.which("ior"), reason="ior is not on the PATH")
+@pytest.mark.parametrize(
+    ("options", "flags"),
+    [
+        ({"direct": True}, {"-F", "useO_DIRECT=1", "POSIX"}),
+        ({"shared_file": True, "direct": False, "ior_options": "-a MPIIO -c"}, {"MPIIO", "-c"}),
+    ],
+    ids=["a file each", "one file"],
+)
+def test_a_real_ior_takes_the_options(options, flags, tmp_path):
+    project = Project.create(tmp_path / "project")
+    section = {"nodes": [2, 3], "ranks_per_node": 2, "transfer_size": ["256K", "1M"], "runs": 2}
+    section |= {"size": "8M", "files": 20, "file_sizes": [], "tool": "ior"}
+    project.configure(tiers={"shared": {"path": "$SHARED_FS"}}, baseline=section | options)
+    words = ["snakemake", "--profile=slurm", "baseline"]
+    on_cluster(3, *words, shared_fs=True, strict=False, cwd=project.folder)
+    rows, page = project.rows("baseline"), (project.folder / "reports/report.html").read_text()
+    large = [row for row in rows if row["tool"] == "ior"]
+    assert [row["transfer_bytes"] for row in large] == (["262144"] * 2 + ["1048576"] * 2) * 2
+    for row in large:
+        assert {*row["command"].split()} & {"-F", "useO_DIRECT=1", "POSIX", "MPIIO", "-c"} == flags
+        assert float(row["rate"]) > 0 and row["command"] in page
+    assert {row["cache"] for row in rows if row["test"].endswith("read")} == {"cold"}
+    # Of two nodes, mdtest would read on the one that wrote.
+    assert [row["tool"] for row in rows if row["test"] == "small-read"] == ["stoker", "mdtest"]
+    assert all(" -N 1" in row["command"] for row in rows if row["tool"] == "mdtest")

@@ -88,6 +88,7 @@ def test_data_twice_the_capacity_runs_from_local_storage_once_compressed(tmp_pat
             "capacity": "2500K",
             "check": "xz:0",
             "check_runs": 2,
+            "runs": 2,
             "max_batch": 20,
             "min_batch_per_gpu": 10,
         },
@@ -111,6 +112,12 @@ def test_data_twice_the_capacity_runs_from_local_storage_once_compressed(tmp_pat
         "emulated",
     ]
     assert (after["shared_reads"], after["cache"], before["gain"]) == ("0", "cold", "1")
+    assert before["runs"] == after["runs"] == "2"
+    assert float(after["gain_low"]) < float(after["gain"]) < float(after["gain_high"])
+    # The whole job holds more than its steps: its launch, and for `after` the staging.
+    assert float(after["total_s"]) > float(after["stage_s"]) + 2 * 20 * 0.02
+    log = (project.folder / "logs/tune/local/prove.log").read_text()
+    assert re.findall(r"training it's, (\w+)", log) == ["shared", "store"] * 2
     assert project.rows("tune_codecs")[0]["relative"] == "1"
     plan = stoker_json("plan", project.folder / "results/tune/plan.yaml")
     assert (plan["min_nodes"], plan["max_nodes"]) == (1, 2)
@@ -126,7 +133,7 @@ def test_on_two_nodes_each_job_runs_once_and_only_the_repack_has_one_node(tmp_pa
     project.configure(
         datasets={"photos": {"synthetic": "caltech", "files": 48, "scale": 0.2}},
         workloads={"fed": {"step_ms": 20, "batch": 4, "dataset": "photos", "epochs": 1}},
-        tune={"nodes": 2, "max_files": 48, "check": []},
+        tune={"nodes": 2, "max_files": 48, "check": [], "runs": 1},
         **QUICK,
     )
     script = 'snakemake --profile slurm tune && cat "$CLUSTER_STATE/jobs.txt"'
@@ -157,7 +164,7 @@ def test_a_built_in_model_is_tuned_as_slurm_jobs_on_two_nodes(tmp_path):
                 "prefetch": 0,
             }
         },
-        tune={"nodes": 2, "check": []},
+        tune={"nodes": 2, "check": [], "runs": 1},
         **QUICK,
     )
     script = (

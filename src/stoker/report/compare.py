@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ from stoker.report.blocks import Block, Headline, Plot, Section, Table, Text
 from stoker.report.sections import baseline, scaling
 from stoker.studies import comparing
 from stoker.studies.baseline.rows import Rate
+from stoker.studies.baseline.tools import MIB
 from stoker.studies.comparing import Ratio
 from stoker.studies.prediction import verdict
 from stoker.studies.scaling import table
@@ -66,8 +68,12 @@ class _Pair:
         sides = (self.first, self.here) if self.unit == "s" else (self.here, self.first)
         runs = min(map(len, sides))
         return Difference(
-            *(self.study, self.what, self.results, self.unit),
-            *(float(pd.Series(side).median()) for side in (self.first, self.here)),
+            study=self.study,
+            what=self.what,
+            results=self.results,
+            unit=self.unit,
+            first=statistics.fmean(self.first),
+            here=statistics.fmean(self.here),
             runs=runs,
             basis=caveats.basis(self.rows, runs),
             speed=comparing.ratio(*sides, among) if self.is_alike else None,
@@ -147,7 +153,7 @@ def _rate_pairs(rates: Mapping[str, pd.DataFrame], first: str) -> Iterator[_Pair
     """Pair each tier's tests, on the most nodes that both have."""
 
     def runs(row: pd.Series) -> list[float]:
-        scale = baseline.MIB / 1e6 if row["unit"] == "MB/s" else 1
+        scale = MIB / 1e6 if row["unit"] == "MB/s" else 1
         return [scale * float(rate) for rate in row["rates"].split()] or [row["rate"]]
 
     keys = ["tier", "test", "transfer"]
@@ -209,7 +215,7 @@ def _overview(differences: Sequence[Difference], first: str) -> Section:
         "unit": "unit",
         "basis": "basis",
     }
-    caption = "Medians. The intervals allow for the number of rows."
+    caption = "Means. The intervals allow for the number of rows."
     return Section(title, [Table(rows, columns, caption)], [_NOT_IN_TURNS], steps, headlines)
 
 
@@ -231,7 +237,9 @@ def _scaling_plots(sweeps: Mapping[str, pd.DataFrame]) -> Iterator[Section]:
             plots.doubling_axis(axes, map(int, rows[size]))
             axes.set(xlabel=unit, ylabel=label, ylim=(0, None))
         plots.legend(figure)
-        caption = "Medians, with bars from the least to the most of the repeats."
+        caption = (
+            "Median rates and mean times, with bars from the least to the most of the repeats."
+        )
         yield Section(f"Scaling: {workload}", [Plot(f"scaling-{workload}", figure, rows, caption)])
 
 

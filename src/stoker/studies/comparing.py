@@ -110,6 +110,11 @@ def waiting_explains(
     return saved_s > 0 and less_waiting_s >= _EXPLAINED_SHARE * saved_s
 
 
+def took_turns(first: Sequence[float], second: Sequence[float]) -> bool:
+    """Say whether neither's runs all started before the other's. Unknown starts are trusted."""
+    return not (first and second and (max(first) < min(second) or max(second) < min(first)))
+
+
 def settled(runs: Sequence[Run]) -> Sequence[Run]:
     """Drop the first of a process's runs, which warms it up, if enough are left."""
     return runs[1:] if len(runs) > ENOUGH_RUNS else runs

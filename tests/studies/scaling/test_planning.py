@@ -10,6 +10,7 @@ from stoker.cluster.slurm.options import Shape, sbatch_options
 from stoker.config import loader
 from stoker.config.settings import Settings
 from stoker.config.site import Queue, Site
+from stoker.errors import StokerError
 from stoker.studies.engine.planning import Planner
 from stoker.studies.scaling import study, workloads
 from stoker.studies.scaling.point import Point
@@ -95,6 +96,20 @@ def test_a_preset_sets_the_step_and_asks_for_no_gpu():
     assert {"--batch=7", "--step-ms=636", "--threads=7"} < set(point.driver_options)
     assert workloads.shape_for(planner, "w", "store", 2).gpus_per_node == 0
     assert Point.model_validate_json(point.model_dump_json()) == point
+
+
+@pytest.mark.parametrize(
+    ("workload", "message"),
+    [
+        ({"step_ms": 5, "batch": 6}, "Make it a multiple of 4"),
+        ({"command": "train {out}", "batch": 8}, "the command has no {batch}"),
+    ],
+)
+def test_strong_scaling_refuses_a_batch_that_it_cannot_split(workload, message):
+    sweep = {"workloads": "w", "mode": "Strong"}
+    planner = plan({"workloads": {"w": workload | {"dataset": "mnist"}}, "scaling": sweep})
+    with pytest.raises(StokerError, match=message):
+        workloads.check_sweep(planner.settings)
 
 
 def test_a_record_of_the_first_release_opens(tmp_path):

@@ -1,4 +1,4 @@
-"""Predictions and the report's verdict, on clusters whose behaviour is known."""
+"""Predictions, on clusters whose behaviour is known."""
 
 import math
 from dataclasses import replace
@@ -7,11 +7,10 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sweeps import section
 
-from stoker.report.sections import scaling
 from stoker.studies.prediction import prediction
 from stoker.studies.prediction.ceiling import Baseline
-from stoker.studies.scaling import table
 from stoker.studies.scaling.records import PointRecord
 
 KNOWN = {"workload": "w", "repeat": 1, "launcher": "slurm", "status": "ok", "cache": "cold"}
@@ -70,24 +69,22 @@ def test_the_workload_s_own_rates_count_before_those_of_test_files(on_two, on_fo
     assert shared.samples_per_s == pytest.approx(measured("shared", 16, limit).samples_per_s)
 
 
-def report(records, folder):
-    table.write(table.build(records), folder / "scaling.csv")
-    (section,) = scaling.sections(folder)
-    return section
-
-
-def test_the_report_counts_staging_and_dashes_predictions(tmp_path):
-    section = report(sweep(100) + prediction.predict(sweep(100), [32], Baseline()), tmp_path)
-    assert "is starved by storage on 4 ranks" in section.answers[0]
-    assert "44.2 min with staging, against 2.8 h: 3.77 times" in section.answers[0]
-    lines = section.blocks[1].figure.axes[0].lines
+def test_the_report_dashes_predictions(tmp_path):
+    said = section(sweep(100) + prediction.predict(sweep(100), [32], Baseline()), tmp_path)
+    assert "predicted to hold it to 100 samples/s. That rests on single runs" in said.answers[1]
+    lines = said.blocks[0].figure.axes[0].lines
     assert [line.get_label() for line in lines if line.get_linestyle() == "--"] == [
         "shared, predicted",
         "store, predicted",
     ]
 
 
-def test_the_report_blames_storage_only_if_the_store_helps(tmp_path):
-    assert "is not starved" in report(sweep(10**6), tmp_path).answers[0]
-    slow = [point.model_copy(update={"utilization": 0.5}) for point in sweep(10**6)]
-    assert "by its input pipeline" in report(slow, tmp_path).answers[0]
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [({"timed_s": 0.4}, "timed for only 0.4 s"), ({"samples_per_s": 150}, "differ by 50%")],
+)
+def test_no_prediction_rests_on_short_or_noisy_points(change, cause):
+    repeat = measured("shared", 4, 100).model_copy(update={"repeat": 2} | change)
+    shared, store = prediction.predict([*sweep(100), repeat], [16], Baseline())
+    assert shared.samples_per_s is None and cause in shared.status
+    assert store.samples_per_s == pytest.approx(measured("store", 16, 100).samples_per_s)

@@ -56,7 +56,7 @@ def sections(results: Path) -> Iterator[Section]:
         return
     rates = with_labels(rates)
     wide, large = _by_tier(rates), rates[rates["unit"] == "MB/s"]
-    blocks = [
+    blocks: list[Block] = [
         *caveats.of(rates[rates["test"].str.endswith("read")]),
         _bandwidth(large),
         _table(wide),

@@ -101,7 +101,7 @@ def _costs(times: pd.DataFrame) -> Iterator[Block]:
     caption = "Medians, with bars from the fastest to the slowest run. Grey is without checkpoints."
     yield Plot("checkpoint", figure, times, caption)
     gains = [_gain(row) if row["buffer"] else None for row in times.to_dict("records")]
-    found = [gain and f"{gain.verdict()} ({gain.interval})" for gain in gains]
+    found = [f"{gain.verdict()} ({gain.interval})" if gain else "" for gain in gains]
     yield Table(
         times.assign(found=found),
         {

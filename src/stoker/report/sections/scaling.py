@@ -45,6 +45,7 @@ _COSTS: dict[str, str | tuple[str, str]] = {
     "gain": "gain (95% interval)",
     "kind": "kind",
 }
+_SUMMED = ["job_s", "wait_s", "node_hours", "gpu_hours"]
 _DRAWN = ("samples_per_s", "efficiency")
 _CAPTION = (
     "Medians, with bars from the slowest to the fastest repeat. Efficiency is throughput per rank "
@@ -126,20 +127,18 @@ def _costs(summary: pd.DataFrame, said: verdict.Verdict) -> Iterator[Table]:
     rows = summary.dropna(subset="job_s")
     gains = {
         (one.source, one.runs["ranks"].iloc[0]): (
-            "a single run"
-            if one.gain.low is None
-            else f"{one.gain.verdict()} ({one.gain.interval})"
+            one.flaw or f"{one.gain.verdict()} ({one.gain.interval})"
         )
         for one in said.contenders
     }
     if len(rows):
         caption = (
-            "A whole training from its launch to its exit, with staging and without packing. What "
+            "Means of a whole training, from launch to exit, with staging and without packing. What "
             "was not run is extrapolated from the rates. Sources are compared at one size, the "
             "largest that they share."
         )
         points = zip(rows["source"], rows["ranks"], strict=True)
-        yield _table(rows.assign(gain=[gains.get(point) for point in points]), _COSTS, caption)
+        yield _table(rows.assign(gain=[gains.get(point, "") for point in points]), _COSTS, caption)
 
 
 def _table(rows: pd.DataFrame, columns: dict[str, str | tuple[str, str]], caption: str) -> Table:
@@ -171,6 +170,8 @@ def summarise(done: pd.DataFrame) -> pd.DataFrame:
         scale = summary[column] / summary["samples_per_s"]
         summary[f"{column}_min"] = (summary["predicted_low"] * scale).fillna(groups[column].min())
         summary[f"{column}_max"] = (summary["predicted_high"] * scale).fillna(groups[column].max())
+    # What a series of trainings costs follows from the mean.
+    summary[_SUMMED] = groups[_SUMMED].mean()
     summary = summary.assign(job_s_min=groups["job_s"].min(), job_s_max=groups["job_s"].max())
     summary = summary.reset_index()
     summary.loc[summary["kind"] == "predicted", ["cache", "runs"]] = None

@@ -58,6 +58,9 @@ def _conclude(outcomes: pd.DataFrame) -> tuple[Headline, str, str, bool]:
         f"({basis.lower()}). A gain of {predicted['gain']:.2f} had been predicted."
     )
     again = f"To tell whether tuning helps {name}, {comparing.more_runs(runs, 'tune.runs')}."
+    if outcomes["runs"].isna().all():
+        # The config already asks for repeats, which Stoker 0.1 did not make.
+        again = f"To tell whether tuning helps {name}, run `tune` with `--forcerun tune_prove`."
     unknown = Headline("Cannot tell", f"whether tuning helps {name}", basis)
     if gain.is_negligible:
         headline = Headline("No gain", f"from tuning {name} ({gain.interval})", basis)

@@ -25,6 +25,7 @@ _ADVICE = {
 }
 STARVED, FED, PIPELINE = "starved by storage", "not starved", "starved by its input pipeline"
 FASTER, SLOWER, UNKNOWN = "faster, cause unknown", "slower", "cannot tell"
+_SINGLE, _OUT_OF_TURN = "a single run", "runs that did not take turns"
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class Contender:
     """For the whole job."""
     is_explained: bool | None
     """Whether less waiting explains the gain. None if the training does not report its waits."""
+    flaw: str | None = None
+    """Why the gain has no interval."""
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,10 @@ def _contend(plain: pd.DataFrame, runs: pd.DataFrame, among: int) -> Contender:
     waits_s = [list(rows["wait_s"].dropna()) for rows in (plain, runs)]
     is_explained = comparing.waiting_explains(*times_s, *waits_s) if all(waits_s) else None
     gain = comparing.ratio(times_s[0], times_s[1], among)
-    return Contender(runs["source"].iloc[0], runs, gain, is_explained)
+    flaw = _SINGLE if gain.low is None else None
+    if not (flaw or comparing.took_turns(*([*rows["turn"].dropna()] for rows in (plain, runs)))):
+        gain, flaw = Ratio(gain.likely), _OUT_OF_TURN
+    return Contender(runs["source"].iloc[0], runs, gain, is_explained, flaw)
 
 
 def _diagnose(
@@ -122,8 +128,15 @@ def _diagnose(
     loser = next((one for one in contenders if one.gain.is_below_one), None)
     if len(fed) and fed.min() >= mark:
         return FED, f"it is not starved by storage. {waits}", _efficiency_step(name, plain), loser
+    if any(one.flaw for one in contenders):
+        found = f"{_OUT_OF_TURN} cannot tell whether storage starves it. {waits}".strip()
+        step = f"To tell whether storage starves {name}, sweep with `--forcerun measure_point`."
+        return UNKNOWN, found, step, loser
     if not contenders:
-        step = f"Sweep {name} from both `shared` and `cache`, to see whether storage starves it."
+        step = (
+            f"To tell whether storage starves {name}, put `shared` and `cache` in scaling.sources, "
+            "and sweep with `--forcerun measure_point`."
+        )
         return UNKNOWN, f"one source cannot tell whether storage starves it. {waits}", step, None
     if len(fed) and fed.max() < mark and all(_is_no_cure(plain, one, mark) for one in contenders):
         found = f"it is starved by its input pipeline. {waits} Staging does not cure that."
@@ -185,8 +198,8 @@ def _gain(plain: pd.DataFrame, contender: Contender) -> str:
     both, gain = pd.concat([plain, contender.runs]), contender.gain
     takes = "takes" if (both["timed_share"] == 1).all() else "is extrapolated to take"
     text = f"From {NAMES[contender.source]} the whole job {takes} {ours}, against {theirs}"
-    if gain.low is None:
-        return f"{text}, in a single run."
+    if contender.flaw:
+        return f"{text}, in {contender.flaw}."
     if not (gain.is_above_one or gain.is_below_one):
         return f"{text}. That cannot be told from noise (a ratio of {gain.interval})."
     is_untimed = (both["timed_share"] < 1) & (both["epochs"] > 1)

@@ -30,6 +30,7 @@ def measure(point: Point, work: Path, out: Path, profile: Path) -> dict[str, Any
 
     `out` becomes a command's `{out}`, and `profile` holds the recording if there is one.
     """
+    ran_s = 0.0
 
     def train(data: Path, wrapper_argv: Sequence[str]) -> None:
         nonlocal ran_s
@@ -42,7 +43,6 @@ def measure(point: Point, work: Path, out: Path, profile: Path) -> dict[str, Any
         processes.run([*wrapper_argv, *recorder, *watcher, *ranks], environment)
         ran_s = time.monotonic() - launched
 
-    ran_s = 0.0
     environment = point.environment() | {
         "STOKER_PYTHON": point.python,
         "STOKER_CPUS_PER_RANK": point.cpus_per_rank,

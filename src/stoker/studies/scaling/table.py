@@ -19,7 +19,7 @@ COLUMNS = [
     *["epoch_samples", "passing_utilization", "first_loss", "last_loss", "collective"],
     *["allreduce_mb_per_s", "predicted_low", "predicted_high", "limited_by"],
     *["mode", "batch", "gpus", "gpu_utilization", "job_s", "wait_s", "timed_share"],
-    *["node_hours", "gpu_hours"],
+    *["node_hours", "gpu_hours", "turn"],
 ]
 TEXT_COLUMNS = [
     *["workload", "source", "cache", "kind", "status", "launcher", "throughput", "collective"],
@@ -31,6 +31,7 @@ _NOTED = ("val_accuracy", "first_loss", "last_loss", "allreduce_mb_per_s")
 def build(records: Sequence[PointRecord]) -> pd.DataFrame:
     rows = list(map(_row, records))
     table = pd.DataFrame(rows, columns=COLUMNS).astype({"samples_per_s": float})
+    table["turn"] = pd.Series([record.started_at for record in records], dtype=float).rank()
     per_rank = table["samples_per_s"] / table["ranks"]
     done = table.assign(per_rank=per_rank)[is_measured(table)]
     smallest = done[done["ranks"] == done.groupby("workload")["ranks"].transform("min")]

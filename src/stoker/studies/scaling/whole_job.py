@@ -18,13 +18,14 @@ def figures(
     if not was_cut:
         return {"job_s": job_s, "wait_s": wait_s, "timed_share": 1.0}
     done = run["samples"] / epoch_samples
-    first = run["samples_per_s"], run.get("utilization")
-    later = run.get("later_samples_per_s"), run.get("later_utilization")
+    first = later = run["samples_per_s"], run.get("utilization")
+    if run.get("later_samples_per_s"):
+        later = run["later_samples_per_s"], run["later_utilization"]
     # An endless script may have gone past its epochs, which makes the second part negative.
-    left = ((max(1 - done, 0), first), (epochs - max(done, 1), later if later[0] else first))
+    left = ((max(1 - done, 0), first), (epochs - max(done, 1), later))
     for count, (rate, utilization) in left:
         job_s += (added_s := count * epoch_samples / rate)
-        if wait_s is not None:
+        if wait_s is not None and utilization is not None:
             wait_s = max(0, wait_s + added_s * (1 - utilization))
-    least_s = epochs * epoch_samples / max(first[0], later[0] or 0)
+    least_s = epochs * epoch_samples / max(first[0], later[0])
     return {"job_s": max(job_s, least_s), "wait_s": wait_s, "timed_share": min(done / epochs, 1)}
