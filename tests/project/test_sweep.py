@@ -75,7 +75,8 @@ def test_points_run_smallest_first_one_at_a_time_and_a_typo_costs_a_job_a_source
     assert "max_shared_nodes" in statuses(project, "fed")["shared", 4, 1]
     done = [row for row in project.rows() if row["status"] == "ok"]
     states = [(row["kind"], row["cache"], row["synthetic"]) for row in done]
-    assert states == [("emulated", "cold", "1")] * 5 + [("predicted", "unverified", "1")]
+    assert states == [("emulated", "cold", "1")] * 5
+    assert "not predicted, as the point on" in statuses(project, "fed")["store", 32, 1]
     assert done[4]["collective"].startswith("MPICH") and float(done[4]["allreduce_mb_per_s"]) > 0
     largest = next(r for r in project.records("slurm") if (r["nodes"], r["status"]) == (4, "ok"))
     assert [node["local_reads"] for node in largest["store"]] == [2 * 6 * 8] * 4

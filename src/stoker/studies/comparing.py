@@ -78,15 +78,17 @@ class Ratio:
 
 
 def ratio(top: Sequence[float], bottom: Sequence[float], among: int = 1) -> Ratio:
-    """Divide one contender's runs by another's.
+    """Divide the mean of one contender's runs by that of another's.
 
     `among` counts the comparisons that are made together. Each interval widens with it, so that
     trying more contenders finds no more false differences.
     """
     sides = [[math.log(value) for value in side] for side in (top, bottom)]
     middle = statistics.fmean(sides[0]) - statistics.fmean(sides[1])
+    # The report prints the means, and their ratio must agree with this one.
+    likely = statistics.fmean(top) / statistics.fmean(bottom)
     if min(map(len, sides)) < 2:
-        return Ratio(math.exp(middle))
+        return Ratio(likely)
     # SciPy is slow to import, and planning does not need it.
     from scipy.special import stdtrit
 
@@ -95,7 +97,8 @@ def ratio(top: Sequence[float], bottom: Sequence[float], among: int = 1) -> Rati
     freedom = sum(errors) ** 2 / sum(parts)
     students_t = stdtrit(freedom, 1 - (1 - CONFIDENCE) / among / 2)
     reach = min(students_t * math.sqrt(sum(errors)), _MOST_REACH)
-    return Ratio(*(math.exp(middle + side * reach) for side in (0, -1, 1)))
+    low, high = math.exp(middle - reach), math.exp(middle + reach)
+    return Ratio(likely, min(low, likely), max(high, likely))
 
 
 def waiting_explains(

@@ -7,11 +7,12 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from sweeps import section
 
+from stoker.report.sections import scaling
 from stoker.studies.prediction import prediction
 from stoker.studies.prediction.ceiling import Baseline
 from stoker.studies.scaling.records import PointRecord
+from stoker.studies.tabulating import Tabulation
 
 KNOWN = {"workload": "w", "repeat": 1, "launcher": "slurm", "status": "ok", "cache": "cold"}
 KNOWN |= {"batch": 100, "epochs": 10, "threads": 1, "files_per_sample": 1}
@@ -69,8 +70,13 @@ def test_the_workload_s_own_rates_count_before_those_of_test_files(on_two, on_fo
     assert shared.samples_per_s == pytest.approx(measured("shared", 16, limit).samples_per_s)
 
 
-def test_the_report_dashes_predictions(tmp_path):
-    said = section(sweep(100) + prediction.predict(sweep(100), [32], Baseline()), tmp_path)
+def test_predictions_reach_the_report_as_dashed_lines(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    paths = [tmp_path / f"{number}.json" for number in range(6)]
+    for path, record in zip(paths, sweep(100), strict=True):
+        path.write_text(record.model_dump_json())
+    Tabulation(study="scaling", records=paths, predict=[32], tiers={"w": None}).write()
+    (said,) = scaling.sections(tmp_path / "results")
     assert "predicted to hold it to 100 samples/s. That rests on single runs" in said.answers[1]
     lines = said.blocks[0].figure.axes[0].lines
     assert [line.get_label() for line in lines if line.get_linestyle() == "--"] == [

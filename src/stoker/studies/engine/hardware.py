@@ -8,14 +8,24 @@ from pathlib import Path
 
 import psutil
 
-from stoker.cluster.slurm import allocation
+from stoker.cluster.slurm import allocation, client
 from stoker.quantities import counted, format_size
 
 
 def describe() -> str | None:
-    """Return None where this process is not on one of the job's nodes, as under salloc."""
+    """Name the processor, and count the CPUs and the memory."""
     if (job := allocation.current()) and not job.is_on_node:
-        return None
+        return _ask_slurm(job.node_list)
     model = re.search(r"^model name\s*: (.+)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
     cpus, memory = counted(psutil.cpu_count() or 1, "CPU"), psutil.virtual_memory().total
     return f"{model[1] if model else platform.machine()}, {cpus}, {format_size(memory)} of memory"
+
+
+def _ask_slurm(node_list: str) -> str | None:
+    """Under salloc this process may be on a login node, whose own hardware would mislead."""
+    try:
+        said = client.run("sinfo", "--noheader", "--Node", f"--nodes={node_list}", "--format=%c %m")
+        cpus, memory_mib = map(int, said.split()[:2])
+    except (client.SlurmError, ValueError):
+        return None
+    return f"{counted(cpus, 'CPU')}, {format_size(memory_mib << 20)} of memory"
