@@ -1,95 +1,81 @@
 /* Calls that change files. Under a mount they fail, or go to the folder for writes. In a
- * cached folder they are announced to the other nodes. */
+ * cached folder they are announced to the other nodes, and in a buffered one they are queued. */
 #include "stoker.h"
 #include <stdio.h>
 #include <sys/time.h>
-#include <sys/uio.h>
 #include <sys/xattr.h>
 #include <utime.h>
 
-#define CHANGES(change, folder_fd, name, parameters, ...)                        \
-    int name parameters {                                                        \
-        PATH_ARG(at, folder_fd, path);                                           \
-        return SERVE(stoker_check_change(&at, change), NEXT(name)(__VA_ARGS__)); \
+/* `verb` is the coordinator's name for the call, in src/stoker/store/buffer/server.py. */
+static long check_change(struct path_arg *at, enum change change, const char *verb) {
+    int flags = change == ALTER ? 0 : AT_SYMLINK_NOFOLLOW;
+    return or_else(stoker_buffered(verb, flags, at, NULL), stoker_check_change(at, change));
+}
+
+#define CHANGES(change, verb, folder_fd, name, parameters, ...)                 \
+    int name parameters {                                                       \
+        PATH_ARG(at, folder_fd, path);                                          \
+        return SERVE(check_change(&at, change, verb), NEXT(name)(__VA_ARGS__)); \
     }
-#define BY_PATH(change, name, parameters, ...) \
-    CHANGES(change, AT_FDCWD, name, parameters, at.path, ##__VA_ARGS__)
-#define IN_FOLDER(change, name, parameters, ...) \
-    CHANGES(change, folder, name, parameters, at.folder, at.path, __VA_ARGS__)
-#define ON_DESCRIPTOR(checked, name, parameters, ...)                   \
-    int name parameters {                                               \
-        PATH_ARG(at, fd, "");                                           \
-        long verdict = (checked);                                       \
-        if (verdict == PASS) stoker_announce(&at, ALTER);               \
-        return SERVE(verdict, NEXT(name)(fd, __VA_ARGS__));             \
+#define BY_PATH(change, verb, name, parameters, ...) \
+    CHANGES(change, verb, AT_FDCWD, name, parameters, at.path, ##__VA_ARGS__)
+#define IN_FOLDER(change, verb, name, parameters, ...) \
+    CHANGES(change, verb, folder, name, parameters, at.folder, at.path, __VA_ARGS__)
+#define ON_DESCRIPTOR(checked, name, parameters, ...)       \
+    int name parameters {                                   \
+        PATH_ARG(at, fd, "");                               \
+        long verdict = (checked);                           \
+        if (verdict == PASS) stoker_announce(&at, ALTER);   \
+        return SERVE(verdict, NEXT(name)(fd, __VA_ARGS__)); \
     }
-#define BY_DESCRIPTOR(failure, ...) \
-    ON_DESCRIPTOR(on_success(stoker_check_packed(fd), -failure), __VA_ARGS__)
+#define UNLESS_PACKED on_success(stoker_check_packed(fd), -EROFS)
+/* The drain copies only a file's contents, mode and times. */
+#define ON_REAL_FILE or_else(UNLESS_PACKED, stoker_spill(fd))
 
 #define PATH const char *path
 #define ATTRIBUTE const char *name, const void *value, size_t size, int flags
 #define ALTER_AS_FLAGS_SAY (flags & AT_SYMLINK_NOFOLLOW ? ALTER_LINK : ALTER)
 
-BY_PATH(ALTER, chmod, (PATH, mode_t mode), mode)
-BY_PATH(ALTER, chown, (PATH, uid_t user, gid_t group), user, group)
-BY_PATH(ALTER, truncate, (PATH, off_t length), length)
-BY_PATH(ALTER, utime, (PATH, const struct utimbuf *times), times)
-BY_PATH(ALTER, utimes, (PATH, const struct timeval times[2]), times)
-BY_PATH(ALTER, setxattr, (PATH, ATTRIBUTE), name, value, size, flags)
-BY_PATH(ALTER, removexattr, (PATH, const char *name), name)
-BY_PATH(ALTER_LINK, lchmod, (PATH, mode_t mode), mode)
-BY_PATH(ALTER_LINK, lchown, (PATH, uid_t user, gid_t group), user, group)
-BY_PATH(ALTER_LINK, lutimes, (PATH, const struct timeval times[2]), times)
-BY_PATH(ALTER_LINK, lsetxattr, (PATH, ATTRIBUTE), name, value, size, flags)
-BY_PATH(ALTER_LINK, lremovexattr, (PATH, const char *name), name)
-BY_PATH(CREATE, mkdir, (PATH, mode_t mode), mode)
-BY_PATH(CREATE, mkfifo, (PATH, mode_t mode), mode)
-BY_PATH(REMOVE, unlink, (PATH))
-BY_PATH(REMOVE, rmdir, (PATH))
-BY_PATH(REMOVE, remove, (PATH))
+BY_PATH(ALTER, "chmod", chmod, (PATH, mode_t mode), mode)
+BY_PATH(ALTER, "alter", chown, (PATH, uid_t user, gid_t group), user, group)
+BY_PATH(ALTER, "truncate", truncate, (PATH, off_t length), length)
+BY_PATH(ALTER, "chmod", utime, (PATH, const struct utimbuf *times), times)
+BY_PATH(ALTER, "chmod", utimes, (PATH, const struct timeval times[2]), times)
+BY_PATH(ALTER, "alter", setxattr, (PATH, ATTRIBUTE), name, value, size, flags)
+BY_PATH(ALTER, "alter", removexattr, (PATH, const char *name), name)
+BY_PATH(ALTER_LINK, "chmod", lchmod, (PATH, mode_t mode), mode)
+BY_PATH(ALTER_LINK, "alter", lchown, (PATH, uid_t user, gid_t group), user, group)
+BY_PATH(ALTER_LINK, "chmod", lutimes, (PATH, const struct timeval times[2]), times)
+BY_PATH(ALTER_LINK, "alter", lsetxattr, (PATH, ATTRIBUTE), name, value, size, flags)
+BY_PATH(ALTER_LINK, "alter", lremovexattr, (PATH, const char *name), name)
+BY_PATH(CREATE, "mkdir", mkdir, (PATH, mode_t mode), mode)
+BY_PATH(CREATE, "make", mkfifo, (PATH, mode_t mode), mode)
+BY_PATH(REMOVE, "unlink", unlink, (PATH))
+BY_PATH(REMOVE, "rmdir", rmdir, (PATH))
+BY_PATH(REMOVE, "remove", remove, (PATH))
 
-IN_FOLDER(ALTER_AS_FLAGS_SAY, fchmodat, (int folder, PATH, mode_t mode, int flags), mode, flags)
-IN_FOLDER(ALTER_AS_FLAGS_SAY, fchownat, (int folder, PATH, uid_t user, gid_t group, int flags),
+IN_FOLDER(ALTER_AS_FLAGS_SAY, "chmod", fchmodat, (int folder, PATH, mode_t mode, int flags), mode, flags)
+IN_FOLDER(ALTER_AS_FLAGS_SAY, "alter", fchownat, (int folder, PATH, uid_t user, gid_t group, int flags),
           user, group, flags)
-IN_FOLDER(ALTER_AS_FLAGS_SAY, utimensat,
+IN_FOLDER(ALTER_AS_FLAGS_SAY, "chmod", utimensat,
           (int folder, PATH, const struct timespec times[2], int flags), times, flags)
-IN_FOLDER(ALTER, futimesat, (int folder, PATH, const struct timeval times[2]), times)
-IN_FOLDER(CREATE, mkdirat, (int folder, PATH, mode_t mode), mode)
-IN_FOLDER(CREATE, mkfifoat, (int folder, PATH, mode_t mode), mode)
-IN_FOLDER(REMOVE, unlinkat, (int folder, PATH, int flags), flags)
+IN_FOLDER(ALTER, "chmod", futimesat, (int folder, PATH, const struct timeval times[2]), times)
+IN_FOLDER(CREATE, "mkdir", mkdirat, (int folder, PATH, mode_t mode), mode)
+IN_FOLDER(CREATE, "make", mkfifoat, (int folder, PATH, mode_t mode), mode)
+IN_FOLDER(REMOVE, flags & AT_REMOVEDIR ? "rmdir" : "unlink", unlinkat, (int folder, PATH, int flags), flags)
 
-CHANGES(CREATE_LINK, AT_FDCWD, symlink, (const char *target, PATH), target, at.path)
-CHANGES(CREATE_LINK, folder, symlinkat, (const char *target, int folder, PATH), target, at.folder,
+CHANGES(CREATE_LINK, "make", AT_FDCWD, symlink, (const char *target, PATH), target, at.path)
+CHANGES(CREATE_LINK, "make", folder, symlinkat, (const char *target, int folder, PATH), target, at.folder,
         at.path)
 
-BY_DESCRIPTOR(EROFS, fchown, (int fd, uid_t user, gid_t group), user, group)
-BY_DESCRIPTOR(EROFS, futimens, (int fd, const struct timespec times[2]), times)
-BY_DESCRIPTOR(EROFS, futimes, (int fd, const struct timeval times[2]), times)
-BY_DESCRIPTOR(EROFS, fsetxattr, (int fd, ATTRIBUTE), name, value, size, flags)
-BY_DESCRIPTOR(EROFS, fremovexattr, (int fd, const char *name), name)
+ON_DESCRIPTOR(ON_REAL_FILE, fchown, (int fd, uid_t user, gid_t group), user, group)
+ON_DESCRIPTOR(UNLESS_PACKED, futimens, (int fd, const struct timespec times[2]), times)
+ON_DESCRIPTOR(UNLESS_PACKED, futimes, (int fd, const struct timeval times[2]), times)
+ON_DESCRIPTOR(ON_REAL_FILE, fsetxattr, (int fd, ATTRIBUTE), name, value, size, flags)
+ON_DESCRIPTOR(ON_REAL_FILE, fremovexattr, (int fd, const char *name), name)
 ON_DESCRIPTOR(stoker_chmod(fd, mode), fchmod, (int fd, mode_t mode), mode)
 
-int ftruncate(int fd, off_t length) {
-    return SERVE(stoker_truncate(fd, length), NEXT(ftruncate)(fd, length));
-}
-
-/* A packed file may be open for writing, in order to be locked. */
-ssize_t write(int fd, const void *data, size_t length) {
-    return SERVE(stoker_check_write(fd),
-                 ONCE_STARTED(NEXT(write)(fd, data, length), SYS_write, fd, data, length));
-}
-
-ssize_t pwrite(int fd, const void *data, size_t length, off_t offset) {
-    return SERVE(stoker_check_write(fd), NEXT(pwrite)(fd, data, length, offset));
-}
-
-ssize_t writev(int fd, const struct iovec *parts, int count) {
-    return SERVE(stoker_check_write(fd), NEXT(writev)(fd, parts, count));
-}
-
-ALIAS(pwrite64, pwrite);
 ALIAS(truncate64, truncate);
-ALIAS(ftruncate64, ftruncate);
 
 /* As with stat, glibc's entry points for these differ between releases. */
 int make_node_at(int folder, PATH, mode_t mode, dev_t device) __asm__("mknodat");
@@ -97,7 +83,7 @@ int make_node(PATH, mode_t mode, dev_t device) __asm__("mknod");
 
 int make_node_at(int folder, PATH, mode_t mode, dev_t device) {
     PATH_ARG(at, folder, path);
-    return SERVE(stoker_check_change(&at, CREATE),
+    return SERVE(check_change(&at, CREATE, "make"),
                  KERNEL(SYS_mknodat, at.folder, at.path, mode, device));
 }
 
@@ -124,7 +110,7 @@ static long check_rename(struct path_arg *from, struct path_arg *to) {
 int renameat2(int old_folder, const char *old, int new_folder, const char *new, unsigned flags) {
     PATH_ARG(from, old_folder, old);
     PATH_ARG(to, new_folder, new);
-    return SERVE(check_rename(&from, &to),
+    return SERVE(or_else(stoker_buffered("rename", flags, &from, &to), check_rename(&from, &to)),
                  NEXT(renameat2)(from.folder, from.path, to.folder, to.path, flags));
 }
 
@@ -137,6 +123,9 @@ int rename(const char *old, const char *new) { return renameat2(AT_FDCWD, old, A
 int linkat(int old_folder, const char *old, int new_folder, const char *new, int flags) {
     PATH_ARG(from, old_folder, old);
     PATH_ARG(to, new_folder, new);
+    long answer = stoker_buffered("link", flags, &from, &to);
+    if (answer != PASS || from.turn)
+        return SERVE(answer, NEXT(linkat)(from.folder, from.path, to.folder, to.path, flags));
     long source = stoker_lookup(&from, flags & AT_SYMLINK_FOLLOW ? 0 : AT_SYMLINK_NOFOLLOW);
     long target = source < 0 && source != PASS ? source : stoker_check_change(&to, CREATE);
     if (source == PASS) stoker_announce(&from, flags & AT_SYMLINK_FOLLOW ? ALTER : ALTER_LINK);
@@ -153,8 +142,28 @@ static void copy_back_template(char *template, const struct path_arg *at, int su
         memcpy(strchr(template, 0) - length, strchr(at->path, 0) - length, length);
 }
 
+/* glibc would make the file without the library. With no `flags` this makes a folder. */
+static int make_buffered(char *template, int suffix_length, int flags) {
+    static const char letters[] = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
+    unsigned char noise[6];
+    long start = (long)strlen(template) - suffix_length - sizeof noise;
+    if (suffix_length < 0 || start < 0 || memcmp(template + start, "XXXXXX", sizeof noise))
+        return libc_result(-EINVAL);
+    int made;
+    do {
+        if (KERNEL(SYS_getrandom, noise, sizeof noise, 0) < 0) return -1;
+        for (size_t i = 0; i < sizeof noise; i++)
+            template[start + i] = letters[noise[i] % (sizeof letters - 1)];
+        made = flags ? open(template, flags, 0600) : mkdir(template, 0700);
+    } while (made < 0 && errno == EEXIST);
+    return made;
+}
+
 int mkostemps(char *template, int suffix_length, int flags) {
     PATH_ARG(at, AT_FDCWD, template);
+    if (stoker_is_buffered(&at))
+        return make_buffered(template, suffix_length,
+                             (flags & ~O_ACCMODE) | O_RDWR | O_CREAT | O_EXCL);
     int fd = SERVE(stoker_check_change(&at, CREATE),
                    forget_stale(NEXT(mkostemps)((char *)at.path, suffix_length, flags)));
     if (fd < 0) return fd;
@@ -169,6 +178,7 @@ int mkstemp(char *template) { return mkostemps(template, 0, 0); }
 
 char *mkdtemp(char *template) {
     PATH_ARG(at, AT_FDCWD, template);
+    if (stoker_is_buffered(&at)) return make_buffered(template, 0, 0) ? NULL : template;
     if (SERVE(stoker_check_change(&at, CREATE), NEXT(mkdtemp)((char *)at.path) ? 0 : -1))
         return NULL;
     copy_back_template(template, &at, 0);

@@ -11,7 +11,9 @@
         given;                              \
     })
 
-int close(int fd) { return SERVE(stoker_close(fd), ONCE_STARTED(NEXT(close)(fd), SYS_close, fd)); }
+int close(int fd) {
+    return SERVE(stoker_close(fd), CLOSING(fd, ONCE_STARTED(NEXT(close)(fd), SYS_close, fd)));
+}
 
 int close_range(unsigned first, unsigned last, int flags) {
     long status = KERNEL(SYS_CLOSE_RANGE, first, last, flags);

@@ -1,5 +1,6 @@
 /* Reading folders. */
 #include "stoker.h"
+#include <stddef.h>
 
 /* glibc's DIR starts with its descriptor, which is never negative. */
 enum { MARK = -0x53746f6b };
@@ -8,6 +9,9 @@ struct listing {
     int mark;
     int fd;
     struct dirent entry;
+    /* A buffered folder has a real descriptor, but the coordinator gives its entries. */
+    char *entries;
+    long bytes, position;
 };
 
 static struct listing *as_listing(DIR *folder) {
@@ -17,25 +21,46 @@ static struct listing *as_listing(DIR *folder) {
 
 DIR *fdopendir(int fd) {
     struct stat status;
+    struct listing found = {.mark = MARK, .fd = fd};
     long answer = stoker_fstat(fd, &status);
-    if (answer == PASS) return NEXT(fdopendir)(fd);
-    if (libc_result(answer < 0 || S_ISDIR(status.st_mode) ? answer : -ENOTDIR) < 0) return NULL;
+    if (answer == PASS && (found.bytes = stoker_list_buffered(fd, &found.entries)) == PASS)
+        return NEXT(fdopendir)(fd);
+    if (answer != PASS && libc_result(answer < 0 || S_ISDIR(status.st_mode) ? answer : -ENOTDIR) < 0)
+        return NULL;
     struct listing *listing = malloc(sizeof *listing);
-    if (listing) listing->mark = MARK, listing->fd = fd;
+    if (listing) *listing = found;
+    else if (found.entries) stoker_free_entries(found.entries, found.bytes);
     return (DIR *)listing;
 }
 
-DIR *opendir(const char *path) {
-    PATH_ARG(at, AT_FDCWD, path);
-    at.follows_outside_link = true;
-    long fd = stoker_open(&at, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd == PASS) return NEXT(opendir)(at.path);
-    return libc_result(fd) < 0 ? NULL : fdopendir(fd);
+DIR *open_listing_at(int folder, const char *path) {
+    enum { FLAGS = O_RDONLY | O_DIRECTORY | O_CLOEXEC | O_NONBLOCK };
+    int fd;
+    {
+        PATH_ARG(at, folder, path);
+        at.follows_outside_link = true;
+        fd = SERVE(stoker_open(&at, FLAGS), forget_stale(NEXT(openat)(at.folder, at.path, FLAGS)));
+    }
+    DIR *listing = fd < 0 ? NULL : fdopendir(fd);
+    if (!listing && fd >= 0) close(fd);
+    return listing;
+}
+
+DIR *opendir(const char *path) { return open_listing_at(AT_FDCWD, path); }
+
+static struct dirent *next_buffered(struct listing *listing) {
+    if (listing->position < 0 || listing->position >= listing->bytes) return NULL;
+    const char *next = listing->entries + listing->position;
+    memcpy(&listing->entry, next, offsetof(struct dirent, d_name));
+    strcpy(listing->entry.d_name, next + offsetof(struct dirent, d_name));
+    listing->position = listing->entry.d_off;
+    return &listing->entry;
 }
 
 struct dirent *readdir(DIR *folder) {
     struct listing *listing = as_listing(folder);
     if (!listing) return NEXT(readdir)(folder);
+    if (listing->entries) return next_buffered(listing);
     long found = SERVE(stoker_next_entry(listing->fd, &listing->entry), libc_result(-EBADF));
     return found > 0 ? &listing->entry : NULL;
 }
@@ -52,12 +77,16 @@ int readdir_r(DIR *folder, struct dirent *entry, struct dirent **found) {
 int dirfd(DIR *folder) { return as_listing(folder) ? as_listing(folder)->fd : NEXT(dirfd)(folder); }
 
 long telldir(DIR *folder) {
-    return as_listing(folder) ? lseek(dirfd(folder), 0, SEEK_CUR) : NEXT(telldir)(folder);
+    struct listing *listing = as_listing(folder);
+    if (!listing) return NEXT(telldir)(folder);
+    return listing->entries ? listing->position : lseek(listing->fd, 0, SEEK_CUR);
 }
 
 void seekdir(DIR *folder, long position) {
-    if (as_listing(folder)) lseek(dirfd(folder), position, SEEK_SET);
-    else NEXT(seekdir)(folder, position);
+    struct listing *listing = as_listing(folder);
+    if (!listing) NEXT(seekdir)(folder, position);
+    else if (listing->entries) listing->position = position;
+    else lseek(listing->fd, position, SEEK_SET);
 }
 
 void rewinddir(DIR *folder) {
@@ -66,9 +95,11 @@ void rewinddir(DIR *folder) {
 }
 
 int closedir(DIR *folder) {
-    if (!as_listing(folder)) return NEXT(closedir)(folder);
-    int fd = dirfd(folder);
-    free(folder);
+    struct listing *listing = as_listing(folder);
+    if (!listing) return NEXT(closedir)(folder);
+    int fd = listing->fd;
+    if (listing->entries) stoker_free_entries(listing->entries, listing->bytes);
+    free(listing);
     return close(fd);
 }
 

@@ -1,5 +1,6 @@
 /* flock, fcntl's locks and lockf. The core names a real file to lock in a packed one's place, and
- * the waiting is done here, where a signal can interrupt it. */
+ * the waiting is done here, where a signal can interrupt it. A buffered file is moved to the shared
+ * file system first, so that its lock excludes other nodes. */
 #include "stoker.h"
 #include <sys/file.h>
 
@@ -8,7 +9,8 @@ enum { NO_TARGET = -1 };
 
 int flock(int fd, int operation) {
     int target = fd;
-    long answer = stoker_lock_target(fd, FLOCK_API, operation & LOCK_EX, &target);
+    long answer =
+        or_else(stoker_spill(fd), stoker_lock_target(fd, FLOCK_API, operation & LOCK_EX, &target));
     if (answer != PASS && (answer < 0 || target == NO_TARGET)) return libc_result(answer);
     return NEXT(flock)(target, operation);
 }
@@ -29,7 +31,7 @@ static int lock_stand_in(int fd, int target, int command, struct flock *lock, bo
 
 int lock_range(int fd, int command, struct flock *lock) {
     long flags = stoker_fcntl(fd, F_GETFL, 0);
-    if (flags == PASS) return NEXT(fcntl)(fd, command, lock);
+    if (flags == PASS) return SERVE(stoker_spill(fd), NEXT(fcntl)(fd, command, lock));
     if (flags < 0 || !lock) return libc_result(on_success(flags, -EFAULT));
     bool is_query = command == F_GETLK || command == F_OFD_GETLK;
     bool exclusive = !is_query && lock->l_type == F_WRLCK;
@@ -45,7 +47,8 @@ int lock_range(int fd, int command, struct flock *lock) {
 
 /* glibc's own calls an fcntl that cannot be replaced. */
 int lockf(int fd, int operation, off_t length) {
-    if (stoker_check_packed(fd) == PASS) return NEXT(lockf)(fd, operation, length);
+    if (stoker_check_packed(fd) == PASS)
+        return SERVE(stoker_spill(fd), NEXT(lockf)(fd, operation, length));
     struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_CUR, .l_len = length};
     switch (operation) {
     case F_LOCK: return lock_range(fd, F_SETLKW, &lock);

@@ -37,6 +37,7 @@ char *canonicalize_file_name(const char *path) { return realpath(path, NULL); }
 
 bool may_enter_mount(const char *path) {
     PATH_ARG(typed, AT_FDCWD, path);
+    if (stoker_is_buffered(&typed)) return true;
     if (stoker_lookup(&typed, AT_SYMLINK_NOFOLLOW) != PASS || typed.is_redirected) return true;
     char *canonical = realpath(path, NULL);
     bool overlaps = canonical && stoker_overlaps_mount(&(struct path_arg){.path = canonical});

@@ -99,6 +99,10 @@ int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int fd
 int posix_spawn_file_actions_addopen(posix_spawn_file_actions_t *actions, int new, const char *path,
                                      int flags, mode_t mode) {
     PATH_ARG(at, AT_FDCWD, path);
+    if (stoker_is_buffered(&at)) {
+        stoker_buffered("straight", 0, &at, NULL);
+        return NEXT(posix_spawn_file_actions_addopen)(actions, new, path, flags, mode);
+    }
     long fd = stoker_open(&at, flags | O_CLOEXEC);
     if (fd == PASS)
         return NEXT(posix_spawn_file_actions_addopen)(actions, new, at.path, flags, mode);

@@ -80,14 +80,24 @@ static long copy_between(int from, off_t *from_at, int to, off_t *to_at, size_t 
     return answer;
 }
 
+/* Callers ask for far more than there is, and a buffered file would wait for all that room. */
+static long before_copy(int from, int to, size_t length) {
+    struct stat source;
+    if (!stoker_before_close(to) || KERNEL(SYS_fstat, from, &source)) return PASS;
+    off_t left = source.st_size - KERNEL(SYS_lseek, from, 0, SEEK_CUR);
+    return stoker_before_write(to, left >= 0 && (size_t)left < length ? (size_t)left : length);
+}
+
 ssize_t sendfile(int to, int from, off_t *from_at, size_t length) {
-    return SERVE(copy_between(from, from_at, to, NULL, length),
+    return SERVE(or_else(copy_between(from, from_at, to, NULL, length),
+                         before_copy(from, to, length)),
                  NEXT(sendfile)(to, from, from_at, length));
 }
 
 ssize_t copy_file_range(int from, off_t *from_at, int to, off_t *to_at, size_t length,
                         unsigned flags) {
-    return SERVE(copy_between(from, from_at, to, to_at, length),
+    return SERVE(or_else(copy_between(from, from_at, to, to_at, length),
+                         before_copy(from, to, length)),
                  NEXT(copy_file_range)(from, from_at, to, to_at, length, flags));
 }
 
@@ -99,7 +109,9 @@ ssize_t splice(int from, off_t *from_at, int to, off_t *to_at, size_t length, un
 
 void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset) {
     int file = flags & MAP_ANONYMOUS ? -1 : fd;
-    return (void *)SERVE(stoker_mmap(address, length, protection, flags, file, offset),
+    bool writes = protection & PROT_WRITE && flags & MAP_SHARED;
+    return (void *)SERVE(or_else(stoker_mmap(address, length, protection, flags, file, offset),
+                                 writes ? stoker_before_write(file, length) : PASS),
                          ONCE_STARTED(NEXT(mmap)(address, length, protection, flags, fd, offset),
                                       SYS_mmap, address, length, protection, flags, fd, offset));
 }

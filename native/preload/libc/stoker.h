@@ -38,6 +38,8 @@ struct path_arg {
     const char *path;
     /* What a cached folder's nodes must be told once the call has been made. */
     void *pending;
+    /* Keeps what the path leads to in a buffered folder from being moved during the call. */
+    void *turn;
 };
 
 /* The arguments of exec or posix_spawn. */
@@ -80,6 +82,15 @@ long stoker_getcwd(struct path_arg *);
 void stoker_cwd_changed(void);
 bool stoker_overlaps_mount(const struct path_arg *);
 
+long stoker_buffered(const char *verb, int flags, struct path_arg *, const struct path_arg *second);
+bool stoker_is_buffered(struct path_arg *);
+long stoker_list_buffered(int fd, char **entries);
+void stoker_free_entries(char *entries, size_t bytes);
+const void *stoker_before_close(int fd);
+long stoker_after_close(const void *buffer);
+long stoker_before_write(int fd, size_t bytes);
+long stoker_spill(int fd);
+
 long stoker_check_fd(int fd);
 long stoker_check_packed(int fd);
 long stoker_read(int fd, void *out, size_t length);
@@ -106,6 +117,8 @@ long kernel_call(long number, long, long, long, long, long, long);
 int lock_range(int fd, int command, struct flock *);
 /* Whether a tree walk from this path must go through the library. In paths.c. */
 bool may_enter_mount(const char *path);
+/* opendir, from a folder. In folders.c. */
+DIR *open_listing_at(int folder, const char *path);
 /* Whether the library made this stream. In streams.c. */
 bool is_our_stream(const void *stream);
 #pragma GCC visibility pop
@@ -128,8 +141,23 @@ static inline long libc_result(long answer) {
 /* Maps success to another answer. */
 static inline long on_success(long answer, long instead) { return answer >= 0 ? instead : answer; }
 
+/* Asks the second only if the first passes the call on. */
+#define or_else(first, second)              \
+    ({                                      \
+        long earlier = (first);             \
+        earlier == PASS ? (second) : earlier; \
+    })
+
+/* The close of a buffered file returns once it has its place in the job's order. */
+#define CLOSING(fd, closed)                                                  \
+    ({                                                                       \
+        const void *buffer = stoker_before_close(fd);                        \
+        long status = (closed);                                              \
+        buffer && !status ? libc_result(stoker_after_close(buffer)) : status; \
+    })
+
 static inline void release_path(struct path_arg *at) {
-    if (at->pending) stoker_finish_change(at);
+    if (at->pending || at->turn) stoker_finish_change(at);
     if (at->is_redirected) stoker_release_path(at);
 }
 

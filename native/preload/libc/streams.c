@@ -102,8 +102,8 @@ FILE *freopen(const char *path, const char *mode, FILE *stream) {
 
 /* stdin may stand on a packed file, and glibc closes it without our knowing. */
 int fclose(FILE *stream) {
-    if (!is_our_stream(stream)) forget_stale(stream->_fileno);
-    return NEXT(fclose)(stream);
+    if (is_our_stream(stream)) return NEXT(fclose)(stream);
+    return CLOSING(forget_stale(stream->_fileno), NEXT(fclose)(stream));
 }
 
 ALIAS(fopen64, fopen);

@@ -1,5 +1,6 @@
 /* libuv, Rust and others make some calls through syscall(), since old libcs lack wrappers. */
 #include "stoker.h"
+#include <stdio.h>
 
 enum { OPENAT2_CALL = 437, MAX_ERRNO = 4095 };
 
@@ -10,7 +11,7 @@ ssize_t getdents64(int fd, void *out, size_t size);
 /* Callers of openat2 fall back to openat on a kernel that lacks it. */
 __attribute__((noinline)) static bool is_served(int folder, const char *path) {
     PATH_ARG(at, folder, path);
-    return stoker_lookup(&at, AT_SYMLINK_NOFOLLOW) != PASS || at.is_redirected;
+    return stoker_is_buffered(&at) || stoker_lookup(&at, AT_SYMLINK_NOFOLLOW) != PASS || at.is_redirected;
 }
 
 long syscall(long number, ...) {
@@ -22,6 +23,8 @@ long syscall(long number, ...) {
 
     switch (has_started ? number : -1) {
     case SYS_openat: return openat(args[0], (char *)args[1], args[2], args[3]);
+    case SYS_renameat2:
+        return renameat2(args[0], (char *)args[1], args[2], (char *)args[3], args[4]);
     case SYS_read: return read(args[0], (void *)args[1], args[2]);
     case SYS_close: return close(args[0]);
     case SYS_CLOSE_RANGE: return close_range(args[0], args[1], args[2]);

@@ -37,26 +37,23 @@ static void free_entries(struct dirent **entries, int count) {
 
 int scandirat(int folder, const char *path, struct dirent ***found, keep_entry *keep,
               compare_entries *compare) {
-    PATH_ARG(at, folder, path);
-    at.follows_outside_link = true;
-    long fd = stoker_open(&at, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-    if (fd == PASS) return NEXT(scandirat)(at.folder, at.path, found, keep, compare);
-    if (libc_result(fd) < 0) return -1;
-    struct dirent entry = {0}, **entries = NULL;
+    DIR *listing = open_listing_at(folder, path);
+    if (!listing) return -1;
+    struct dirent *entry, **entries = NULL;
     int count = 0;
-    while (stoker_next_entry(fd, &entry) > 0) {
-        if (keep && !keep(&entry)) continue;
+    while ((entry = readdir(listing))) {
+        if (keep && !keep(entry)) continue;
         bool is_full = (count & (count - 1)) == 0;
         struct dirent **grown =
             is_full ? reallocarray(entries, 2 * count + 1, sizeof *grown) : entries;
-        if (!grown || !((entries = grown)[count] = malloc(entry.d_reclen))) {
+        if (!grown || !((entries = grown)[count] = malloc(entry->d_reclen))) {
             free_entries(entries, count);
-            close(fd);
+            closedir(listing);
             return libc_result(-ENOMEM);
         }
-        memcpy(entries[count++], &entry, entry.d_reclen);
+        memcpy(entries[count++], entry, entry->d_reclen);
     }
-    close(fd);
+    closedir(listing);
     if (compare && count) qsort_r(entries, count, sizeof *entries, compare_with, compare);
     *found = entries;
     return count;

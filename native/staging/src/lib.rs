@@ -2,6 +2,7 @@
 //! nodes, and its client. Only a staged file's trailer and the cache's table are shared between
 //! runs, so only they have a version.
 
+pub mod buffer;
 pub mod cache;
 pub mod client;
 pub mod counters;

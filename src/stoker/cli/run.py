@@ -10,6 +10,7 @@ from stoker.errors import StokerError
 from stoker.quantities import parse_size
 from stoker.store import caches, mounts
 from stoker.store import run as runs
+from stoker.store.buffer import folders
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -19,6 +20,13 @@ from stoker.store import run as runs
     metavar="DIR",
     multiple=True,
     help="Serve this folder or file from the nodes' disks as it is read. It needs no pack.",
+)
+@click.option(
+    "--buffer",
+    "buffered",
+    metavar="DIR",
+    multiple=True,
+    help="Write this folder's new files on the nodes' disks, and drain them in the job's order.",
 )
 @click.option(
     "--mount",
@@ -31,7 +39,7 @@ from stoker.store import run as runs
     "--local",
     metavar="DIR",
     help="Stage here, or on the node's disk with `auto`. Variables expand on each node. "
-    "[default with --cache: auto]",
+    "[default with --cache or --buffer: auto]",
 )
 @click.option("--stage-first", is_flag=True, help="Start COMMAND only when staging has ended.")
 @click.option("--capacity", metavar="SIZE", help="Stage at most this much on each node.")
@@ -44,6 +52,7 @@ from stoker.store import run as runs
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
     cached: tuple[str, ...],
+    buffered: tuple[str, ...],
     mounted: tuple[str, ...],
     local: str | None,
     stage_first: bool,
@@ -56,22 +65,22 @@ def run(
     stats: Path | None,
     argv: tuple[str, ...],
 ) -> int:
-    """Run COMMAND with folders cached on the nodes, or packs visible as folders.
+    """Run COMMAND with folders cached or buffered on the nodes, or packs visible as folders.
 
     In a Slurm job it covers every node, and COMMAND may be `srun ...`. The status is COMMAND's, or
     125 if Stoker fails, 126 if COMMAND cannot run and 127 if it is not found.
     """
-    if not mounted and not cached and any([local, cold, extract, writes, stats]):
+    if not (mounted or cached or buffered) and any([local, cold, extract, writes, stats]):
         raise StokerError(
             "these options apply to a pack or a cache. Add --mount PACK or --cache DIR."
         )
     if cached and (cold or extract):
         raise StokerError("--cold and --extract apply to packs alone. Leave out --cache, or them.")
-    if cached and not mounted and (keep or writes):
+    if (cached or buffered) and not mounted and (keep or writes or cold or extract):
         raise StokerError(
-            "--keep and --writes apply to a pack. Leave them out, or add --mount PACK."
+            "--keep, --writes, --cold and --extract apply to a pack. Leave them out, or add --mount PACK."
         )
-    if cached and local is None:
+    if (cached or buffered) and local is None:
         local = "auto"
     # An unquoted variable that is not set leaves the next word in its place.
     if local == "" or (local or "").startswith("--"):
@@ -86,6 +95,7 @@ def run(
         argv=argv,
         mounts=[mounts.parse(text) for text in mounted],
         caches=caches.outermost(map(caches.parse, cached), os.environ),
+        buffers=folders.outermost(map(folders.parse, buffered), os.environ),
         local=local,
         capacity=None if capacity is None else max(1, parse_size(capacity)),
         stage_first=stage_first,

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from stoker.cluster.slurm.environment import exported
 from stoker.cluster.supervisor import Child
@@ -12,13 +12,17 @@ CANNOT_RUN = 126
 NOT_FOUND = 127
 
 
-def run(argv: Sequence[str], environment: Mapping[str, str]) -> int:
+def run(
+    argv: Sequence[str],
+    environment: Mapping[str, str],
+    on_start: Callable[[Child], None] = Child.forward_signals,
+) -> int:
     """Return the status as a shell would. Signals go on to the command, and no longer end us."""
     try:
         child = Child(argv, exported(environment, os.environ), close_fds=False)
     except OSError as error:
         return refuse(argv, error)
-    child.forward_signals()
+    on_start(child)
     return child.wait()
 
 

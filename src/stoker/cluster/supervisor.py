@@ -7,7 +7,7 @@ import os
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any, Self
 
@@ -43,10 +43,11 @@ class Child:
             return self.wait()
         return None
 
-    def forward_signals(self) -> None:
+    def forward_signals(self, before: Callable[[int], None] = lambda _: None) -> None:
         """Send this process's signals to the program from now on, in place of acting on them."""
 
         def forward(number: int, _: FrameType | None) -> None:
+            before(number)
             if number not in _FROM_KEYBOARD or not _is_in_foreground():
                 self.process.send_signal(number)
 

@@ -66,14 +66,15 @@ class Agents:
             raise StokerError("two nodes have the same host name. Ask for other nodes.")
         self.hellos.sort(key=lambda hello: (len(hello["host"]), hello["host"]))
 
-    def start(self, caches: Sequence[int] = ()) -> Event:
+    def start(self, caches: Sequence[int] = (), coordinator: Event | None = None) -> Event:
         """Wait until each node has the indexes, and return what the job cannot stage.
 
-        `caches` are the numbers of the cached folders that are to be served.
+        `caches` are the numbers of the cached folders that are to be served, and
+        `coordinator` says how to reach that of the buffered ones.
         """
         nodes = [{key: n[key] for key in ("host", "address", "room_bytes")} for n in self.hellos]
         plan = {"token": list(os.urandom(16)), "nodes": nodes, "caches": caches}
-        self.send(plan | {"launched_ns": time.time_ns()})
+        self.send(plan | {"launched_ns": time.time_ns(), "coordinator": coordinator})
         self.launch_s = time.perf_counter() - self._launched_at
         return self._require("ready")
 

@@ -1,4 +1,6 @@
-"""Runs a command with packs mounted and folders cached."""
+"""Runs a command with packs mounted, and folders cached or buffered."""
+
+from __future__ import annotations
 
 import json
 import os
@@ -12,11 +14,13 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stoker.cluster import command
 from stoker.cluster.slurm import allocation
 from stoker.errors import StokerError, notice
 from stoker.files import write_atomically
+from stoker.runtime.checkpoint.job import FOLDER_VARIABLE
 from stoker.store import (
     caches,
     cleaning,
@@ -28,10 +32,14 @@ from stoker.store import (
     stats,
     unserved,
 )
-from stoker.store.agents import Agents
+from stoker.store.agents import Agents, Event
+from stoker.store.buffer import folders
 from stoker.store.caches import Cache
 from stoker.store.changes import Relay
 from stoker.store.mounts import Mount
+
+if TYPE_CHECKING:
+    from stoker.store.buffer.coordinator import Coordinator
 
 # Without --local, an agent still keeps each node's verified index and its counters.
 DEFAULT_LOCAL = "${TMPDIR:-/tmp}"
@@ -45,6 +53,7 @@ class Request:
     argv: Sequence[str]
     mounts: Sequence[Mount]
     caches: Sequence[Cache] = ()
+    buffers: Sequence[Path] = ()
     local: str | None = None
     capacity: int | None = None
     interface: str | None = None
@@ -73,7 +82,7 @@ class Request:
 
 
 def run(request: Request) -> int:
-    if not request.mounts and not request.caches:
+    if not (request.mounts or request.caches or request.buffers):
         return command.become(request.argv, mounts.with_package(os.environ))
     program = request.argv[0]
     is_real = shutil.which(program) or Path(program).exists()
@@ -87,17 +96,28 @@ def run(request: Request) -> int:
         start = time.perf_counter()
         on_nodes, *beside = _start_agents(request, running, nodes)
         running.enter_context(staleness.check_in_background(request.mounts))
-        cached = _stage(request, on_nodes)
+        on_nodes.greet()
+        coordinator = _coordinator(request, on_nodes)
+        invitation = coordinator and coordinator.invitation
+        cached = _stage(request, on_nodes, invitation)
         for agents in beside:
             agents.greet()
-            agents.start()
+            agents.start(coordinator=invitation)
+        if coordinator and not coordinator.has_agents(on_nodes.count + len(beside)):
+            notice(f"warning: nothing is buffered, since a node cannot reach {coordinator.address}.")
+            coordinator = None
         if cached:
             Relay([on_nodes, *beside])
-        environment = _environment(request, cached, on_nodes, beside)
+        environment = _environment(request, cached, coordinator, on_nodes, beside)
         if missing := containers.missing_options(request.argv, environment):
             notice(f"warning: {missing}")
         start_s = time.perf_counter() - start
-        status = command.run(launcher.command_line(request.argv, request.mounts), environment)
+        argv = launcher.command_line(request.argv, request.mounts)
+        if coordinator:
+            status = command.run(argv, environment, coordinator.supervise)
+            coordinator.finish()
+        else:
+            status = command.run(argv, environment)
         if request.keep and not request.waits and status not in INTERRUPTED:
             # The command's status stands, whatever becomes of the copy.
             with suppress(StokerError):
@@ -107,11 +127,21 @@ def run(request: Request) -> int:
     return status
 
 
-def _stage(request: Request, agents: Agents) -> list[Cache]:
+def _coordinator(request: Request, agents: Agents) -> Coordinator | None:
+    """`stoker_resumable` needs one even where no node can buffer, to follow the job's saves."""
+    has_room = any(hello["stages"] for hello in agents.hellos)
+    if not request.buffers or not (has_room or FOLDER_VARIABLE in os.environ):
+        return None
+    # Other runs start sooner without it.
+    from stoker.store.buffer.coordinator import Coordinator
+
+    return Coordinator(list(map(str, request.buffers)), agents.hellos[0]["address"])
+
+
+def _stage(request: Request, agents: Agents, invitation: Event | None) -> list[Cache]:
     """Wait for as much of staging as must precede the command, and return what can be cached."""
-    agents.greet()
     usable = caches.usable(request.caches, agents.hellos)
-    account = agents.start(usable)
+    account = agents.start(usable, invitation)
     if request.mounts and (staging := [hello for hello in agents.hellos if hello["stages"]]):
         if not request.capacity:
             notice(stats.headroom(staging))
@@ -126,6 +156,9 @@ def _stage(request: Request, agents: Agents) -> list[Cache]:
 
 def _prepare(request: Request) -> None:
     mounts.check_apart(request.mounts, request.caches, request.writes)
+    for folder in request.buffers:
+        if any(folder.is_relative_to(mount.real) for mount in request.mounts):
+            raise StokerError(f"{folder} is inside a mount. Give --buffer a folder outside it.")
     if request.writes:
         request.writes.mkdir(parents=True, exist_ok=True)
     if request.stats:
@@ -173,7 +206,7 @@ def _agent_command(request: Request, job: allocation.Allocation | None) -> list[
         local=request.agent_folder,
         capacity=request.capacity and min(request.capacity, 2**62),
         job_memory=allocation.memory_bytes(),
-        peers=job is not None and job.node_count > 1,
+        peers=job is not None and (job.node_count > 1 or bool(request.buffers)),
         interface=request.interface,
         partitions=request.stages_partitions,
         stage_first=request.waits,
@@ -194,12 +227,12 @@ def _stop(agents: Agents, request: Request, nodes: list[stats.Fields], only_read
 
 
 def _environment(
-    request: Request, cached: Sequence[Cache], on_nodes: Agents, beside: Sequence[Agents]
+    request: Request, cached: Sequence[Cache], coordinator: Coordinator | None, on_nodes: Agents, beside: Sequence[Agents]
 ) -> dict[str, str]:
     def distinct(key: str, agents: Agents) -> list[str]:
         return sorted({os.fsdecode(bytes(hello[key])) for hello in agents.hellos})
 
-    if not request.mounts and not cached:
+    if not (request.mounts or cached or coordinator):
         return mounts.with_package(os.environ)
     extracted = None
     if request.extract:
@@ -209,8 +242,9 @@ def _environment(
         extracted = Path(folder)
         notice(f"the files of {request.mounts[0].path} are in $STOKER_DATA, {extracted / '0'}.")
     prefixes = [prefix for agents in (on_nodes, *beside) for prefix in distinct("folder", agents)]
+    buffers = coordinator and folders.variables(os.environ, request.buffers, coordinator.address, prefixes)
     return mounts.with_mounts(
-        os.environ,
+        os.environ | (buffers or {}),
         request.mounts,
         cached,
         prefixes=prefixes,

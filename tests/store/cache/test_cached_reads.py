@@ -128,7 +128,7 @@ def test_nothing_is_left_on_local_storage(cached, tmp_path):
         (["--cache="], "--cache is empty"),
         (["--cache=/"], "cannot be cached"),
         (["--cache=pipe"], "neither a folder nor a file"),
-        (["--cache=.", "--keep"], "--keep and --writes apply to a pack"),
+        (["--cache=.", "--keep"], "apply to a pack"),
         (["--cache=.", "--extract"], "apply to packs alone"),
     ],
 )

@@ -1,5 +1,6 @@
 //! Open files, and the descriptors that stand for them.
 
+pub mod buffered;
 pub mod cached;
 pub mod contents;
 pub mod copies;

@@ -5,7 +5,8 @@ use std::ffi::{CStr, CString, c_char, c_int};
 use crate::descriptors::handover;
 use crate::paths::cached_changes::{self, Pending};
 use crate::paths::changes::Change;
-use crate::paths::{LastLink, Location, locate};
+use crate::paths::{LastLink, Location, buffered, locate};
+use crate::store::buffer::{Action, Reply, Turn};
 use crate::store::cache;
 use crate::sys::text::PathBuffer;
 use crate::{Errno, Result};
@@ -21,6 +22,8 @@ pub struct PathArg {
     path: *const c_char,
     /// For `stoker_finish_change`.
     pending: Option<Box<Pending>>,
+    /// The same, for a call in a buffered folder.
+    turn: Option<Box<Turn>>,
 }
 
 impl PathArg {
@@ -48,6 +51,28 @@ impl PathArg {
         if !cache::all().is_empty() {
             self.pending = cached_changes::before_call(self.folder, self.path(), change);
         }
+    }
+
+    /// `None` outside the buffered folders. Otherwise this is changed to the path to use, if any.
+    #[cold]
+    pub fn ask_coordinator(
+        &mut self,
+        verb: &str,
+        flags: c_int,
+        second: Option<&Self>,
+    ) -> Result<Option<Reply>> {
+        self.turn = None;
+        let paths = [Some(&*self), second].into_iter().flatten().map(|it| (it.folder, it.path()));
+        let last =
+            if self.follows_outside_link { LastLink::FollowAnywhere } else { LastLink::Keep };
+        let mut reply = buffered::ask(verb, flags.into(), &Vec::from_iter(paths), last)?;
+        if let Some(reply) = &mut reply {
+            if reply.action == Action::Use {
+                self.redirect(&reply.path)?;
+            }
+            self.turn = reply.turn.take();
+        }
+        Ok(reply)
     }
 
     /// For calls that make or remove the last name, whatever slashes follow it.
@@ -99,6 +124,7 @@ impl PathArg {
 
 #[unsafe(no_mangle)]
 extern "C" fn stoker_finish_change(arg: &mut PathArg) {
+    arg.turn = None;
     arg.pending.take().into_iter().for_each(|pending| pending.finish());
 }
 

@@ -5,6 +5,7 @@ use std::mem::MaybeUninit;
 
 use stoker_format::Kind;
 use stoker_format::layout::MAX_PATH_BYTES;
+use stoker_staging::cache::status::Status;
 
 use super::descriptors::stoker_fstat;
 use super::path_arg::PathArg;
@@ -14,6 +15,7 @@ use crate::descriptors::{cached, handover, locks, table};
 use crate::paths::Location;
 use crate::paths::changes::{self, Change};
 use crate::paths::cwd::{self, Cwd};
+use crate::store::buffer::{self, Action};
 use crate::store::node::Node;
 use crate::store::{mounts, status};
 use crate::sys::text::PathBuffer;
@@ -30,6 +32,7 @@ fn with_node(
     to_c_result(arg.locate(flags).and_then(|location| match location {
         Location::Node(node) => serve(node).map(Some),
         Location::Absent => Err(Errno::NOENT),
+        Location::Buffered { .. } => arg.ask_coordinator("look", flags, None).map(|_| None),
         _ => Ok(None),
     }))
 }
@@ -48,8 +51,11 @@ fn open(arg: &mut PathArg, mut flags: c_int) -> Result<Option<c_long>> {
     let must_be_new = has(libc::O_CREAT | libc::O_EXCL);
     let keeps_link = has(libc::O_NOFOLLOW) || must_be_new;
     if has(libc::O_CREAT) && arg.path().ends_with(b"/") {
-        let is_served = matches!(arg.locate_name()?, Location::Node(_) | Location::Absent);
-        return if is_served { Err(Errno::ISDIR) } else { Ok(None) };
+        return match arg.locate_name()? {
+            Location::Node(_) | Location::Absent => Err(Errno::ISDIR),
+            Location::Buffered { .. } => arg.ask_coordinator("write", flags, None).map(|_| None),
+            _ => Ok(None),
+        };
     }
     let writes = flags & (libc::O_ACCMODE | libc::O_TRUNC) != libc::O_RDONLY;
     let text = &mut PathBuffer::new();
@@ -59,6 +65,10 @@ fn open(arg: &mut PathArg, mut flags: c_int) -> Result<Option<c_long>> {
     }
     let node = match location {
         Location::Node(node) => node,
+        Location::Buffered { .. } => {
+            let verb = if writes || has(libc::O_CREAT) { "write" } else { "read" };
+            return arg.ask_coordinator(verb, flags, None).map(|_| None);
+        }
         // The kernel has looked already, and found nothing.
         Location::Cached(_) if arg.follows_outside_link => return Ok(None),
         Location::Cached(cache) => return Ok(cached::open(cache, text, flags)?.map(c_long::from)),
@@ -100,6 +110,12 @@ extern "C" fn stoker_stat(
     to_c_result(arg.locate_with(flags, text).and_then(|location| match location {
         Location::Node(node) => zeroed(out).map(|out| status::stat(node, out)).map(|()| Some(0)),
         Location::Absent => Err(Errno::NOENT),
+        Location::Buffered { .. } => match buffered_status(arg, flags)? {
+            Some(known) => {
+                zeroed(out).map(|out| status::cached_stat(&known, out)).map(|()| Some(0))
+            }
+            None => Ok(None),
+        },
         Location::Cached(cache) if asks_cache => {
             match cache.link().and_then(|it| it.status(text)) {
                 Some(known) => {
@@ -110,6 +126,18 @@ extern "C" fn stoker_stat(
         }
         _ => Ok(None),
     }))
+}
+
+/// For a file whose contents have not reached the shared file system yet.
+#[cold]
+fn buffered_status(arg: &mut PathArg, flags: c_int) -> Result<Option<Status>> {
+    let data = arg.ask_coordinator("look", flags, None)?.map(|reply| reply.data);
+    let Some(Ok(numbers)) = data.map(|it| bytemuck::try_pod_read_unaligned::<[i64; 4]>(&it)) else {
+        return Ok(None);
+    };
+    let ([size, mode, seconds, fraction], real) = (numbers, rustix::fs::stat(arg.path())?.into());
+    let (size, modified) = (size as u64, [seconds, fraction]);
+    Ok(Some(Status { size, blocks: size.div_ceil(512), mode: mode as u32, modified, ..real }))
 }
 
 #[unsafe(no_mangle)]
@@ -171,6 +199,9 @@ unsafe extern "C" fn stoker_readlink(arg: &mut PathArg, out: *mut u8, size: usiz
                 link.pack.index.link_target(link.entry()).into()
             }
             Location::Node(_) => return Err(Errno::INVAL),
+            Location::Buffered { .. } => {
+                return arg.ask_coordinator("look", libc::AT_SYMLINK_NOFOLLOW, None).map(|_| None);
+            }
             Location::Absent => return Err(Errno::NOENT),
             _ => return Ok(None),
         };
@@ -189,6 +220,10 @@ extern "C" fn stoker_realpath(arg: &mut PathArg) -> c_long {
         let path = match location {
             Location::Node(node) => node.path(),
             Location::Absent => return Err(Errno::NOENT),
+            Location::Buffered { .. } => match arg.ask_coordinator("realpath", 0, None)? {
+                Some(reply) if reply.action == Action::Done => reply.path,
+                _ => return Ok(None),
+            },
             Location::Redirected(redirected) => match redirected.written_under {
                 Some(mount) => mount.written_path(arg.path())?,
                 None => return Ok(None),
@@ -223,6 +258,11 @@ extern "C" fn stoker_announce(arg: &mut PathArg, change: Change) {
 #[unsafe(no_mangle)]
 extern "C" fn stoker_chdir(arg: &mut PathArg, flags: c_int) -> c_long {
     arg.follows_outside_link = true;
+    let is_buffered =
+        !buffer::all().is_empty() && matches!(arg.locate(flags), Ok(Location::Buffered { .. }));
+    if is_buffered {
+        return to_c_result(arg.ask_coordinator("settle", 0, None).map(|_| None));
+    }
     with_node(arg, flags, |node| cwd::enter(node).map(|()| 0))
 }
 
@@ -248,4 +288,5 @@ extern "C" fn stoker_overlaps_mount(arg: &PathArg) -> bool {
     let within =
         |root: &[u8]| path.strip_prefix(root).is_some_and(|s| matches!(s, [] | [b'/', ..]));
     mounts::all().iter().any(|mount| mount.is_below(path) || within(&mount.real))
+        || buffer::overlapping(path).is_some()
 }

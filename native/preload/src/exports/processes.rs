@@ -5,7 +5,7 @@ use std::ptr::null;
 
 use crate::descriptors::{fork, handover};
 use crate::programs::variables::restore;
-use crate::store::{cache, environment, mounts, status};
+use crate::store::{buffer, cache, environment, mounts, status};
 use crate::sys::process;
 
 /// # Safety
@@ -20,6 +20,7 @@ unsafe extern "C" fn stoker_init(library: *const c_char, variables: *mut *const 
     status::remember_owner();
     mounts::read_environment();
     cache::read_environment();
+    buffer::read_environment();
     // SAFETY: the string is as the caller promises. The handlers are plain functions, and a
     // preloaded library is never unloaded.
     unsafe {

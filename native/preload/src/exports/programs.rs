@@ -9,7 +9,7 @@ use rustix::fd::IntoRawFd;
 use super::path_arg::PathArg;
 use super::processes::variables as words;
 use super::to_c_result;
-use crate::paths::Location;
+use crate::paths::{Location, buffered};
 use crate::programs::launch::Launch;
 use crate::programs::load;
 use crate::programs::variables::{Word, word};
@@ -45,7 +45,12 @@ unsafe extern "C" fn stoker_plan_launch(
     search_path: *const c_char,
     plan: &mut *mut Launch<'static>,
 ) -> c_long {
-    if mounts::all().is_empty() || call.path.is_null() {
+    if call.path.is_null() {
+        return to_c_result(Ok(None));
+    }
+    // SAFETY: as the caller promises.
+    buffered::settle(unsafe { CStr::from_ptr(call.path) }.to_bytes());
+    if mounts::all().is_empty() {
         return to_c_result(Ok(None));
     }
     // SAFETY: as the caller promises.
@@ -140,6 +145,7 @@ fn plan_load(
     caller: usize,
     stub: &mut c_int,
 ) -> Result<Option<c_long>> {
+    buffered::settle(arg.path());
     if mounts::all().is_empty() || arg.path().is_empty() {
         return Ok(None);
     }

@@ -39,7 +39,8 @@ pub fn permit(change: Change, location: &Location, redirected: &[u8]) -> Result<
             Location::Outside
             | Location::Redirected(_)
             | Location::OwnLink(_)
-            | Location::Cached(_),
+            | Location::Cached(_)
+            | Location::Buffered { .. },
             _,
         ) => Ok(()),
         (Location::Node(_), Create | CreateLink) => Err(Errno::EXIST),

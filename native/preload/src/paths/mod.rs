@@ -1,8 +1,9 @@
-//! Finds out whether a path leads into a mount or a cached folder, and to what.
+//! Finds out whether a path leads into a mount, a cached folder or a buffered one, and to what.
 //!
 //! A path that starts with a mount point is settled in memory. Any other may still get there by
 //! a link or by `..`, so it is walked once and its folder is remembered as being outside.
 
+pub mod buffered;
 pub mod cached_changes;
 pub mod changes;
 pub mod cwd;
@@ -22,6 +23,7 @@ use stoker_format::{Kind, ROOT};
 use self::cwd::Cwd;
 use self::inside::Step;
 use crate::descriptors::handover;
+use crate::store::buffer::{self, Buffer};
 use crate::store::cache::{self, Cache};
 use crate::store::mounts::{self, Mount};
 use crate::store::node::Node;
@@ -41,6 +43,11 @@ pub enum Location {
     OwnLink(Node),
     /// The kernel can take the path, whose absolute form is in `PathBuffer`.
     Cached(&'static Cache),
+    /// The coordinator must follow the path. `PathBuffer` has a real folder, a slash and the rest.
+    Buffered {
+        buffer: &'static Buffer,
+        folder_bytes: usize,
+    },
 }
 
 pub struct Redirected {
@@ -66,7 +73,7 @@ pub fn locate(
     last: LastLink,
     redirected: &mut PathBuffer,
 ) -> Result<Location> {
-    if mounts::all().is_empty() && cache::all().is_empty()
+    if mounts::all().is_empty() && cache::all().is_empty() && buffer::all().is_empty()
         || path.is_empty()
         || path.len() > MAX_PATH_BYTES
     {
@@ -147,6 +154,7 @@ fn from_real_descriptor(
     let last = narrow_last_link(folder, path, last);
     let may_lead_in = last == LastLink::FollowAnywhere
         || !cache::all().is_empty()
+        || !buffer::all().is_empty()
         || names(path).any(is_on_way_to_mount);
     if !may_lead_in
         || !has_path(read_link(&own_link(folder), redirected))?
@@ -176,7 +184,8 @@ fn is_on_way_to_mount(name: &[u8]) -> bool {
     let is_in = |root: &[u8]| names(root).any(|on_way| on_way == name);
     !name.is_empty()
         && (mounts::all().iter().any(|mount| is_in(&mount.real))
-            || cache::all().iter().any(|cache| is_in(&cache.real)))
+            || cache::all().iter().any(|cache| is_in(&cache.real))
+            || buffer::all().iter().any(|buffer| is_in(&buffer.real)))
 }
 
 fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {

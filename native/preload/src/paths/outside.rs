@@ -4,6 +4,7 @@ use super::cwd::{self, Cwd};
 use super::{LastLink, Location, PathBuffer, append, first_name, folder_cache, names};
 use super::{parent_of, read_link, walk};
 use crate::descriptors::handover;
+use crate::store::buffer::{self, Buffer, is_within};
 use crate::store::cache::{self, Cache};
 use crate::store::mounts::{self, Mount};
 use crate::store::node::Node;
@@ -26,6 +27,10 @@ pub enum Step<'a> {
         cache: &'static Cache,
         rest: &'a [u8],
     },
+    Buffered {
+        buffer: &'static Buffer,
+        rest: &'a [u8],
+    },
     /// At a link, whose target is in the buffer.
     Link {
         rest: &'a [u8],
@@ -45,7 +50,7 @@ pub fn advance<'a>(
     target: &mut PathBuffer,
     diverted: &mut bool,
 ) -> Result<Step<'a>> {
-    if let Some(step) = in_cache(here, path, last) {
+    if let Some(step) = in_real_root(here, path, last) {
         return Ok(step);
     }
     let mut has_descended = false;
@@ -58,7 +63,7 @@ pub fn advance<'a>(
             here.truncate(parent_of(here).len());
         }
         if name == b"." || name == b".." {
-            match in_cache(here, rest, last) {
+            match in_real_root(here, rest, last) {
                 Some(step) => return Ok(step),
                 None => continue,
             }
@@ -71,7 +76,7 @@ pub fn advance<'a>(
         if let Some(mount) = mounts::all().iter().find(is_here) {
             return Ok(Step::Mount { mount, rest });
         }
-        if let Some(step) = in_cache(here, rest, last).or_else(|| kernel_link(here, rest)) {
+        if let Some(step) = in_real_root(here, rest, last).or_else(|| kernel_link(here, rest)) {
             return Ok(step);
         }
         if mounts::below(here).is_some() {
@@ -90,11 +95,28 @@ pub fn advance<'a>(
     Ok(Step::End)
 }
 
-/// `None` too while the rest could lead out again, or into a mount.
+/// Of a buffered folder and a cached one, the inner counts.
+fn in_real_root<'a>(here: &[u8], rest: &'a [u8], last: LastLink) -> Option<Step<'a>> {
+    let Some(buffer) = buffer::all().iter().find(|buffer| is_within(here, &buffer.real)) else {
+        return in_cache(here, rest, last);
+    };
+    let next = [here, first_name(rest).unwrap_or_default().0].join(&b'/');
+    let caches =
+        cache::all().iter().map(|cache| &cache.real).filter(|it| it.len() > buffer.real.len());
+    let mut inner = caches.chain(mounts::all().iter().map(|mount| &mount.real));
+    match inner.any(|root| is_within(root, &next) || is_within(here, root)) {
+        true => in_cache(here, rest, last),
+        false => Some(Step::Buffered { buffer, rest }),
+    }
+}
+
+/// `None` too while the rest could lead out again, or into a mount or a buffered folder.
 fn in_cache<'a>(here: &[u8], rest: &'a [u8], last: LastLink) -> Option<Step<'a>> {
     let cache = cache::holding(here).filter(|_| last != LastLink::FollowAnywhere)?;
     let may_leave = names(rest).any(|name| name == b"..")
-        || first_name(rest).is_some() && mounts::below(here).is_some();
+        || first_name(rest).is_some()
+            && (mounts::below(here).is_some()
+                || buffer::all().iter().any(|it| is_within(&it.real, here)));
     (!may_leave).then_some(Step::Cached { cache, rest })
 }
 

@@ -98,6 +98,11 @@ impl Walk<'_> {
             outside::Step::Cached { cache, rest } => {
                 return self.end_in_cache(cache, rest).map(Some);
             }
+            outside::Step::Buffered { buffer, rest } => {
+                let folder_bytes = self.here.len();
+                append(self.here, b"/").and_then(|()| append(self.here, rest))?;
+                return Ok(Some(Location::Buffered { buffer, folder_bytes }));
+            }
             outside::Step::Link { rest } => {
                 self.here.truncate(parent_of(self.here).len());
                 self.follow(next)?;

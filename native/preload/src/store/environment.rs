@@ -6,9 +6,10 @@ use std::os::unix::ffi::OsStrExt;
 
 use once_cell::race::OnceBox;
 
-const PREFIXES: [&[u8]; 2] = [b"STOKER_MOUNT_", b"STOKER_CACHE_"];
+const PREFIXES: [&[u8]; 3] = [b"STOKER_MOUNT_", b"STOKER_CACHE_", b"STOKER_BUFFER_"];
 /// An environment that has one of these describes its own mounts, as that of a nested run does.
-const FIRST_MOUNTS: [&[u8]; 2] = [b"STOKER_MOUNT_0_PATH=", b"STOKER_CACHE_0_REAL="];
+const FIRST_MOUNTS: [&[u8]; 3] =
+    [b"STOKER_MOUNT_0_PATH=", b"STOKER_CACHE_0_REAL=", b"STOKER_BUFFER_0_REAL="];
 const OPT_OUT: &CStr = c"STOKER_RESTORE_ENV=0";
 
 /// What this process was started with.

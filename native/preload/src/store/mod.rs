@@ -1,6 +1,7 @@
 //! The mounts and caches, their entries, and where the bytes of their files come from.
 
 pub mod agent;
+pub mod buffer;
 pub mod cache;
 pub mod environment;
 mod local_copy;

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use stoker_staging::protocol::Token;
 
+use super::buffer::Invitation;
 use crate::progress;
 
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -23,6 +24,8 @@ pub struct Plan {
     pub launched_ns: u64,
     /// The numbers of the cached folders that are the same on every node.
     pub caches: Vec<usize>,
+    /// If the run has buffered folders.
+    pub coordinator: Option<Invitation>,
 }
 
 #[derive(Deserialize)]

@@ -1,6 +1,7 @@
 //! The node agent: stages its share of the packs in a private folder, on demand and in the
 //! background, serves it to its own and other nodes, and removes it. `session` tells the story.
 
+mod buffer;
 mod cache;
 mod catalog;
 mod expand;

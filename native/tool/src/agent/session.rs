@@ -14,6 +14,7 @@ use std::time::Instant;
 use serde_json::{Value, json};
 use stoker_staging::routes::NOBODY;
 
+use super::buffer::Buffer;
 use super::cache::{self, Cache};
 use super::catalog::{Catalog, Item, Mounted, Segment};
 use super::home::Home;
@@ -68,6 +69,7 @@ impl Session<'_> {
         if !self.options.stage_first {
             filling.begin(store, false);
         }
+        let buffer = self.start_buffer(store, &plan);
         self.events.emit("ready", statistics::shortfall(&store.catalog));
 
         let mut extracted = None;
@@ -93,6 +95,7 @@ impl Session<'_> {
                 self.events.emit("evicted", json!({}));
             }
         }
+        buffer.inspect(|buffer| buffer.leave());
         let mut stats = statistics::count(store, cache, &self.home.counters);
         if let Some(packs) = &extracted {
             stats["staged_bytes"] =
@@ -179,6 +182,13 @@ impl Session<'_> {
         spawn(|| store.inventory.writeback.run(&store.inventory.folder.path));
         (0..readahead::THREADS).for_each(|_| _ = spawn(|| services.readahead.work(store)));
         Ok(services)
+    }
+
+    fn start_buffer(&self, store: &'static Store, plan: &Plan) -> Option<&'static Buffer> {
+        let has_capacity = self.options.capacity.is_some();
+        let started = Buffer::start(store, self.home, plan.coordinator.as_ref()?, has_capacity);
+        let warn = |error: &_| self.events.warn("buffer", &format!("cannot buffer: {error}."));
+        started.inspect_err(warn).ok()
     }
 
     fn extraction_folder(&self) -> PathBuf {

@@ -17,6 +17,10 @@ LEAD_VARIABLE = "STOKER_LEAD_S"
 STOP = "stop"
 # From the training: it stopped early, made a durable checkpoint, or could not drain.
 STOPPED, DURABLE, FAILED = "stopped", "durable", "failed"
+# From the buffer, after STOP: a save is now durable before it returns.
+WRITING_THROUGH = "writing-through"
+# From the batch script, and the buffer's answer once the training is between two saves.
+PAUSE_WANTED, PAUSED = "pause-wanted", "paused"
 
 # The exit status of a training that has more to do: EX_TEMPFAIL.
 STOPPED_EARLY = 75

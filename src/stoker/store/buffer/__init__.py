@@ -1,0 +1,1 @@
+"""`--buffer`: the job writes to local storage, and the real folder follows in the same order."""

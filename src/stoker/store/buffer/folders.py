@@ -1,0 +1,55 @@
+"""The folders of `--buffer`, and the environment that tells the library of them."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from stoker.errors import StokerError
+from stoker.store import caches, packs
+
+
+def parse(text: str) -> Path:
+    """Return the folder without links. The job may create it."""
+    # An unquoted variable that is not set leaves the next word in its place.
+    if not text or (text.startswith("--") and not os.path.lexists(text)):
+        raise StokerError("--buffer is empty. Give it the folder that the job saves in.")
+    folder = Path(os.path.realpath(packs.absolute(Path(text).expanduser())))
+    nearest = next(path for path in (folder, *folder.parents) if os.path.lexists(path))
+    is_special = any(map(folder.is_relative_to, (*caches.KERNEL_FOLDERS, Path("/dev/fd"))))
+    if folder == Path("/") or is_special or not nearest.is_dir():
+        raise StokerError(f"{text} cannot be buffered. Give the folder that the job saves in.")
+    if not os.access(nearest, os.W_OK | os.X_OK):
+        raise StokerError(f"{nearest} is read-only. Give --buffer a folder that you can write in.")
+    return folder
+
+
+def outermost(folders: Iterable[Path], environment: Mapping[str, str]) -> list[Path]:
+    """Leave out those that another of them holds, or a buffered folder of an enclosing run."""
+    held = [Path(environment[_key(number, "REAL")]) for number in range(_count(environment))]
+    first = len(held)
+    for folder in sorted(folders):
+        if not any(map(folder.is_relative_to, held)):
+            held.append(folder)
+    return held[first:]
+
+
+def variables(
+    environment: Mapping[str, str], folders: Sequence[Path], address: str, prefixes: Sequence[str]
+) -> dict[str, str]:
+    """native/preload/src/store/buffer.rs reads the result."""
+    result = {}
+    for number, folder in enumerate(folders, _count(environment)):
+        result |= {_key(number, "REAL"): str(folder), _key(number, "ADDRESS"): address}
+        result |= {_key(number, f"FOLDER_{k}"): f"{it}buffer-" for k, it in enumerate(prefixes)}
+    return result
+
+
+def _key(number: int, name: str) -> str:
+    return f"STOKER_BUFFER_{number}_{name}"
+
+
+def _count(environment: Mapping[str, str]) -> int:
+    return next(n for n in itertools.count() if _key(n, "REAL") not in environment)
