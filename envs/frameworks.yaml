@@ -10,3 +10,6 @@ dependencies:
   - zarr=3.4.1
   - python-lmdb=2.1.1
   - webdataset=1.0.2
+  - accelerate=1.13.0
+  - lightning=2.6.6
+  - keras=3.15.1

@@ -77,6 +77,12 @@ def require(is_there, reason):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def frameworks_python():
+    path = ROOT / ".envs/frameworks/bin/python"
+    require(path.exists(), "The frameworks are missing. Run `scripts/setup frameworks`.")
+    return path
+
+
 def in_mount_namespace(script, *arguments):
     """The words that run a shell script which may mount things, seen by nothing else."""
     unshare = ["unshare", "--map-root-user", "--mount"]

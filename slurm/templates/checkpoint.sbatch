@@ -2,6 +2,7 @@
 # Trains for as many jobs as it takes, with checkpoints in FOLDER on the shared file system:
 #   sbatch checkpoint.sbatch FOLDER -- python train.py                      # uses stoker.checkpoint
 #   sbatch checkpoint.sbatch --drain FOLDER -- python train.py --out {out}  # an unchanged script
+# With --drain, {out} is FOLDER, and the script's saves and deletions reach it in the background.
 # The options of `stoker run`, such as --cache DATASET, go anywhere before the --.
 # The number after @ is the seconds that a step, a save and its drain get before the time limit.
 #SBATCH --nodes=2

@@ -1,5 +1,7 @@
 """`stoker drain`."""
 
+import io
+import itertools
 import json
 import os
 import random
@@ -13,7 +15,6 @@ import pytest
 from running import in_mount_namespace, refusal, run, stoker
 
 from stoker.resume.drain.drainer import Drain
-from stoker.resume.requeue.watcher import Watcher
 
 
 @pytest.fixture
@@ -150,14 +151,53 @@ def test_a_torn_zip_never_replaces_a_whole_one(local, shared, drain):
     assert zipfile.is_zipfile(shared / "last.pt")
 
 
-def test_what_a_crashed_script_was_writing_is_set_aside(local, shared):
-    (local / "last.pt").write_text("whole")
+def test_a_pausing_writer_leaves_the_last_whole_version(local, shared, drain):
+    (local / "last").mkdir()
+    previous = shared / ".stoker-drain/previous/last"
+    for shard in "abc":
+        (local / "last" / shard).write_text("0")
+    drain()
+    for step, shard in itertools.product("123", "abc"):
+        (local / "last" / shard).write_text(step)
+        with (local / "last/log").open("a") as log:
+            log.write("a line\n")
+        drain()
+        assert {(previous / name).read_text() for name in "abc"} == {str(int(step) - 1)}
+
+
+def test_a_restore_keeps_times_and_order(local, shared, drain):
+    names = ["step-900", "step-1000", "step-1100"]
+    for seconds, name in enumerate(names):
+        (local / name).mkdir()
+        os.utime(local / name, (seconds, seconds))
+    drain()
+    shutil.rmtree(local)
+    assert drain("--restore", job="2")["restored"] == names
+    found = [(local / name).stat() for name in names]
+    assert [status.st_mtime for status in found] == [0, 1, 2]
+    assert found[0].st_ctime_ns < found[1].st_ctime_ns < found[2].st_ctime_ns
+
+
+@pytest.mark.parametrize(("end", "is_whole"), [(b"", True), (b"tail", True), (b"PK\3\4x", False)])
+def test_joined_archives_are_whole_unless_the_last_is_cut(local, shared, end, is_whole):
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+        archive.writestr("tensor", "x" * 1000)
+    (local / "shard").write_bytes(buffer.getvalue() * 3 + end)
+    stoker("drain", local, shared, "--settle=0", status=0 if is_whole else 1)
+    assert (shared / "shard").exists() == is_whole
+
+
+def test_what_a_dead_drain_left_is_cleared(local, shared, drain, monkeypatch):
+    left = shared / ".stoker-drain/0123456789abcdef/copying"
+    left.mkdir(parents=True)
+    (local / "a").write_text("a")
+    drain()
+    assert left.exists()
+    (local / "b").write_text("b")
+    later = time.time() + 300
+    monkeypatch.setattr(time, "time", lambda: later)
     Drain(local, shared, settle_s=0).finish()
-    watcher = Watcher(Drain(local, shared, settle_s=600))
-    (local / "last.pt").write_text("wh")
-    watcher.finish(succeeded=False)
-    assert [text for _, text in sorted(visible(shared).items())] == ["whole", "wh"]
-    assert not watcher.made_checkpoint
+    assert not left.exists()
 
 
 @pytest.mark.parametrize(("options", "cause"), [("size=64k", "No space"), ("ro", "Read-only")])

@@ -6,7 +6,8 @@ import sys
 from pathlib import Path
 
 import pytest
-from running import ROOT, TRAIN_PYTHON, on_cluster
+import trees
+from running import ROOT, TRAIN_PYTHON, frameworks_python, on_cluster, run
 
 from stoker import checkpoint
 
@@ -57,10 +58,18 @@ def ended(tmp_path_factory):
         crashed=$(submit crashed checkpoint.sbatch crashed sh -c 'exit 3')
         unchanged=$(submit unchanged --nodes=2 checkpoint.sbatch --drain "un changed" \\
             "$PYTHON" "$CLIENTS/overwriter.py" {out})
+        handling=$(submit handling checkpoint.sbatch --drain handling \\
+            "$PYTHON" "$CLIENTS/overwriter.py" {out} --handle)
+        logging=$(submit logging checkpoint.sbatch --drain logging \\
+            sh -c 'exec >{out}/log; echo loss; touch running-$SLURM_JOB_ID; sleep 600')
         await_running $unchanged .0
         await_running $unchanged .1
         warn $unchanged
         for job in $warned $barren $bounded $by_hand; do await_running $job; warn $job; done
+        await_running $handling .0
+        warn $handling
+        await_running $logging
+        warn $logging
         await_running $cancelled
         scancel $cancelled
         await_all"""
@@ -102,9 +111,32 @@ def test_an_unchanged_script_resumes_on_every_node(ended):
     state, restarts, log = jobs["unchanged"]
     assert (state, restarts) == ("COMPLETED", 1), log
     assert re.findall(r"started at (\d+)", log) == ["0", "0", "1", "1"]
-    assert (folder / "un changed/last.pt").read_text() == "2"
-    assert list((folder / "un changed").glob("*.kept-*")) == []
-    assert list((folder / "un changed").glob(".stoker-drain-node-n*/last.pt"))
+    saved = {path.name: path.read_text() for path in (folder / "un changed").iterdir()}
+    assert saved == {"last-0.pt": "2", "last-1.pt": "2"}
+
+
+def test_a_script_that_handles_the_warning_gets_it_and_is_requeued_once(ended):
+    folder, jobs = ended
+    state, restarts, log = jobs["handling"]
+    assert (state, restarts) == ("COMPLETED", 1), log
+    assert (folder / "handling/warned-0").read_text() == "once"
+    assert "ending the script" not in log
+
+
+def test_a_log_is_not_progress(ended):
+    folder, jobs = ended
+    state, restarts, log = jobs["logging"]
+    assert (state, restarts, "no new durable checkpoint" in log) == ("FAILED", 0, True)
+    assert (folder / "logging/log").read_text() == "loss\n"
+
+
+def test_a_folder_that_the_released_drain_wrote_resumes(tmp_path):
+    ready = ".stoker-drain/0123456789abcdef/ready/step-2"
+    trees.write(
+        tmp_path / "run", {"step-1": b"1", ready: b"2", "step-3.kept-20260101T000000": b"torn"}
+    )
+    script = 'source "$(stoker shell-lib)"; stoker_resumable --drain run sh -c "cat {out}/step-*"'
+    assert run("bash", "-c", script, cwd=tmp_path).stdout == "12"
 
 
 @pytest.mark.long
@@ -161,3 +193,33 @@ def test_horovod_hits_its_time_limit_and_ends_with_the_same_weights_on_other_nod
     # The limit comes within the template's lead, so Slurm sends its own signal.
     resume_horovod(tmp_path, "scontrol update JobId=$job TimeLimit=5")
     assert "after its time limit" in (tmp_path / "resumed.log").read_text()
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("trainer", "resumed_at"), [("hugging_face", "10"), ("lightning", "12"), ("distributed", "10")]
+)
+def test_an_unchanged_trainer_resumes_as_without_stoker(tmp_path, trainer, resumed_at):
+    script = f"""
+        train=({frameworks_python()} "$CLIENTS/trainers.py" {trainer})
+        drained=(--nodes=2 checkpoint.sbatch --drain run -- "${{train[@]}}" {{out}})
+        job=$(HOLD_AT=12 submit first "${{drained[@]}}" 20)
+        await_running $job .0
+        await_running $job .1
+        # The limit comes within the template's lead, so Slurm sends its own signal.
+        scontrol update JobId=$job TimeLimit=5
+        await_all >/dev/null
+        submit second "${{drained[@]}}" 30 >/dev/null
+        await_all >/dev/null
+        submit plain --nodes=2 checkpoint.sbatch plain -- "${{train[@]}}" {{out}} 30 >/dev/null
+        await_all"""
+    jobs = run_jobs(tmp_path, 2, script, timeout=900)
+    log = jobs["first"][2] + jobs["second"][2]
+    assert [jobs[name][:2] for name in ("first", "second")] == [
+        ("COMPLETED", 1),
+        ("COMPLETED", 0),
+    ], log
+    assert re.findall(r"started at (\d+)", log) == ["0", resumed_at, "20"]
+    # Lightning's own handler saves that one.
+    ours = {name for name in trees.snapshot(tmp_path / "run") if not name.startswith("hpc_ckpt")}
+    assert ours == trees.snapshot(tmp_path / "plain").keys()

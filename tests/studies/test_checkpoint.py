@@ -10,16 +10,17 @@ CASES = [
     ("direct", "slow", ""),
     ("direct", "fast", ""),
     ("buffer", "slow", "fast"),
+    ("run-buffer", "slow", "fast"),
 ]
 
 
 def check(project):
     rows = project.rows("checkpoint")
     assert [(row["method"], row["tier"], row["buffer"]) for row in rows] == CASES
-    assert [row["checkpoints"] for row in rows] == ["0", "2", "2", "2"]
+    assert [row["checkpoints"] for row in rows] == ["0", "2", "2", "2", "2"]
     assert len({row["checkpoint_bytes"] for row in rows[1:]}) == 1
     assert all(0 < float(row["stall_s"]) < float(row["run_s"]) for row in rows[1:])
-    assert len({row["run"] for row in project.rows("checkpoint_activity")}) == 8
+    assert len({row["run"] for row in project.rows("checkpoint_activity")}) == 10
     page = (project.folder / "reports/report.html").read_text()
     assert "to slow through fast" in page
     assert "2.60" in page

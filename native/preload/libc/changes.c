@@ -123,9 +123,9 @@ int rename(const char *old, const char *new) { return renameat2(AT_FDCWD, old, A
 int linkat(int old_folder, const char *old, int new_folder, const char *new, int flags) {
     PATH_ARG(from, old_folder, old);
     PATH_ARG(to, new_folder, new);
-    long answer = stoker_buffered("link", flags, &from, &to);
-    if (answer != PASS || from.turn)
-        return SERVE(answer, NEXT(linkat)(from.folder, from.path, to.folder, to.path, flags));
+    long queued = stoker_buffered("link", flags, &from, &to);
+    if (queued != PASS || from.turn)
+        return SERVE(queued, NEXT(linkat)(from.folder, from.path, to.folder, to.path, flags));
     long source = stoker_lookup(&from, flags & AT_SYMLINK_FOLLOW ? 0 : AT_SYMLINK_NOFOLLOW);
     long target = source < 0 && source != PASS ? source : stoker_check_change(&to, CREATE);
     if (source == PASS) stoker_announce(&from, flags & AT_SYMLINK_FOLLOW ? ALTER : ALTER_LINK);

@@ -63,7 +63,7 @@ def drain(
 
     An entry is finished once no process has it open for writing and it has settled. That cannot
     tell a finished save from one whose writer was killed, or paused between two files for longer
-    than --settle. So the version that it replaces stays in SHARED/.stoker-drain/previous/.
+    than --settle. So the last version that was whole for sure stays in SHARED/.stoker-drain/previous/.
 
     The status is 0 only when every entry found at the start is in SHARED.
     """

@@ -104,7 +104,9 @@ def run(request: Request) -> int:
             agents.greet()
             agents.start(coordinator=invitation)
         if coordinator and not coordinator.has_agents(on_nodes.count + len(beside)):
-            notice(f"warning: nothing is buffered, since a node cannot reach {coordinator.address}.")
+            notice(
+                f"warning: nothing is buffered, since a node cannot reach {coordinator.address}."
+            )
             coordinator = None
         if cached:
             Relay([on_nodes, *beside])
@@ -227,7 +229,11 @@ def _stop(agents: Agents, request: Request, nodes: list[stats.Fields], only_read
 
 
 def _environment(
-    request: Request, cached: Sequence[Cache], coordinator: Coordinator | None, on_nodes: Agents, beside: Sequence[Agents]
+    request: Request,
+    cached: Sequence[Cache],
+    coordinator: Coordinator | None,
+    on_nodes: Agents,
+    beside: Sequence[Agents],
 ) -> dict[str, str]:
     def distinct(key: str, agents: Agents) -> list[str]:
         return sorted({os.fsdecode(bytes(hello[key])) for hello in agents.hellos})
@@ -242,7 +248,9 @@ def _environment(
         extracted = Path(folder)
         notice(f"the files of {request.mounts[0].path} are in $STOKER_DATA, {extracted / '0'}.")
     prefixes = [prefix for agents in (on_nodes, *beside) for prefix in distinct("folder", agents)]
-    buffers = coordinator and folders.variables(os.environ, request.buffers, coordinator.address, prefixes)
+    buffers = coordinator and folders.variables(
+        os.environ, request.buffers, coordinator.address, prefixes
+    )
     return mounts.with_mounts(
         os.environ | (buffers or {}),
         request.mounts,

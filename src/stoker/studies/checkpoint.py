@@ -27,10 +27,12 @@ from stoker.studies.engine.spec import DiskSpace, JobSpec, NamedTier
 _CHECKPOINT_BYTES = {False: 760_000_000, True: 5_000_000}
 # Those that are kept, and the one that replaces the oldest.
 _MOST_AT_ONCE = 6
+# The direct case, unchanged, under `stoker run --buffer`.
+RUN_BUFFER = "run-buffer"
 
 
 class Case(NamedTuple):
-    # "none", "direct" or "buffer".
+    # "none", "direct", "buffer" for `stoker.checkpoint`, or RUN_BUFFER.
     method: str
     tier: str = ""
     buffer: str = ""
@@ -38,6 +40,7 @@ class Case(NamedTuple):
     @property
     def label(self) -> str:
         through = f" through {self.buffer}" if self.buffer else ""
+        through += " with --buffer" * (self.method == RUN_BUFFER)
         return f"to {self.tier}{through}" if self.tier else "no checkpoints"
 
 
@@ -81,7 +84,8 @@ class CheckpointTime(Row, frozen=True):
 def cases(tiers: Sequence[NamedTier]) -> list[Case]:
     direct = [Case("direct", tier.name) for tier in tiers]
     pairs = [(slow, fast) for slow in tiers for fast in tiers if fast.local and not slow.local]
-    return [Case("none"), *direct, *(Case("buffer", slow.name, fast.name) for slow, fast in pairs)]
+    buffered = [Case(way, a.name, b.name) for a, b in pairs for way in ("buffer", RUN_BUFFER)]
+    return [Case("none"), *direct, *buffered]
 
 
 class Checkpointing(JobSpec, frozen=True):
@@ -123,12 +127,16 @@ class Checkpointing(JobSpec, frozen=True):
             folders = {
                 t.name: stack.enter_context(scratch(t, self._saved_bytes)) for t in self.tiers
             }
-            ask = stack.enter_context(job.trials("checkpoint_app"))
+            asks = dict.fromkeys(answers, stack.enter_context(job.trials("checkpoint_app")))
+            for case in (case for case in answers if case.method == RUN_BUFFER):
+                options = [f"--buffer={folders[case.tier]}", f"--local={folders[case.buffer]}"]
+                wrapper = ["stoker", "run", *options, "--"]
+                asks[case] = stack.enter_context(job.trials("checkpoint_app", wrapper))
             for run in range(1, self.runs + 1):
                 for case, so_far in answers.items():
                     progress.log(f"{run_name(case, run)} of {self.runs}")
                     with monitor.watching(run_name(case, run), time.time()) as activity:
-                        so_far.append(answer := self._run(ask, case, sample, folders))
+                        so_far.append(answer := self._run(asks[case], case, sample, folders))
                     job.add_activity(activity, answer["started_at"], answer["drained_at"])
         for case, runs in answers.items():
             job.add(self._row(case, runs).model_copy(update=_whole_job(case, answers)))
@@ -142,7 +150,7 @@ class Checkpointing(JobSpec, frozen=True):
             paths=[str(sample.folder / path) for path in sample.sizes],
             threads=self.machine.cpus,
             folder=folder and str(folder),
-            buffer=str(folders[case.buffer]) if case.buffer else None,
+            buffer=str(folders[case.buffer]) if case.method == "buffer" else None,
             **self.model_dump(include={"small", "batch", "steps", "every"}),
         )
         if folder:

@@ -4,18 +4,33 @@ import json
 import os
 import signal
 
+import keras
 import numpy as np
-import tensorflow as tf
 
 import stoker.keras
 
 inputs = np.random.default_rng(0).random((28, 4), "float32")
-data = tf.data.Dataset.from_tensor_slices((inputs, inputs.sum(1))).batch(4).repeat()
+
+
+def batches(start):
+    if os.environ.get("KERAS_BACKEND") != "torch":
+        import tensorflow as tf
+
+        return (
+            tf.data.Dataset.from_tensor_slices((inputs, inputs.sum(1)))
+            .batch(4)
+            .repeat()
+            .skip(start)
+        )
+    import torch
+
+    rows = [(row, row.sum()) for row in inputs] * 9
+    return torch.utils.data.DataLoader(rows[4 * start :], 4)
 
 
 def fit(folder, seed, signal_at=None):
-    tf.keras.utils.set_random_seed(seed)
-    model = tf.keras.Sequential([tf.keras.Input(4), tf.keras.layers.Dense(1)])
+    keras.utils.set_random_seed(seed)
+    model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
     model.compile("adam", "mse")
     callback = stoker.keras.Checkpoint(folder, "local", monitor="loss", keep=1)
     start, status = callback.restore(model), 0
@@ -24,10 +39,10 @@ def fit(folder, seed, signal_at=None):
         if callback.progress.step == signal_at:
             os.kill(os.getpid(), signal.SIGTERM)
 
-    interrupter = tf.keras.callbacks.LambdaCallback(on_batch_begin=interrupt)
+    interrupter = keras.callbacks.LambdaCallback(on_batch_begin=interrupt)
     callbacks = [interrupter, stoker.keras.Steps(4), callback]
     try:
-        model.fit(data.skip(start), epochs=3, steps_per_epoch=5, callbacks=callbacks, verbose=0)
+        model.fit(batches(start), epochs=3, steps_per_epoch=5, callbacks=callbacks, verbose=0)
     except SystemExit as stop:
         status = stop.code
     callback.checkpoints.close()

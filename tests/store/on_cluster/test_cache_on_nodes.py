@@ -1,7 +1,7 @@
 """`--cache` over several nodes."""
 
 import pytest
-from running import ROOT, quoted, require
+from running import frameworks_python, quoted
 
 CACHED = """cp -r source "$SHARED_FS/data"; export MOUNT=$SHARED_FS/data
 cached() { stoker run --cache "$MOUNT" --local '$LOCAL_SCRATCH' --stats stats.json "$@"; }
@@ -91,9 +91,7 @@ def test_a_folder_that_differs_between_nodes_is_left_alone(spread):
 
 @pytest.mark.long
 def test_the_usual_loaders_give_the_same_results(spread):
-    python = ROOT / ".envs/frameworks/bin/python"
-    require(python.exists(), "The frameworks are missing. Run `scripts/setup frameworks`.")
-    script = f"""load=({quoted(python)} "$CLIENTS/load_formats.py")
+    script = f"""load=({quoted(frameworks_python())} "$CLIENTS/load_formats.py")
         "${{load[@]}}" make "$MOUNT"; cp -a "$MOUNT" "$SHARED_FS/plain"; sleep 1
         srun "${{load[@]}}" read "$SHARED_FS/plain" | sort >plain
         cached -- srun "${{load[@]}}" read "$MOUNT" | sort"""

@@ -28,7 +28,6 @@ pub struct Buffer {
 }
 
 struct Link {
-    folder: Vec<u8>,
     /// The signals, and then the token.
     words: &'static [AtomicU64],
 }
@@ -91,11 +90,13 @@ impl Buffer {
         self.link().map_or(0, |link| link.words[0].load(SeqCst))
     }
 
-    /// The name of the buffered file that the kernel knows as `path`.
+    /// The name of the buffered file that the kernel knows as `path`. This opens nothing, since
+    /// the library's own descriptors are closed through libc.
     pub fn local_name<'a>(&self, path: &'a [u8]) -> Option<&'a [u8]> {
         let mut names = path.rsplit(|&byte| byte == b'/');
-        let (name, own) = (names.next()?, self.link()?.folder.rsplit(|&byte| byte == b'/').next());
-        (names.next() == own).then_some(name)
+        let (name, folder) = (names.next()?, names.next()?);
+        let prefix = self.prefixes.first()?.rsplit(|&byte| byte == b'/').next()?;
+        (folder.starts_with(prefix) && name != FILE_NAME.as_bytes()).then_some(name)
     }
 
     /// A change that the coordinator cannot order must fail: it could delete a checkpoint whose
@@ -159,7 +160,7 @@ impl Buffer {
             // SAFETY: the file is made of `AtomicU64`.
             let words =
                 unsafe { map_shared(&folder, FILE_NAME) }.ok().filter(|it| it.len() == 4)?;
-            Some(Box::new(Link { folder, words }))
+            Some(Box::new(Link { words }))
         };
         self.link.get_or_try_init(|| agent::folders(&self.prefixes).find_map(open).ok_or(())).ok()
     }

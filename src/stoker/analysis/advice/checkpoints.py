@@ -1,5 +1,7 @@
 """The rule on writes that hold a training up."""
 
+import shlex
+
 import numpy as np
 import pandas as pd
 
@@ -47,7 +49,7 @@ def _of_rank(training: Training, writes: pd.DataFrame) -> Finding | None:
             f"{'steps' if has_steps else 'reads of samples'} stood still for {lost_s:.3g} s "
             f"meanwhile: {lost_s / total_s:.0%} of the training."
         ),
-        fix=_fix(root),
+        fix=_fix(training, root),
         cost_s=lost_s,
         figures={"stall_share": float(lost_s / total_s), "bytes": int(writes.bytes_written.sum())},
     )
@@ -77,11 +79,8 @@ def stall_s(progress_s: np.ndarray, writes: pd.DataFrame, *, in_bursts: bool = F
     return float(np.clip(excess, 0, most))
 
 
-def _fix(folder: str) -> str:
+def _fix(training: Training, folder: str) -> str:
     return (
-        "# Save to node-local storage. A background process copies each checkpoint from there.\n"
-        "from stoker.checkpoint import Checkpoints\n"
-        f"with Checkpoints({folder!r}) as checkpoints:  # around the training loop\n"
-        "    with checkpoints.save(step) as folder:  # in place of each save\n"
-        "        save(folder)"
+        "# Save to node-local storage. The folder follows in the background, in the same order.\n"
+        f"stoker run --buffer {shlex.quote(folder)} -- {training.command}"
     )

@@ -43,7 +43,9 @@ class _TakesRunOptions(click.Command):
 
 
 @commands.command(cls=_TakesRunOptions, context_settings={"allow_interspersed_args": False})
-@click.option("--drain", "is_unchanged", is_flag=True, help="COMMAND saves in {out}, unaware.")
+@click.option(
+    "--drain", "is_unchanged", is_flag=True, help="Buffer FOLDER, for an unchanged script."
+)
 @click.option("--max-requeues", type=click.IntRange(0), default=20, show_default=True)
 @click.option("--script", type=PATH, hidden=True)
 @click.argument("folder", type=PATH)
@@ -67,50 +69,25 @@ def resumable(
         raise StokerError("give the folder and the options, then --, then the command.")
     cluster = site.load(os.environ.get("STOKER_SITE") or "local", Path())
     os.environ[LOCAL_VARIABLE] = os.environ.get(LOCAL_VARIABLE) or cluster.local
-    shared, local = folder.resolve(), _local_output_folder(folder) if is_unchanged else None
-    os.environ["STOKER_OUT"] = str(local or shared)
+    shared = folder.resolve()
+    os.environ["STOKER_OUT"] = str(shared)
+    if is_unchanged:
+        run_options.append(f"--buffer={shared}")
     command = ["stoker", "internal", "launch", "--"]
-    command += [word.replace("{out}", str(local or shared)) for word in argv]
+    command += [word.replace("{out}", str(shared)) for word in argv]
     if run_options:
         command = ["stoker", "internal", "stage", "--", *run_options, "--", *command]
     header = ""
     with contextlib.suppress(OSError):
         header = script.read_text(errors="replace") if script else ""
     lead_s = decision.signal_lead_s(header, os.environ.get("SBATCH_SIGNAL"))
-    return Resumable(Request(command, shared, local, lead_s, max_requeues)).run()
+    return Resumable(Request(command, shared, is_unchanged, lead_s, max_requeues)).run()
 
 
-def _local_output_folder(shared: Path) -> Path:
-    import hashlib
+@commands.command("warn-ranks")
+def warn_ranks() -> None:
+    """Send SIGUSR1 to those of this node's ranks that handle it."""
+    from stoker.resume.requeue import warning
 
-    from stoker.cluster.slurm import allocation
-    from stoker.resume.drain import entries
-    from stoker.runtime.checkpoint.buffer import local_tier
-
-    job_allocation = allocation.current()
-    if job_allocation and not job_allocation.is_on_node:
-        raise StokerError("--drain must run on the job's first node. Submit it with sbatch.")
-    which = hashlib.sha256(os.fsencode(shared.resolve())).hexdigest()[:8]
-    name = f"stoker-out-{os.environ.get('SLURM_JOB_ID', os.getuid())}-{which}"
-    return entries.check_folders(local_tier(None) / name, shared)[0]
-
-
-@commands.command("restore-local")
-@click.argument("local", type=PATH)
-@click.argument("shared", type=PATH)
-def restore_local(local: Path, shared: Path) -> None:
-    from stoker.resume.drain import restore
-
-    local.mkdir(mode=0o700, parents=True, exist_ok=True)
-    if local.lstat().st_uid != os.getuid():
-        raise StokerError(f"{local} belongs to another user. Set STOKER_LOCAL to another folder.")
-    restore.restore_entries(local, shared)
-
-
-@commands.command("leave-local")
-@click.argument("local", type=PATH)
-@click.argument("shared", type=PATH)
-def leave_local(local: Path, shared: Path) -> None:
-    from stoker.resume.requeue import watcher
-
-    watcher.release_local_folder(local, shared)
+    if warning.warn_ranks_here():
+        click.echo(warning.WARNED)

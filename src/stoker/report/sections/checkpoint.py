@@ -10,7 +10,7 @@ from stoker.quantities import format_size
 from stoker.report import activity, caveats, plots
 from stoker.report.blocks import Block, Headline, Plot, Section, Table, Text
 from stoker.studies import comparing
-from stoker.studies.checkpoint import Case, CheckpointTime, run_name
+from stoker.studies.checkpoint import RUN_BUFFER, Case, CheckpointTime, run_name
 from stoker.studies.comparing import Ratio
 from stoker.studies.engine.monitor import Activity
 
@@ -25,7 +25,7 @@ PAPER = Table(
     },
     "The TensorFlow I/O study's burst buffer. It did not sync or checksum its copies; Stoker does.",
 )
-METHODS = ["none", "direct", "buffer"]
+METHODS = ["none", "direct", "buffer", RUN_BUFFER]
 
 
 def sections(results: Path) -> Iterator[Section]:
@@ -33,7 +33,7 @@ def sections(results: Path) -> Iterator[Section]:
         return
     times = _compared(times.fillna({"tier": "", "buffer": ""}))
     blocks = [*caveats.of(times), *_costs(times), *_timelines(results, times)]
-    if (buffered := times[times["method"] == "buffer"]).empty:
+    if (buffered := times[times["buffer"] != ""]).empty:
         yield Section("Checkpoints", blocks, published=[PAPER])
         return
     best = buffered.sort_values(["gain", "stall_ratio"], na_position="first").to_dict("records")[-1]
@@ -72,7 +72,7 @@ def _cases(times: pd.DataFrame) -> list[Case]:
 
 def _compared(times: pd.DataFrame) -> pd.DataFrame:
     direct = times[times["method"] == "direct"].set_index("tier")
-    buffered = times["tier"].where(times["method"] == "buffer")
+    buffered = times["tier"].where(times["buffer"] != "")
     return times.assign(
         label=[case.label for case in _cases(times)],
         checkpoint_mb=times["checkpoint_bytes"] / 1e6,
@@ -118,7 +118,7 @@ def _costs(times: pd.DataFrame) -> Iterator[Block]:
 
 
 def _timelines(results: Path, times: pd.DataFrame) -> Iterator[Block]:
-    samples, buffered = Activity.read(results, "checkpoint"), times[times["method"] == "buffer"]
+    samples, buffered = Activity.read(results, "checkpoint"), times[times["buffer"] != ""]
     if samples is None or buffered.empty:
         return
     best = buffered.nlargest(1, "stall_ratio")

@@ -3,7 +3,7 @@
 import functools
 import math
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -44,7 +44,7 @@ class Drain:
         self._destination = placement.Destination(self.shared, self.local)
         self._has_warned_of_lead = False
         self._reported: set[str] = set()
-        self._excluded: Collection[str] = ()
+        self._seen_at: dict[tuple[str, int], float] = {}
 
     def scan(self) -> list[Entry]:
         """List LOCAL oldest first, so that a file naming the latest checkpoint arrives after it."""
@@ -71,13 +71,12 @@ class Drain:
             )
             time.sleep(min(max(_POLL_S, 10 * scan_s), _LONGEST_POLL_S))
 
-    def finish(self, timeout_s: float = math.inf, without: Collection[str] = ()) -> None:
+    def finish(self, timeout_s: float = math.inf) -> None:
         """Return once every entry that is there now has been in SHARED."""
 
         def names() -> list[str]:
-            return [entry.path.name for entry in self.scan() if entry.path.name not in without]
+            return [entry.path.name for entry in self.scan()]
 
-        self._excluded = without
         started, wanted = time.monotonic(), names()
         while wanted:
             waiting = self._drain_pass(wanted, lambda: False)
@@ -171,7 +170,7 @@ class Drain:
         if not old:
             self._destination.place(draft, None)
         elif match and match.is_from_this_job and match.matches_shared(old):
-            self._destination.place(draft, self._destination.previous_path(name))
+            self._destination.place(draft, self._destination.retirement_path(old, draft))
         else:
             self._destination.place(draft, kept := placement.kept_path(old.path))
             self.kept.append(kept)
@@ -180,7 +179,7 @@ class Drain:
             self._ledger.record(entry, placed)
 
     def _reason_to_wait(self, entry: Entry) -> str:
-        if entry.idle_s < self.settle_s:
+        if self._idle_s(entry) < self.settle_s:
             return _CHANGING
         if entry.open_files():
             return _OPEN
@@ -188,11 +187,17 @@ class Drain:
             return _TRUNCATED
         for name in entry.link_targets():
             target = entries.scan(self.local / name)
-            if not target or name in self._excluded or entry.path.name in target.link_targets():
+            if not target or entry.path.name in target.link_targets():
                 continue
             if not self._was_drained(target):
                 return _LINKED
         return ""
+
+    def _idle_s(self, entry: Entry) -> float:
+        """If the clock has been set back, only the time for which it was watched can count."""
+        version = entry.path.name, entry.changed_ns
+        watched_s = time.monotonic() - self._seen_at.setdefault(version, time.monotonic())
+        return max(watched_s, (entries.clock_ns(self.local) - entry.changed_ns) / 1e9)
 
     def _was_drained(self, entry: Entry) -> bool:
         match = self._ledger.matches.get(entry.path.name)

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import fcntl
+import mmap
 import os
 import signal
 import stat
+import tempfile
 import time
-import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,6 +20,8 @@ Signature = dict[str, list[int]]
 
 _KINDS = (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK)
 _ZIP_START = b"PK\x03\x04"
+# How the last record of an archive starts, and its length without a comment.
+_ZIP_END, _ZIP_END_BYTES = b"PK\x05\x06\0\0\0\0", 22
 
 
 @dataclass(frozen=True)
@@ -34,8 +37,8 @@ class Entry:
         return max(status.st_ctime_ns for status in self.parts.values())
 
     @property
-    def idle_s(self) -> float:
-        return (time.time_ns() - self.changed_ns) / 1e9
+    def modified_ns(self) -> int:
+        return max(status.st_mtime_ns for status in self.parts.values())
 
     @property
     def size_bytes(self) -> int:
@@ -65,9 +68,6 @@ class Entry:
         return [
             name for name in self.names_of_kind(stat.S_IFREG) if _is_truncated_zip(self.path / name)
         ]
-
-    def is_whole_zip(self) -> bool:
-        return self.names_of_kind(stat.S_IFREG) == ["."] and zipfile.is_zipfile(self.path)
 
     def link_targets(self) -> set[str]:
         """Return the other entries that its links lead into."""
@@ -115,6 +115,15 @@ def scan(path: Path) -> Entry | None:
     return None
 
 
+def clock_ns(folder: Path) -> int:
+    """Return the time by the clock that dates the folder's files, which may be a file server's."""
+    try:
+        with tempfile.TemporaryFile(dir=folder, prefix=".stoker-drain") as probe:
+            return os.fstat(probe.fileno()).st_ctime_ns
+    except OSError:
+        return time.time_ns()
+
+
 def _has_writer(path: Path) -> bool:
     """Whether any process, in any container, has the file open or mapped for writing.
 
@@ -132,6 +141,13 @@ def _has_writer(path: Path) -> bool:
 
 
 def _is_truncated_zip(path: Path) -> bool:
-    """Whether a zip archive (as torch.save, .keras and .npz files are) lacks its final index."""
+    """Whether a zip archive (as torch.save, .keras and .npz files are) lacks its final index.
+
+    A shard of torch.distributed.checkpoint is many archives end to end, and then the last counts.
+    """
     with path.open("rb") as file:
-        return file.read(len(_ZIP_START)) == _ZIP_START and not zipfile.is_zipfile(file)
+        if file.read(len(_ZIP_START)) != _ZIP_START:
+            return False
+        with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+            end = (found := data.rfind(_ZIP_END)) + _ZIP_END_BYTES
+            return found < 0 or end > len(data) or data[end : end + 4] == _ZIP_START

@@ -2,7 +2,7 @@
 
     .stoker-drain/OWNER/copying/NAME    being copied
     .stoker-drain/OWNER/ready/NAME      synced, and about to replace NAME
-    .stoker-drain/previous/NAME         what the job last replaced, in case its successor is torn
+    .stoker-drain/previous/NAME         the last version that was whole for sure, in case NAME is torn
 
 One rename cannot replace a folder on NFS or Lustre. After a crash between the two, the next drain
 finds the copy in ready/ and finishes the move.
@@ -20,12 +20,15 @@ import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from stoker.resume.drain.entries import Entry
+from stoker.resume.drain import rewriting
+from stoker.resume.drain.entries import Entry, scan
 from stoker.resume.drain.ledger import RESERVED_PREFIX
-from stoker.runtime.checkpoint import trees
+from stoker.runtime.checkpoint import job, trees
 
 _KEPT = re.compile(r".+\.kept-\d{8}T\d{6}(-\d+)?", re.DOTALL)
-_ABANDONED_AFTER_S = 24 * 3600
+# A copy that is under way changes all the time. If it was only stalled, it starts again.
+_ABANDONED_AFTER_S = 120
+_OWNER = re.compile(r"[0-9a-f]{16}")
 _LONGEST_STEM_BYTES = 225
 
 
@@ -40,6 +43,16 @@ def kept_path(path: Path) -> Path:
     return next(free for free in paths if not os.path.lexists(free))
 
 
+def prepare_for_script(folder: Path) -> None:
+    """Leave in a folder that `stoker drain` wrote what a restore would have given the script."""
+    Destination(folder, folder).recover()
+    aside = folder / RESERVED_PREFIX / "kept"
+    for name in filter(is_kept, trees.names_in(folder)):
+        trees.make_folder(aside)
+        (folder / name).rename(aside / name)
+        job.log(f"moved {name}, which was never restored, to {aside}.")
+
+
 class Destination:
     """A folder that receives copies of the entries of `source`."""
 
@@ -51,13 +64,13 @@ class Destination:
 
     def recover(self) -> None:
         for ready in list(self._work.glob("*/ready/*")):
-            if ready.parts[-3] != "previous" and not os.path.lexists(self.folder / ready.name):
+            if _OWNER.fullmatch(ready.parts[-3]) and not os.path.lexists(self.folder / ready.name):
                 with contextlib.suppress(FileNotFoundError):
                     ready.rename(self.folder / ready.name)
                     trees.sync(self.folder)
-        for other in trees.names_in(self._work):
+        for other in filter(_OWNER.fullmatch, trees.names_in(self._work)):
             with contextlib.suppress(OSError):
-                if other == self._own.name or (other != "previous" and self._is_abandoned(other)):
+                if other == self._own.name or self._is_abandoned(other):
                     trees.remove(self._work / other)
 
     @contextlib.contextmanager
@@ -77,8 +90,12 @@ class Destination:
             with contextlib.suppress(OSError):
                 folder.rmdir()
 
-    def previous_path(self, name: str) -> Path:
-        path = self._work / "previous" / name
+    def retirement_path(self, old: Entry, draft: Path) -> Path:
+        """Return where the entry goes that `draft` replaces."""
+        path = self._work / "previous" / old.path.name
+        kept, new = scan(path), scan(draft)
+        if kept and new and rewriting.is_midway(kept, old, new):
+            return draft.with_name(RESERVED_PREFIX)
         trees.make_folder(path.parent)
         trees.remove(path)
         return path
@@ -102,11 +119,17 @@ class Destination:
         current = self.folder / draft.name
         for name in entry.names_of_kind(stat.S_IFDIR):
             (draft / name).mkdir(mode=stat.S_IMODE(entry.parts[name].st_mode) | stat.S_IRWXU)
-        for name in entry.names_of_kind(stat.S_IFREG):
+        for name in sorted(
+            entry.names_of_kind(stat.S_IFREG), key=lambda n: entry.parts[n].st_mtime_ns
+        ):
             if not (name in unchanged and _link(current / name, draft / name)):
                 trees.copy_file(entry.path / name, draft / name)
         for name in entry.names_of_kind(stat.S_IFLNK):
             (draft / name).symlink_to(trees.portable_link(entry.path / name, entry.path.parent))
+        for name in entry.names_of_kind(stat.S_IFDIR) + entry.names_of_kind(stat.S_IFLNK):
+            times = entry.parts[name].st_atime_ns, entry.parts[name].st_mtime_ns
+            with contextlib.suppress(PermissionError):
+                os.utime(draft / name, ns=times, follow_symlinks=False)
         for name in entry.names_of_kind(stat.S_IFDIR):
             trees.sync(draft / name)
 

@@ -1,6 +1,7 @@
 """Copies SHARED's entries to LOCAL, so that an unchanged script resumes."""
 
 import shutil
+import time
 from pathlib import Path
 
 from stoker.errors import StokerError
@@ -9,6 +10,8 @@ from stoker.resume.drain import entries, placement
 from stoker.resume.drain.entries import Entry
 from stoker.resume.drain.ledger import RESERVED_PREFIX, Ledger
 from stoker.runtime.checkpoint import job, trees
+
+_CLOCK_TICK_S, _MOST_SPACED = 0.01, 1000
 
 
 def restore_entries(local: Path, shared: Path) -> list[str]:
@@ -26,7 +29,10 @@ def restore_entries(local: Path, shared: Path) -> list[str]:
                 f"{shared} holds {format_size(needed)} to restore, but {local} has room for "
                 f"{format_size(free)}. Move older checkpoints out of {shared}."
             )
+        # A script may take the newest by its change time, which no program can set.
+        wanted.sort(key=lambda entry: (entry.modified_ns, entry.changed_ns))
         for entry in wanted:
+            time.sleep(_CLOCK_TICK_S * (len(wanted) <= _MOST_SPACED))
             _restore(entry, destination, ledger)
     return [entry.path.name for entry in wanted]
 

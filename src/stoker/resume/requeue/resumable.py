@@ -10,26 +10,26 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stoker.cluster.slurm import allocation, options, steps
+from stoker.cluster.slurm import allocation, steps
 from stoker.errors import StokerError
-from stoker.resume.drain.drainer import Drain
+from stoker.resume.drain import placement
 from stoker.resume.drain.ledger import RESERVED_PREFIX
-from stoker.resume.requeue import controller, decision
-from stoker.resume.requeue.watcher import Watcher, release_local_folder
+from stoker.resume.requeue import controller, decision, warning
 from stoker.runtime.checkpoint import job, trees
 
 _POLL_S = 0.1
 # Slurm's SIGKILL usually follows its SIGTERM by 30 s, and a requeue must come before it.
 _SIGTERM_GRACE_S = 22
 _ASSUMED_LEAD_S = 60
+_BUFFER_ANSWERS_S = 10
 
 
 @dataclass(frozen=True)
 class Request:
     argv: Sequence[str]
     shared: Path
-    # Where an unchanged script saves.
-    local: Path | None
+    # The script knows nothing of Stoker, and `argv` buffers the folder.
+    is_unchanged: bool
     lead_s: float | None
     max_requeues: int
 
@@ -38,8 +38,6 @@ class Resumable:
     def __init__(self, request: Request) -> None:
         self.request, self.job_allocation = request, allocation.current()
         self.signalled_at: dict[int, float] = {}
-        self.watcher: Watcher | None = None
-        self.drain_failed = False
 
     def run(self) -> int:
         for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT):
@@ -51,15 +49,17 @@ class Resumable:
         os.environ[job.SHARED_VARIABLE] = str(self.request.shared)
         os.environ[job.LEAD_VARIABLE] = str(self.request.lead_s or "")
         try:
-            status = self._train()
+            if self.request.is_unchanged:
+                placement.prepare_for_script(self.request.shared)
+            status = self._supervise(subprocess.Popen(self.request.argv))
             events = job.events()
         finally:
             shutil.rmtree(folder, ignore_errors=True)
         is_signalled = bool(self.signalled_at) and status != 0
         run = decision.RunOutcome(
             was_interrupted=job.STOPPED in events or is_signalled,
-            made_checkpoint=self.watcher.made_checkpoint if self.watcher else job.DURABLE in events,
-            drain_failed=self.drain_failed or job.FAILED in events,
+            made_checkpoint=job.DURABLE in events,
+            drain_failed=job.FAILED in events,
             restarts=int(os.environ.get("SLURM_RESTART_COUNT", "0")),
         )
         if self.job_allocation and (status or run.was_interrupted):
@@ -68,31 +68,10 @@ class Resumable:
             return 1
         return job.STOPPED_EARLY if run.was_interrupted else status
 
-    def _train(self) -> int:
-        local, shared = self.request.local, self.request.shared
-        if local:
-            if self._on_each_node("restore-local", local, shared):
-                raise StokerError(f"cannot restore {shared} on every node. See the lines above.")
-            self.watcher = Watcher(Drain(local, shared))
-        status = self._supervise(subprocess.Popen(self.request.argv))
-        if self.watcher and local:
-            try:
-                self.watcher.finish(succeeded=status == 0)
-                release_local_folder(local, shared)
-            except (StokerError, OSError) as error:
-                job.log(str(error))
-                self.drain_failed = True
-            # A job that is over can start no step.
-            is_alive = signal.SIGTERM not in self.signalled_at and not self.drain_failed
-            if is_alive and self.job_allocation and self.job_allocation.node_count > 1:
-                self._on_each_node("leave-local", local, shared)
-        return status
-
     def _supervise(self, child: subprocess.Popen[bytes]) -> int:
         stop_requested = False
         while (status := child.poll()) is None:
-            has_failed = self.watcher and self.watcher.failure
-            if not stop_requested and (self.signalled_at or has_failed):
+            if not stop_requested and self.signalled_at:
                 stop_requested = True
                 self._request_stop(child)
             terminated_at = self.signalled_at.get(signal.SIGTERM, time.monotonic())
@@ -113,14 +92,29 @@ class Resumable:
 
     def _request_stop(self, child: subprocess.Popen[bytes]) -> None:
         job.post_event(job.STOP)
-        if not self.watcher:
+        if not self.request.is_unchanged:
             return
-        if signal.SIGTERM not in self.signalled_at:
-            self.watcher.wait_for_pause((self.request.lead_s or _ASSUMED_LEAD_S) / 4)
+        lead_s = self.request.lead_s or _ASSUMED_LEAD_S
+        if list(self.signalled_at) == [signal.SIGUSR1]:
+            self._wait(child, _BUFFER_ANSWERS_S, job.WRITING_THROUGH)
+            if warning.warn_ranks(self.job_allocation):
+                job.log("the script handles Slurm's warning, and has been given it.")
+                job.post_event(job.STOPPED)
+                self._wait(child, lead_s / 2)
+        job.post_event(job.PAUSE_WANTED)
+        self._wait(child, lead_s / 4, job.PAUSED)
         if child.poll() is None:
             job.log("ending the script, to drain what it has saved.")
             job.post_event(job.STOPPED)
             steps.terminate(child.pid)
+
+    def _wait(self, child: subprocess.Popen[bytes], limit_s: float, event: str = "") -> None:
+        """For the event, or the end of the script. After SIGTERM there is no time to wait."""
+        deadline = time.monotonic() + limit_s
+        while child.poll() is None and signal.SIGTERM not in self.signalled_at:
+            if time.monotonic() > deadline or (event and event in job.events()):
+                return
+            time.sleep(_POLL_S)
 
     def _consider_requeue(self, run: decision.RunOutcome) -> None:
         state = controller.state(os.environ["SLURM_JOB_ID"])
@@ -131,17 +125,6 @@ class Resumable:
             controller.requeue(_job_name())
         else:
             job.log(f"not requeueing: {result.reason}.")
-
-    def _on_each_node(self, *argv: object) -> int:
-        job_allocation = (
-            self.job_allocation
-            if self.job_allocation and self.job_allocation.node_count > 1
-            else None
-        )
-        step, environment = options.on_each_node(
-            ["stoker", "internal", *map(str, argv)], job_allocation
-        )
-        return subprocess.run(step, env=environment, check=False).returncode
 
 
 def _job_name() -> str:

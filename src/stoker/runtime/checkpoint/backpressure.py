@@ -15,8 +15,8 @@ from stoker.runtime.checkpoint.supervisor import DrainerSupervisor
 
 POLICIES = ("wait", "skip")
 _POLL_S = 0.01
-# Checkpoints grow a little, and files take whole blocks.
-_HEADROOM = 1.1
+# A save cannot wait once it has begun, and may be larger than the last, as with an optimizer's state.
+_HEADROOM = 3
 
 
 @dataclass
@@ -33,8 +33,7 @@ class BackPressure:
     pinned: set[CheckpointName] = field(default_factory=set)
 
     def make_room(self, step: int) -> None:
-        if self._lacks_space():
-            self._drop_drained()
+        self._drop_drained()
         if self.policy == "skip":
             self._skip()
         if self.buffer.queued() and (reason := self._reason_to_wait()):
@@ -57,8 +56,7 @@ class BackPressure:
 
     def _is_blocked(self) -> bool:
         is_draining = bool(self.buffer.queued())
-        if self._lacks_space():
-            self._drop_drained()
+        self._drop_drained()
         return is_draining and bool(self._reason_to_wait())
 
     def _reason_to_wait(self) -> str:

@@ -28,6 +28,7 @@ class Drainer:
         self.keep, self.retry_s = keep, retry_s
         self.inherited = {CheckpointName(*fields) for fields in inherited}
         self.has_warned_of_lead = self.has_warned_of_other_job = False
+        self.has_cleared_leftovers = False
 
     def serve(self) -> None:
         with self.buffer.draining():
@@ -46,6 +47,9 @@ class Drainer:
         try:
             queued_at = self.buffer.manifest_path(name).stat().st_mtime
             listed = self.buffer.checksummed(name)
+            if not self.has_cleared_leftovers:
+                self.shared.clear_leftovers(self.inherited)
+                self.has_cleared_leftovers = True
             self.shared.receive(name, self.buffer.files(name), listed)
         except (OSError, DamagedCheckpoint) as error:
             if name not in self.buffer.queued():

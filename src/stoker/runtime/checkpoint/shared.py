@@ -113,6 +113,13 @@ class SharedTier:
         draft.rename(target)
         listed.write(manifest_path(self.path(name), listed.shard))
 
+    def clear_leftovers(self, inherited: Collection[CheckpointName]) -> None:
+        """Remove the partial copies of earlier runs, which may hold the room that this one needs."""
+        self.commit()
+        for name in set(manifest.names_in(self.incoming)).intersection(inherited):
+            self._discard(self.incoming / str(name))
+        self._empty_trash()
+
     def prune(
         self, fresh: CheckpointName, keep: int | None, inherited: Collection[CheckpointName]
     ) -> None:
@@ -125,6 +132,9 @@ class SharedTier:
             for name in retention.expired(pins, fresh, keep, inherited):
                 if KEEP_FILE not in trees.names_in(self.path(name)):
                     self._discard(self.path(name))
+        self._empty_trash()
+
+    def _empty_trash(self) -> None:
         for path in self.incoming.glob("*.removed"):
             shutil.rmtree(path, ignore_errors=True)
 

@@ -8,15 +8,17 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
-
 from stoker.errors import StokerError
 from stoker.files import read_versioned, write_versioned
 from stoker.runtime.checkpoint import job
 from stoker.runtime.checkpoint.checkpoints import Checkpoints
+from stoker.runtime.keras import weights
+from stoker.runtime.keras.library import IS_KERAS_3, keras
 
 FORMAT_VERSION = 1
-_VARIABLES, _PROGRESS = "variables", "progress.json"
+_PROGRESS = "progress.json"
+# As `stop_training`, it ends the epoch, and can be told from another callback's True.
+_END_OF_EPOCH = object()
 
 
 @dataclass
@@ -28,11 +30,11 @@ class Progress:
     best: float | None = None
 
     def maybe_load_initial_counters_from_ckpt(self, _: Any, first_epoch: int, mode: Any) -> Any:
-        """`fit` asks this of `model._training_state`, as it does for Keras's BackupAndRestore."""
+        """Keras 2's `fit` asks this of `model._training_state`, as for BackupAndRestore."""
         return max((self.epoch, self.batch), (first_epoch, 0))
 
 
-class Checkpoint(tf.keras.callbacks.Callback):  # type: ignore[misc]
+class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
     """Restores the model, the optimizer and the step when `fit` begins, and saves as it runs.
 
     It saves every `every_steps`, or else after each epoch. The epoch with the best `monitor` is
@@ -64,7 +66,7 @@ class Checkpoint(tf.keras.callbacks.Callback):  # type: ignore[misc]
         self._every_steps, self._monitor = every_steps, monitor
         self._sign = 1 if mode == "min" else -1
         self._is_restored = False
-        self._first_batch = 0
+        self._first_batch = self._skipped_batches = 0
         self._saved = Progress()
 
     def restore(self, model: Any) -> int:
@@ -72,21 +74,23 @@ class Checkpoint(tf.keras.callbacks.Callback):  # type: ignore[misc]
         if not self._is_restored and (found := self.checkpoints.latest()):
             self.progress = _read_progress(found.folder / _PROGRESS)
             self._saved = replace(self.progress)
-            # Variables that do not exist yet, such as an optimizer's, are filled as they are made.
-            status = _variables(model).read(str(found.folder / _VARIABLES))
-            status.expect_partial().assert_existing_objects_matched()
+            weights.load(model, found.folder)
             if self.checkpoints.saves_here:
                 job.log(f"resuming from step {found.step}.")
         self._is_restored = True
         return self.progress.step
 
     def on_train_begin(self, logs: Any = None) -> None:
-        if not hasattr(self.model, "_training_state"):
-            raise StokerError("this needs Keras 2. Install tf-keras and set TF_USE_LEGACY_KERAS=1.")
         self.restore(self.model)
-        self.model._training_state = self.progress
+        if IS_KERAS_3:
+            # It can start at an epoch but not at a batch, so the first epoch is ended early.
+            self.model._initial_epoch = self.progress.epoch
+        else:
+            self.model._training_state = self.progress
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+        is_resumed = IS_KERAS_3 and epoch == self.progress.epoch
+        self._skipped_batches = self.progress.batch if is_resumed else 0
         self.progress.epoch = epoch
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
@@ -94,12 +98,16 @@ class Checkpoint(tf.keras.callbacks.Callback):  # type: ignore[misc]
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
         self.progress.step += batch - self._first_batch + 1
-        self.progress.batch = batch + 1
+        self.progress.batch = self._skipped_batches + batch + 1
         # After an epoch's last batch come its validation and other callbacks, which must not be lost.
-        if self.progress.batch != self.params.get("steps"):
+        if self.progress.batch < (self.params.get("steps") or sys.maxsize):
             self._between_steps(self._is_due())
+        elif self._skipped_batches:
+            self.model.stop_training = self.model.stop_training or _END_OF_EPOCH
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
+        if self.model.stop_training is _END_OF_EPOCH:
+            self.model.stop_training = False
         self.progress.epoch, self.progress.batch = epoch + 1, 0
         if self._is_best(logs or {}):
             self._save(pin="best")
@@ -108,7 +116,7 @@ class Checkpoint(tf.keras.callbacks.Callback):  # type: ignore[misc]
             self._between_steps(self._every_steps is None or self._is_due())
 
     def on_train_end(self, logs: Any = None) -> None:
-        self.model._training_state = None
+        setattr(self.model, "_initial_epoch" if IS_KERAS_3 else "_training_state", None)
         self._save()
         self.checkpoints.wait()
 
@@ -146,15 +154,9 @@ class Checkpoint(tf.keras.callbacks.Callback):  # type: ignore[misc]
             return
         if self.checkpoints.saves_here:
             with self.checkpoints.save(self.progress.step, pin=pin) as folder:
-                _variables(self.model).write(str(folder / _VARIABLES))
+                weights.save(self.model, folder)
                 write_versioned(folder / _PROGRESS, FORMAT_VERSION, asdict(self.progress))
         self._saved = replace(self.progress)
-
-
-def _variables(model: Any) -> Any:
-    if model.optimizer is None:
-        raise StokerError("the model has no optimizer to restore. Call model.compile first.")
-    return tf.train.Checkpoint(model=model, optimizer=model.optimizer)
 
 
 def _read_progress(path: Path) -> Progress:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
+import importlib
 import sys
 import time
 from pathlib import Path
 from typing import Any
 
-import tensorflow as tf
-
 from stoker.errors import StokerError
 from stoker.runtime.profile import library, recording
 from stoker.runtime.profile.windows import Window
+from stoker.runtime.keras.library import keras
 
 _CLOCK_READINGS = 10
 
 
-class Profile(tf.keras.callbacks.Callback):  # type: ignore[misc]
+class Profile(keras.callbacks.Callback):  # type: ignore[misc]
     """Records `batches`, first and last included, counted from 1 over all epochs.
 
     The range is one window, or one for each `every` batches. `windows` holds their statistics.
@@ -76,7 +76,7 @@ class Profile(tf.keras.callbacks.Callback):  # type: ignore[misc]
             self._close_window()
         if self._is_profiling:
             self._is_profiling = False
-            tf.profiler.experimental.stop()
+            _profiler().stop()
 
     def _close_window(self) -> None:
         self._opened_after = None
@@ -85,11 +85,15 @@ class Profile(tf.keras.callbacks.Callback):  # type: ignore[misc]
     def _start_profiler(self) -> None:
         """Its trace counts time from its own start, so its first events hold the clock's time."""
         folder = Path(self._out or "").expanduser() / "tensorflow" / recording.process_name()
-        tf.profiler.experimental.start(str(folder))
+        _profiler().start(str(folder))
         self._is_profiling = True
         for _ in range(_CLOCK_READINGS):
-            with tf.profiler.experimental.Trace(f"{recording.CLOCK_EVENT}{time.time_ns()}"):
+            with _profiler().Trace(f"{recording.CLOCK_EVENT}{time.time_ns()}"):
                 pass
+
+
+def _profiler() -> Any:
+    return importlib.import_module("tensorflow").profiler.experimental
 
 
 def _is_range(batches: object) -> bool:

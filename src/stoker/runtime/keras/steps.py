@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-import tensorflow as tf
-
 from stoker.runtime import steps
+from stoker.runtime.keras.library import keras
 
 
-class Steps(tf.keras.callbacks.Callback):  # type: ignore[misc]
+class Steps(keras.callbacks.Callback):  # type: ignore[misc]
     """Reports each step of `model.fit`.
 
     `samples` is this rank's batch size. Keras reads its input inside a step, so no wait shows.

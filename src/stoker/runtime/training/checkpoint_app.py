@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -48,6 +49,9 @@ def trial(
                     size_bytes = sum(path.stat().st_size for path in target.iterdir())
                 stalls_s.append(time.perf_counter() - asked)
         ended_at = time.time()
+    if folder:
+        # Under `stoker run --buffer`, a change to a folder's attributes waits for the drain.
+        os.utime(folder)
     times = {"started_at": started_at, "ended_at": ended_at, "drained_at": time.time()}
     return {**times, "stalls_s": stalls_s, "size_bytes": size_bytes}
 

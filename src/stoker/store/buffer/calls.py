@@ -66,8 +66,13 @@ def can_change(state: State, entry: Entry) -> bool:
     if entry.path == root:
         return False
     parent, top = state.tree.entry(dirname(entry.path)), os.lstat(root)
-    is_alike = parent.status and (parent.status.st_dev, parent.status.st_gid) == (top.st_dev, top.st_gid)
-    return bool(is_alike) and all(os.access(str(it), os.W_OK | os.X_OK) for it in (parent.real, root))
+    is_alike = parent.status and (parent.status.st_dev, parent.status.st_gid) == (
+        top.st_dev,
+        top.st_gid,
+    )
+    return bool(is_alike) and all(
+        os.access(str(it), os.W_OK | os.X_OK) for it in (parent.real, root)
+    )
 
 
 def straight(state: State, call: Call) -> Reply:

@@ -53,7 +53,9 @@ class Coordinator:
 
     def has_agents(self, count: int) -> bool:
         with self._state.turn:
-            return self._state.turn.wait_for(lambda: len(self._state.nodes) >= count, CONNECT_LIMIT_S)
+            return self._state.turn.wait_for(
+                lambda: len(self._state.nodes) >= count, CONNECT_LIMIT_S
+            )
 
     def supervise(self, child: Child) -> None:
         """Hear Slurm's signals before the command does, and end it if the order cannot go on."""

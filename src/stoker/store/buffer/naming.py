@@ -64,7 +64,9 @@ def remove(state: State, call: Call) -> Reply:
 
 
 def rename(state: State, call: Call) -> Reply:
-    (source, first_slash), (target, second_slash) = (find_name(state, call, it) for it in call.places)
+    (source, first_slash), (target, second_slash) = (
+        find_name(state, call, it) for it in call.places
+    )
     if not source.status:
         raise failure(errno.ENOENT)
     if target.status and call.number == RENAME_NOREPLACE:
@@ -90,7 +92,9 @@ def rename(state: State, call: Call) -> Reply:
 
 
 def link(state: State, call: Call) -> Reply:
-    (source, first_slash), (target, second_slash) = (find_name(state, call, it) for it in call.places)
+    (source, first_slash), (target, second_slash) = (
+        find_name(state, call, it) for it in call.places
+    )
     is_plain = source.kind == stat.S_IFREG and not (first_slash or second_slash or target.status)
     if source.status and target.status and not first_slash:
         raise failure(errno.EEXIST)

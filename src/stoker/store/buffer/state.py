@@ -165,7 +165,11 @@ class State:
 
     def _copy(self, file: BufferedFile) -> None:
         start, target = time.monotonic(), list(os.fsencode(file.target))
-        how = {"is_closed": not file.is_open, "merges": file.is_shared, "is_spilled": file.is_spilled}
+        how = {
+            "is_closed": not file.is_open,
+            "merges": file.is_shared,
+            "is_spilled": file.is_spilled,
+        }
         cause = None
         try:
             file.node.result(file.node.send("copy", name=file.name, target=target, **how), None)

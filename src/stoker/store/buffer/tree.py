@@ -64,7 +64,9 @@ class Tree:
         with contextlib.suppress(FileNotFoundError):
             status = os.lstat(real) if real else None
         is_file = status and stat.S_ISREG(status.st_mode)
-        return Entry(path, real, status, self.files.get(status.st_ino) if status and is_file else None)
+        return Entry(
+            path, real, status, self.files.get(status.st_ino) if status and is_file else None
+        )
 
     def resolve(self, folder: str, rest: str, follows: bool) -> Entry:
         """Follow `rest` from the job's `folder` as the kernel would. Its last name may be missing."""
@@ -74,7 +76,13 @@ class Tree:
         try:
             while names:
                 name = names.pop()
-                path = dirname(folder) if name == ".." else folder if name == "." else join(folder, name)
+                path = (
+                    dirname(folder)
+                    if name == ".."
+                    else folder
+                    if name == "."
+                    else join(folder, name)
+                )
                 way_out = None if self.root_of(path) else way_out or join(path, *names[::-1])
                 found = self.entry(path)
                 if found.kind == stat.S_IFLNK and (names or follows):
@@ -107,7 +115,9 @@ class Tree:
                 if it.name not in changed and not it.name.startswith(drafts.PREFIX)
             ]
         entries = {name: self.entry(join(folder.path, name)) for name in sorted(changed)}
-        return found + [(name, it.status.st_ino, it.kind) for name, it in entries.items() if it.status]
+        return found + [
+            (name, it.status.st_ino, it.kind) for name, it in entries.items() if it.status
+        ]
 
     def rename_open_files(self, source: str, target: str | None) -> None:
         for file in self.open_files.values():

@@ -28,7 +28,11 @@ def open_to_write(state: State, call: Call) -> Reply:
     flags, place = call.number, call.places[0]
     is_exclusive = flags & os.O_CREAT and flags & os.O_EXCL
     if not place or place.rest.endswith("/") or flags & os.O_DIRECTORY:
-        return straight(state, call) if flags & os.O_CREAT else use(find_existing(state, call, follows=True).real)
+        return (
+            straight(state, call)
+            if flags & os.O_CREAT
+            else use(find_existing(state, call, follows=True).real)
+        )
     found = find(state, call, place, follows=not (is_exclusive or flags & os.O_NOFOLLOW))
     if found.status and is_exclusive:
         raise failure(errno.EEXIST)
@@ -69,7 +73,9 @@ def make_room(state: State, call: Call) -> Reply:
         return Reply(data=protocol.numbers(MOST_ALLOWED_BYTES))
     file.promised_size = 0
     is_slight = file.size + call.number < LEAST_ROOM_BYTES and call.number < file.node.room_bytes
-    if not file.is_spilled and (is_slight or _find_room(state, file.node, call.number + LEAST_ROOM_BYTES)):
+    if not file.is_spilled and (
+        is_slight or _find_room(state, file.node, call.number + LEAST_ROOM_BYTES)
+    ):
         allowed = min(max(0, _spare_bytes(state, file.node) - call.number) // 8, MOST_ALLOWED_BYTES)
         file.promised_size = file.size + call.number + allowed
         return Reply(data=protocol.numbers(allowed))
