@@ -23,10 +23,14 @@ ssize_t writev(int fd, const struct iovec *parts, int count) {
     return SERVE(check_write(fd, length), NEXT(writev)(fd, parts, count));
 }
 
-size_t fwrite(const void *data, size_t size, size_t count, FILE *stream) {
-    if (SERVE(stoker_before_write(stream->_fileno, size * count), 0)) return 0;
-    return NEXT(fwrite)(data, size, count, stream);
-}
+#undef fwrite_unlocked
+#define FWRITE(name)                                                                \
+    size_t name(const void *data, size_t size, size_t count, FILE *stream) {        \
+        if (SERVE(stoker_before_write(stream->_fileno, size * count), 0)) return 0; \
+        return NEXT(name)(data, size, count, stream);                               \
+    }
+FWRITE(fwrite)
+FWRITE(fwrite_unlocked)
 
 int ftruncate(int fd, off_t length) {
     return SERVE(or_else(stoker_truncate(fd, length), stoker_before_write(fd, 0)),

@@ -70,7 +70,7 @@ def test_a_file_that_is_larger_than_the_local_disk_is_saved(folder, writer):
 
 
 def test_a_full_folder_fails_the_job_and_deletes_nothing(folder):
-    job = "head -c 3M /dev/zero >step-2; rm step-1; sleep 60"
+    job = "head -c 3M /dev/urandom >step-2; rm step-1; sleep 60"
     script = """mount -t tmpfs -o size=2m tmpfs "$1"; cd "$1"; shift; echo whole >step-1
         "$@" || echo "status $?"; ls -A"""
     done = run(

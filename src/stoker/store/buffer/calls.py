@@ -53,7 +53,7 @@ def find_name(state: State, call: Call, place: Place | None) -> tuple[Entry, boo
         raise Answered(straight(state, call))
     try:
         found = find(state, call, Place(place.folder, place.inode, name), follows=False)
-    except (Leaves, OSError):
+    except Leaves:
         if len(call.places) == 1:
             raise
         raise Answered(straight(state, call)) from None

@@ -32,13 +32,17 @@ def make(state: State, call: Call) -> Reply:
     return make_as_draft(state, found.path)
 
 
-def make_as_draft(state: State, path: str, *, is_progress: bool = False) -> Reply:
+def make_as_draft(state: State, path: str, *, appends: bool = False) -> Reply:
     """Have the caller make the entry among the drafts, and queue its move."""
     draft = state.new_draft(path)
 
     def queue() -> None:
         with contextlib.suppress(FileNotFoundError):
-            is_folder = stat.S_ISDIR(os.lstat(draft).st_mode)
+            made = os.lstat(draft)
+            is_folder, is_file = stat.S_ISDIR(made.st_mode), stat.S_ISREG(made.st_mode)
+            is_progress = is_file and not appends
+            if is_file:
+                state.written_in_place[made.st_ino] = appends
             state.queue(Operation(draft, path, is_folder=is_folder, is_progress=is_progress))
 
     return Reply(Action.USE, draft, then=queue)

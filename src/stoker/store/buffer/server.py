@@ -99,7 +99,8 @@ class Server(socketserver.ThreadingTCPServer):
 
     def _answer(self, call: Call) -> Reply:
         state, changes = self._state, call.verb in CHANGES
-        if not changes and state.is_drained and not state.tree.files:
+        # A listing must leave the drafts out.
+        if not changes and call.verb != "list" and state.is_drained and not state.tree.files:
             return PASS
         if changes and call.verb != "room":
             state.turn.wait_for(lambda: not self._barriers)

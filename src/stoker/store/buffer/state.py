@@ -44,8 +44,9 @@ class State:
         self.warned_at: float | None = None
         self.has_progress = False
         self.pace = Pace()
-        # The inodes of files that the job has appended to.
-        self.logs: set[int] = set()
+        # The inodes that the job has opened to write on the shared file system, and whether to
+        # append. Their closes are not seen, so a writer may remain, and they are never replaced.
+        self.written_in_place: dict[int, bool] = {}
         self._polled_at = 0.0
         self._numbers = itertools.count(1)
 
@@ -90,6 +91,7 @@ class State:
             return
         if report["files"]:
             tree = self.tree
+            self.written_in_place.pop(file.inode, None)
             tree.files[file.inode] = tree.open_files[file.name] = file
             tree.unexposed[str(file.path)] = file
             self._note(file.node, report, [file])
@@ -134,6 +136,7 @@ class State:
     def spill(self, file: BufferedFile, since: float, *, is_shared: bool = False) -> None:
         """Have an open file written on the shared file system from now on."""
         self.expose(file)
+        self.written_in_place.setdefault(file.inode, False)
         if not file.is_spilled or is_shared > file.is_shared:
             file.is_spilled, file.is_shared = True, file.is_shared or is_shared
             file.altered_at = time.monotonic()

@@ -45,13 +45,13 @@ def open_to_write(state: State, call: Call) -> Reply:
     if found.status and not (flags & os.O_TRUNC and _can_replace(state, found, flags)):
         return _in_place(state, call, found)
     if not can_change(state, found):
-        return straight(state, call)
+        return _in_place(state, call, found) if found.status else straight(state, call)
     node = state.nodes.get(call.host)
     if node and _suits_buffering(flags) and _find_room(state, node, LEAST_ROOM_BYTES):
         return _create_locally(state, node, found)
     if found.status:
         return _in_place(state, call, found)
-    return make_as_draft(state, found.path, is_progress=not flags & os.O_APPEND)
+    return make_as_draft(state, found.path, appends=bool(flags & os.O_APPEND))
 
 
 def truncate(state: State, call: Call) -> Reply:
@@ -106,6 +106,8 @@ def _suits_buffering(flags: int) -> bool:
 def _can_replace(state: State, old: Entry, flags: int) -> bool:
     """Whether a new file in its place would pass for the old one."""
     assert old.status
+    if old.status.st_ino in state.written_in_place:
+        return False
     group = os.lstat(str(state.tree.root_of(old.path))).st_gid
     is_alike = old.status.st_uid == os.geteuid() and old.status.st_gid in (group, os.getegid())
     can_write = old.file.mode & stat.S_IWUSR if old.file else os.access(str(old.real), os.W_OK)
@@ -138,10 +140,9 @@ def _in_place(state: State, call: Call, found: Entry) -> Reply:
     assert found.status
     inode, appends = found.status.st_ino, call.number & os.O_APPEND
     is_lock_file = not found.status.st_size and call.number & os.O_ACCMODE != os.O_WRONLY
-    if found.file or not (is_lock_file or (appends and inode in state.logs)):
+    if found.file or not (is_lock_file or (appends and state.written_in_place.get(inode))):
         state.require_drained()
-    if appends:
-        state.logs.add(inode)
+    state.written_in_place[inode] = bool(appends)
     return use(found.real)
 
 
