@@ -120,7 +120,7 @@ def test_a_script_that_handles_the_warning_gets_it_and_is_requeued_once(ended):
     state, restarts, log = jobs["handling"]
     assert (state, restarts) == ("COMPLETED", 1), log
     assert (folder / "handling/warned-0").read_text() == "once"
-    assert "ending the script" not in log
+    assert "Slurm has already requeued the job" in log
 
 
 def test_a_log_is_not_progress(ended):
