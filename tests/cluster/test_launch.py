@@ -118,7 +118,10 @@ def test_an_interactive_step_stages_launches_and_submits(pack, tmp_path):
     read_by = {path.name: path.read_text().count("hello") for path in tmp_path.glob("*-*[de]d")}
     expected = {"alone-typed": 1, "ranks-typed": 4, "alone-submitted": 1, "ranks-submitted": 2}
     assert read_by == expected, done.stdout + (tmp_path / "log").read_text()
-    assert "each node of this step would read the data for itself" in (tmp_path / "refused").read_text()
+    assert (
+        "each node of this step would read the data for itself"
+        in (tmp_path / "refused").read_text()
+    )
 
 
 def test_the_jobs_memory_is_known_however_it_was_asked_for(tmp_path):

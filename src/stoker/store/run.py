@@ -98,7 +98,7 @@ def run(request: Request) -> int:
         running.enter_context(staleness.check_in_background(request.mounts))
         on_nodes.greet()
         coordinator = _coordinator(request, on_nodes)
-        invitation = coordinator and coordinator.invitation
+        invitation = coordinator.invitation if coordinator else None
         cached = _stage(request, on_nodes, invitation)
         for agents in beside:
             agents.greet()

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from pathlib import Path
 
 import pytest
 import trees
@@ -39,7 +40,7 @@ def test_a_file_appears_only_when_it_is_closed_and_the_old_one_stays_until_then(
         "fresh\n",
         0o640,
     )
-    assert sorted(os.listdir(folder)) == ["last", "new"]
+    assert sorted(trees.snapshot(folder)) == ["last", "new"]
     assert f"{folder}/last (6 B) is durable" in done.stderr
 
 
@@ -83,9 +84,9 @@ def test_a_full_folder_fails_the_job_and_deletes_nothing(folder):
     (line,) = done.stderr.splitlines()
     assert "No space left on device" in line
     (place,) = re.findall(r"Undrained files are in [^:]+:(.*)\.$", line)
-    assert os.stat(f"{place}/1-step-2").st_size == 3 << 20
+    assert Path(place, "1-step-2").stat().st_size == 3 << 20
     stoker("clean", folder.with_name("local"))
-    assert os.path.exists(f"{place}/1-step-2")
+    assert Path(place, "1-step-2").exists()
 
 
 def test_a_read_only_folder_is_refused(folder):

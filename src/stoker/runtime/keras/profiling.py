@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from stoker.errors import StokerError
+from stoker.runtime.keras.library import keras
 from stoker.runtime.profile import library, recording
 from stoker.runtime.profile.windows import Window
-from stoker.runtime.keras.library import keras
 
 _CLOCK_READINGS = 10
 

@@ -102,7 +102,7 @@ class Backlog:
             yield path
 
     def _newest(self, path: str, before: int) -> Operation | None:
-        found = []
+        found: list[Operation] = []
         while path != "/":
             earlier = (it for it in reversed(self._by_path.get(path, ())) if it.number < before)
             found += filter(None, [next(earlier, None)])

@@ -16,7 +16,7 @@ AT_SYMLINK_NOFOLLOW = 0x100
 PASS = Reply(Action.PASS)
 
 
-class Answered(Exception):  # noqa: N818
+class Answered(Exception):
     """The reply to a call is known early."""
 
     def __init__(self, reply: Reply) -> None:

@@ -40,7 +40,7 @@ def variables(
     environment: Mapping[str, str], folders: Sequence[Path], address: str, prefixes: Sequence[str]
 ) -> dict[str, str]:
     """native/preload/src/store/buffer.rs reads the result."""
-    result = {}
+    result: dict[str, str] = {}
     for number, folder in enumerate(folders, _count(environment)):
         result |= {_key(number, "REAL"): str(folder), _key(number, "ADDRESS"): address}
         result |= {_key(number, f"FOLDER_{k}"): f"{it}buffer-" for k, it in enumerate(prefixes)}

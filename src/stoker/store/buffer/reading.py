@@ -8,7 +8,6 @@ import stat
 from posixpath import dirname
 
 from stoker.store.buffer import protocol
-
 from stoker.store.buffer.calls import find_existing, use
 from stoker.store.buffer.files import BufferedFile
 from stoker.store.buffer.protocol import Action, Call, Reply

@@ -24,7 +24,7 @@ from stoker.store.buffer.tree import Tree
 LOG_PERIOD_S, LOG_REST = 2, 20
 
 
-class Wait(Exception):  # noqa: N818
+class Wait(Exception):
     """A call is to start again once `is_over`. Meanwhile a barrier holds other changes back."""
 
     def __init__(self, is_over: Callable[[], bool], *, is_barrier: bool = False) -> None:
@@ -80,7 +80,10 @@ class State:
 
     def new_name(self, path: str) -> str:
         """It ends in the file's own name, for whoever must rescue it."""
-        return f"{next(self._numbers)}-" + re.sub(r"[^\w.-]", "_", Path(path).name, flags=re.A)[:99]
+        return (
+            f"{next(self._numbers)}-"
+            + re.sub(r"[^\w.-]", "_", Path(path).name, flags=re.ASCII)[:99]
+        )
 
     def adopt(self, file: BufferedFile, mode: int | None) -> None:
         """Take up a file that the job should have created on its node by now."""

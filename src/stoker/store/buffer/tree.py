@@ -30,7 +30,7 @@ class Entry:
         return stat.S_IFMT(self.status.st_mode) if self.status else 0
 
 
-class Leaves(Exception):  # noqa: N818
+class Leaves(Exception):
     """A path leads out of the buffered folders, and on as `path`."""
 
     def __init__(self, path: str) -> None:

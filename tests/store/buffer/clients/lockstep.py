@@ -4,8 +4,8 @@ import os
 import socket
 import time
 
-RANK, RANKS = int(os.environ.get("SLURM_PROCID", 0)), int(os.environ.get("SLURM_NTASKS", 1))
-ADDRESS = ("n1", 20_000 + int(os.environ.get("SLURM_STEP_ID", 0)))
+RANK, RANKS = int(os.environ.get("SLURM_PROCID", "0")), int(os.environ.get("SLURM_NTASKS", "1"))
+ADDRESS = ("n1", 20_000 + int(os.environ.get("SLURM_STEP_ID", "0")))
 
 
 def connect():

@@ -109,7 +109,7 @@ def in_folder():
     os.chdir(path())
     try:
         Path("b").write_bytes(data())
-        return os.path.relpath(Path.cwd(), root), sorted(os.listdir())
+        return os.path.relpath(Path.cwd(), root), sorted(Path().iterdir())
     finally:
         os.chdir("/")
 
@@ -140,7 +140,7 @@ CALLS = [
     lambda: path().symlink_to(rng.choice(["a", "b", "c/a", root / "a"])),
     lambda: os.path.relpath(os.path.realpath(path()), root),
     lambda: path().chmod(rng.choice([0o700, 0o755, 0o744])),
-    lambda: sorted(os.listdir(path())),
+    lambda: sorted(found.name for found in path().iterdir()),
     lambda: sorted(str(found.relative_to(root)) for found in root.rglob("*")),
     lambda: tool(*rng.choice([["cp", "-T"], ["mv", "-T"]]), path(), path()),
     lambda: tool("rm", "-r", path()),
