@@ -29,9 +29,9 @@ struct Call {
 #[derive(Clone, Copy, PartialEq)]
 #[allow(dead_code, reason = "C makes the values")]
 enum Lookup {
-    ByPath,
-    ByName,
-    ByNameOrShell,
+    Path,
+    Name,
+    NameOrShell,
 }
 
 /// Answers with the bytes that `stoker_apply_launch` needs for `plan`, unless the call will do.
@@ -57,8 +57,8 @@ unsafe extern "C" fn stoker_plan_launch(
         };
         (launch, search_path.as_ref().map(|text| CStr::from_ptr(text).to_bytes()))
     };
-    let has_met_mount = lookup != Lookup::ByPath && launch.search(search_path);
-    to_c_result(launch.prepare(lookup == Lookup::ByNameOrShell).map(|has_changed| {
+    let has_met_mount = lookup != Lookup::Path && launch.search(search_path);
+    to_c_result(launch.prepare(lookup == Lookup::NameOrShell).map(|has_changed| {
         (has_changed || has_met_mount).then(|| {
             let bytes = lay_out(&launch, null()).1.len();
             *plan = Box::into_raw(Box::new(launch));

@@ -17,9 +17,11 @@ use super::packed_file::PackedFile;
 use super::whole_file::{self, Obstacle};
 use crate::error::show;
 
-/// The first request for a file holds its lock, while the others wait.
+/// The first request for a file holds it, while the others wait.
+type FileLock = Arc<Mutex<()>>;
+
 #[derive(Default)]
-pub struct Programs(Mutex<HashMap<(usize, EntryId), Arc<Mutex<()>>>>);
+pub struct Programs(Mutex<HashMap<(usize, EntryId), FileLock>>);
 
 impl Programs {
     /// Returns once the file is whole at its path in the tree. `None` if it cannot be.
