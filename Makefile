@@ -40,7 +40,7 @@ lint: checkout
 	cd native && ../$(TOOLS) cargo clippy --locked --quiet --all-targets -- --deny warnings
 
 bench: checkout
-	@scripts/setup train bench
+	@scripts/setup train bench imports
 	$(TOOLS) python tests/bench $(ONLY)
 
 # The environment's compilers make the wheel run on glibc 2.28 and later.

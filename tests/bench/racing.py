@@ -22,6 +22,10 @@ ROUNDS = 3
 def publish(folder):
     shutil.copytree(folder, DATA)
     run("stoker", "pack", DATA, "-o", PACK)
+    limit_link()
+
+
+def limit_link():
     limit = ["tbf", "rate", "1040mbit", "burst", "1mb", "latency", "50ms"]
     run("tc", "qdisc", "replace", "dev", "br0", "root", *limit)
 
@@ -93,4 +97,5 @@ def mappings(folder, capacity):
 
 
 PARTS = {part.__name__: part for part in (race, half_room, mappings)}
-print(json.dumps(PARTS[sys.argv[1]](*sys.argv[2:])))
+if __name__ == "__main__":
+    print(json.dumps(PARTS[sys.argv[1]](*sys.argv[2:])))

@@ -1,0 +1,85 @@
+"""The half of environments.py's benchmark that runs on a cluster's head. It prints one JSON object.
+
+Each contender is a batch job on cold nodes, timed from its script's start until the last node has
+imported PyTorch.
+"""
+
+import json
+import sys
+from pathlib import Path
+
+from harness import PEERS, interleave, quoted, run
+from racing import ROUNDS, SHARED, STATE, limit_link, remount, sent_bytes
+
+FOLDER, PACK, IMAGE, ARCHIVE = (SHARED / f"torch{end}" for end in ("", ".pack", ".sqfs", ".tar.gz"))
+LOCAL, LOCAL_ARCHIVE = Path("/dev/shm/torch"), Path("/dev/shm/torch.tar.gz")
+IMPORT = "import os, time, torch; print(time.time(), flush=True); os._exit(0)"
+
+
+def importing(folder):
+    return quoted(folder / "bin/python", "-c", IMPORT)
+
+
+DIRECT = f"srun {importing(FOLDER)}"
+STOKER = f"stoker run --mount={PACK} --local=/dev/shm -- {DIRECT}"
+WARM_LOCAL = f"srun {importing(LOCAL)}"
+SBCAST = f"""sbcast {ARCHIVE} {LOCAL_ARCHIVE}
+    srun tar --extract --gzip --file={LOCAL_ARCHIVE} --directory={LOCAL.parent}
+    {WARM_LOCAL}"""
+_IN_IMAGE = f"""mkdir {LOCAL}; {PEERS / "squashfuse_ll"} {IMAGE} {LOCAL}
+    {importing(LOCAL)}
+    umount --lazy {LOCAL}; rmdir {LOCAL}"""
+SQUASHFUSE = quoted("srun", "sh", "-ec", _IN_IMAGE)
+
+
+def publish(original):
+    """Every contender gets the bytecode that a first import leaves behind."""
+    run("cp", "--archive", original, local := STATE / FOLDER.name)
+    run("env", "--unset=PYTHONDONTWRITEBYTECODE", local / "bin/python", "-c", IMPORT)
+    run("cp", "--archive", local, FOLDER)
+    run("stoker", "pack", FOLDER, "-o", PACK)
+    run(
+        PEERS / "mksquashfs",
+        local,
+        IMAGE,
+        "-no-duplicates",
+        "-comp",
+        "zstd",
+        "-Xcompression-level",
+        3,
+    )
+    run("tar", "--create", "--gzip", f"--file={ARCHIVE}", f"--directory={STATE}", local.name)
+    limit_link()
+
+
+def job(nodes, script):
+    """Returns what measures one run of `script`."""
+
+    def measure():
+        remount()
+        sent_before, out = sent_bytes(), STATE / "times"
+        batch = ["sbatch", "--wait", f"--nodes={nodes}", f"--output={out}", f"--error={out}.log"]
+        try:
+            run(*batch, f"--wrap=set -e; date +%s.%N; {script}")
+        except SystemExit as failure:
+            sys.exit(f"{failure}{out.with_suffix('.log').read_text()}")
+        start, *ends = map(float, out.read_text().split())
+        assert len(ends) == nodes
+        return {"total_s": max(ends) - start, "sent_bytes": sent_bytes() - sent_before}
+
+    return measure
+
+
+def race(nodes):
+    scripts = {"direct": DIRECT, "squashfuse": SQUASHFUSE, "stoker": STOKER}
+    got = interleave({name: job(nodes, script) for name, script in scripts.items()}, ROUNDS)
+    got["stoker on 2"] = [job(2, STOKER)()]
+    # The first of these takes minutes, and leaves the copy that the second needs.
+    got["sbcast and tar"] = [job(nodes, SBCAST)()]
+    got["warm local"] = [job(nodes, WARM_LOCAL)()]
+    return got
+
+
+if __name__ == "__main__":
+    publish(sys.argv[1])
+    print(json.dumps(race(int(sys.argv[2]))))
