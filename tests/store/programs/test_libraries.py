@@ -1,6 +1,9 @@
 """The dynamic loader finds packed libraries wherever it would find real ones."""
 
+import json
 import random
+import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -121,3 +124,18 @@ for path in sys.argv[1:]:
     assert said[1].endswith("libtext.so: invalid ELF header")
     assert said[2].startswith(f"{added} (in its pack): cannot open shared object file")
     assert said[3].startswith(f"{bottom}: cannot open shared object file")
+
+
+def test_debugging_sections_are_not_staged_for_the_loader_but_can_be_read(software, tmp_path):
+    (noise := tmp_path / "noise").write_bytes(random.Random(0).randbytes(8_000_000))
+    (source := tmp_path / "debug.s").write_text(f'.section .debug_noise\n.incbin "{noise}"\n')
+    top = software.library("libtop.so", "top", 4, source, "-Wl,-z,noexecstack")
+    program, whole = software.program(tmp_path / "program"), shutil.copy(top, tmp_path / "whole")
+    # Only an environment is not filled in behind the job.
+    (software.root / "conda-meta").mkdir()
+    software.seal()
+    assert software.run(program, top, options=[f"--stats={tmp_path / 'stats'}"]).stdout == "4\n"
+    assert json.loads((tmp_path / "stats").read_text())["nodes"][0]["shared_bytes"] < 2_000_000
+    script = f"""copy=$({program} {top} 2>&1 | sed -n 's/^loaded \\(.*libtop.so\\)/\\1/p')
+        cmp "$copy" {whole}; STOKER_RESTORE_ENV=0 LD_PRELOAD= readelf --sections --wide "$copy" """
+    assert re.search(r"\.debug_noise +NOBITS", software.run("sh", "-ec", script).stdout)

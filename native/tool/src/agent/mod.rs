@@ -3,6 +3,7 @@
 
 mod cache;
 mod catalog;
+mod debug_sections;
 mod expand;
 mod extraction;
 mod fill;

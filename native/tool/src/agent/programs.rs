@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::fs::{self, File, Permissions};
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::PermissionsExt;
+use std::ops::Range;
+use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
@@ -13,6 +14,7 @@ use stoker_format::layout::BLOCK_BYTES;
 use stoker_staging::tree::tree_name;
 
 use super::catalog::pieces;
+use super::debug_sections::{self, NO_BITS};
 use super::packed_file::PackedFile;
 use super::whole_file::{self, Obstacle};
 use crate::error::show;
@@ -24,7 +26,7 @@ type FileLock = Arc<Mutex<()>>;
 pub struct Programs(Mutex<HashMap<(usize, EntryId), FileLock>>);
 
 impl Programs {
-    /// Returns once the file is whole at its path in the tree. `None` if it cannot be.
+    /// Returns once the file is ready at its path in the tree. `None` if it cannot be.
     pub fn place(&self, file: PackedFile) -> Option<()> {
         let folder = &file.store.inventory.folder.path;
         if statvfs(folder).ok()?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
@@ -54,11 +56,13 @@ fn write(mut file: PackedFile, name: &str, folder: &Path) -> Option<()> {
     let draft = folder.join(&draft_name);
     // The stored bytes are needed only once, unless they are to serve the next job.
     file.keeps_stored = file.store.keeps;
+    let omitted = debug_sections::find(file.entry.size, |bytes| file.read(bytes).ok());
+    let is_needed = |block: &Range<u64>| !omitted.iter().any(|section| section.covers(block));
     let fill = |out: File| {
         whole_file::stage(file.store, file.entry.size, 0, None, |piece| {
             inventory.check_space(piece.end - piece.start).map_err(|_| Obstacle::NoRoom)?;
             // A block at a time stays in the processor's cache from its decoding to its copy.
-            pieces(piece, BLOCK_BYTES).try_for_each(|block| {
+            pieces(piece, BLOCK_BYTES).filter(is_needed).try_for_each(|block| {
                 let decoded = file.read(block.clone())?;
                 inventory
                     .write(&draft_name, &out, block.start, &decoded)
@@ -66,6 +70,9 @@ fn write(mut file: PackedFile, name: &str, folder: &Path) -> Option<()> {
             })
         })
         .ok()?;
+        // A debugger must not take the holes for contents.
+        omitted.iter().try_for_each(|it| out.write_all_at(&NO_BITS, it.type_at)).ok()?;
+        out.set_len(file.entry.size).ok()?;
         out.set_permissions(Permissions::from_mode(0o500)).ok()
     };
     let written = File::create(&draft).ok().and_then(fill);
