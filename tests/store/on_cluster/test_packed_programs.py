@@ -30,7 +30,8 @@ print(int(hvd.allreduce(tf.ones(1), op=hvd.Sum)[0]))"""
 def packed_job(environment, nodes, *words, options=()):
     """Pack the folder, delete it, and return what the command prints on the cluster."""
     pack = environment.with_suffix(".pack")
-    stoker("pack", environment, "-o", pack)
+    # With `auto`, packing gigabytes of libraries would be most of these tests' time.
+    stoker("pack", environment, "-o", pack, "--codec=lz4")
     shutil.rmtree(environment)
     served = ["stoker", "run", f"--mount={pack}", "--local=$LOCAL_SCRATCH", *options, "--"]
     env = {"ENVIRONMENT": environment, "CLIENTS": CLIENTS, "UCX_TLS": "tcp,self"}
@@ -38,7 +39,7 @@ def packed_job(environment, nodes, *words, options=()):
     done = on_cluster(nodes, *job, cwd=environment.parent, env=env, strict=False)
     assert "left in local scratch" not in done.stderr
     assert "read-only" not in done.stderr
-    return done.stdout.splitlines()
+    return [line for line in done.stdout.splitlines() if not line.startswith("[Gloo]")]
 
 
 def conda(prefix, *words):
