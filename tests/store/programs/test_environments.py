@@ -10,7 +10,7 @@ import zipfile
 
 import pytest
 import trees
-from running import python, refusal, run, stoker, stoker_json
+from running import refusal, run, stoker, stoker_json
 
 VERSION = f"python{sys.version_info.major}.{sys.version_info.minor}"
 # Fails the command if Python compiles a module of the environment, or tries to store one.
@@ -154,15 +154,16 @@ def test_an_environment_whose_python_does_not_run_is_packed_with_a_warning(venv)
 
 
 def test_only_what_is_used_is_staged(venv, tmp_path):
-    (packages(venv) / "unused.so").write_bytes(random.Random(0).randbytes(20_000_000))
+    (large := packages(venv) / "large.so").write_bytes(random.Random(0).randbytes(20_000_000))
     venv.seal()
-    command = python("import time; time.sleep(1)")
+    # Reading in order must not bring in what follows either.
+    command = ["sh", "-c", f"head --bytes=5000000 {large} | wc --bytes; sleep 1"]
 
     def staged_bytes(*options):
         venv.run(*command, options=[f"--stats={tmp_path / 'stats'}", *options])
         return json.loads((tmp_path / "stats").read_text())["nodes"][0]["staged_bytes"]
 
-    assert staged_bytes() < 1_000_000
+    assert 5_000_000 < staged_bytes() < 6_000_000
     assert staged_bytes("--stage-first") > 20_000_000
 
 

@@ -76,7 +76,8 @@ impl Services {
             if staged.trailer().has(&bytes) {
                 return send_file(stream, Served::Staged, &staged.file, bytes);
             }
-            if verb == Request::READ {
+            // An environment's next bytes are most likely those of a file that no job uses.
+            if verb == Request::READ && !item.is_on_demand {
                 self.readahead.note_miss(segments[0].item, &bytes);
             }
             let stage = |segment: &Segment| store.stage(segment, &segment.overlap(&bytes), verb);
