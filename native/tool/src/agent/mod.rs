@@ -3,6 +3,7 @@
 
 mod cache;
 mod catalog;
+mod debug_sections;
 mod expand;
 mod extraction;
 mod fill;
@@ -19,9 +20,11 @@ mod messages;
 mod node_share;
 mod open_files;
 mod pacing;
+mod packed_file;
 mod parallel;
 mod peers;
 mod placement;
+mod programs;
 mod readahead;
 mod replies;
 mod run_folder;
