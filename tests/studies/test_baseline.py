@@ -100,25 +100,27 @@ def test_fio_takes_ranks_transfer_sizes_a_shared_file_and_buffered_io(tmp_path):
 @pytest.mark.parametrize(
     ("options", "flags"),
     [
-        ({"direct": True}, {"-F", "useO_DIRECT=1", "POSIX"}),
-        ({"shared_file": True, "direct": False, "ior_options": "-a MPIIO -c"}, {"MPIIO", "-c"}),
+        ({"nodes": 3, "direct": True}, {"-F", "useO_DIRECT=1", "POSIX"}),
+        ({"nodes": 2, "shared_file": True, "direct": False, "ior_options": "-a MPIIO -c"}, {"MPIIO", "-c"}),
     ],
     ids=["a file each", "one file"],
 )
 def test_a_real_ior_takes_the_options(options, flags, tmp_path):
     project = Project.create(tmp_path / "project")
-    section = {"nodes": [2, 3], "ranks_per_node": 2, "transfer_size": ["256K", "1M"], "runs": 2}
+    section = {"ranks_per_node": 2, "transfer_size": ["256K", "1M"], "runs": 2}
     section |= {"size": "8M", "files": 20, "file_sizes": [], "tool": "ior"}
     project.configure(tiers={"shared": {"path": "$SHARED_FS"}}, baseline=section | options)
-    words = ["snakemake", "--profile=slurm", "baseline"]
-    on_cluster(3, *words, shared_fs=True, strict=False, cwd=project.folder)
+    nodes = options["nodes"]
+    words = ["salloc", f"--nodes={nodes}", "--ntasks-per-node=2", "snakemake", "-c1", "baseline"]
+    on_cluster(nodes, *words, shared_fs=True, strict=False, cwd=project.folder)
     rows, page = project.rows("baseline"), (project.folder / "reports/report.html").read_text()
     large = [row for row in rows if row["tool"] == "ior"]
-    assert [row["transfer_bytes"] for row in large] == (["262144"] * 2 + ["1048576"] * 2) * 2
+    assert [row["transfer_bytes"] for row in large] == ["262144"] * 2 + ["1048576"] * 2
     for row in large:
         assert {*row["command"].split()} & {"-F", "useO_DIRECT=1", "POSIX", "MPIIO", "-c"} == flags
         assert float(row["rate"]) > 0 and row["command"] in page
     assert {row["cache"] for row in rows if row["test"].endswith("read")} == {"cold"}
     # Of two nodes, mdtest would read on the one that wrote.
-    assert [row["tool"] for row in rows if row["test"] == "small-read"] == ["stoker", "mdtest"]
+    (reader,) = (row["tool"] for row in rows if row["test"] == "small-read")
+    assert reader == ("stoker" if nodes == 2 else "mdtest")
     assert all(" -N 1" in row["command"] for row in rows if row["tool"] == "mdtest")

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.gridspec import GridSpec
-from matplotlib.ticker import LogFormatter, StrMethodFormatter
+from matplotlib.ticker import StrMethodFormatter
 
 # From Okabe and Ito's palette, with a marker each for readers who cannot tell colours apart.
 COLOURS = ("#D55E00", "#0072B2", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -67,7 +67,14 @@ def log_axis(axis: Axis) -> None:
     """Make an axis logarithmic, with plain numbers since the report turns mathematical text off."""
     axis.axes.set(**{"xscale" if axis is axis.axes.xaxis else "yscale": "log"})
     axis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
-    axis.set_minor_formatter(LogFormatter(minor_thresholds=(1, 0.4)))
+
+    def minor_label(value: float, _: int) -> str:
+        """Label more ticks only where the powers of ten are too few to read the axis by."""
+        low, high = sorted(axis.get_view_interval())
+        is_needed = high < 3 * low or (high < 40 * low and f"{value:e}"[0] in "25")
+        return f"{value:,.10g}" if is_needed else ""
+
+    axis.set_minor_formatter(minor_label)
 
 
 def legend(figure: Figure) -> None:

@@ -113,7 +113,8 @@ def _costs(times: pd.DataFrame) -> Iterator[Block]:
             "job_s": ("whole job (s)", ".2f"),
             "found": "gain over direct (95% interval)",
         },
-        "The whole job lasts from the first step until the last checkpoint is durable.",
+        "The whole job lasts from the first step until the last checkpoint is durable. It is a "
+        f"mean, which leaves out the first run only if {comparing.ENOUGH_RUNS} are left.",
     )
 
 

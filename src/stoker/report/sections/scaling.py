@@ -218,7 +218,8 @@ def _draw(summary: pd.DataFrame) -> Figure:
     else:
         rate.set_ylim(0, None)
     rate.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
-    efficiency.set(xlabel=unit, ylabel="efficiency", ylim=(0, None))
+    top = 1.08 * max(1, summary["efficiency_max"].max())
+    efficiency.set(xlabel=unit, ylabel="efficiency", ylim=(0, top))
     efficiency.yaxis.set_major_formatter(PercentFormatter(1))
     plots.legend(figure)
     return figure
