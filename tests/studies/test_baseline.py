@@ -101,7 +101,10 @@ def test_fio_takes_ranks_transfer_sizes_a_shared_file_and_buffered_io(tmp_path):
     ("options", "flags"),
     [
         ({"nodes": 3, "direct": True}, {"-F", "useO_DIRECT=1", "POSIX"}),
-        ({"nodes": 2, "shared_file": True, "direct": False, "ior_options": "-a MPIIO -c"}, {"MPIIO", "-c"}),
+        (
+            {"nodes": 2, "shared_file": True, "direct": False, "ior_options": "-a MPIIO -c"},
+            {"MPIIO", "-c"},
+        ),
     ],
     ids=["a file each", "one file"],
 )

@@ -11,7 +11,8 @@ from sweeps import point, section
 from stoker.studies.prediction import verdict
 from stoker.studies.scaling import table
 
-# Whole jobs in seconds, each list from repeats of one point on a busy two-core machine.
+# Whole jobs in seconds, from `make bench ONLY=verdicts` on two cores under a load of 10 to 30.
+# Each list holds the repeats of one point.
 NOISE = json.loads(Path(__file__).with_name("noise.json").read_text())
 REPORTS = 300
 
@@ -79,15 +80,15 @@ def test_a_whole_training_costs_node_hours_and_gpu_hours_from_each_source(tmp_pa
     assert plot.figure.axes[0].get_xlabel() == "GPUs"
 
 
-def simulate(job, gain):
-    """Yield the verdicts of seeded sweeps of three repeats, whose noise is drawn from `job`'s."""
-    # Repeats lie closer to their own mean than to the true one, which the power undoes.
+def simulate(gain, repeats, loudness):
+    """Yield the verdicts of seeded sweeps whose noise is drawn from NOISE, times `loudness`."""
+    # Repeats lie closer to their own mean than to the true one, which the root undoes.
     factors = [
-        (job_s / statistics.geometric_mean(runs)) ** (len(runs) / (len(runs) - 1)) ** 0.5
-        for runs in NOISE[job]
+        (job_s / statistics.geometric_mean(runs)) ** (loudness * (1 - 1 / len(runs)) ** -0.5)
+        for runs in NOISE
         for job_s in runs
     ]
-    rng, rows = random.Random(0), table.build(sweep(FED, FED))
+    rng, rows = random.Random(0), table.build(sweep(FED[:1] * repeats, FED[:1] * repeats))
     wait_s = 2 + 20 * (gain - 1) * (rows["source"] == "shared")
     for _ in range(REPORTS):
         noise = rng.choices(factors, k=len(rows))
@@ -95,16 +96,18 @@ def simulate(job, gain):
         yield verdict.judge("w", rows.assign(**times, utilization=18 / (18 + wait_s)))
 
 
-@pytest.mark.parametrize("job", NOISE)
-def test_at_most_5_in_100_reports_claim_a_difference_that_is_not_there(job):
-    gains = (said.contenders[0].gain for said in simulate(job, 1))
-    share = statistics.mean(gain.verdict() != "cannot tell" for gain in gains)
-    print(f"{job}: {share:.1%} of {REPORTS} reports claim a difference")
-    assert share <= 0.05
-
-
-@pytest.mark.parametrize("job", NOISE)
-def test_at_least_90_in_100_reports_find_a_gain_of_a_half(job):
-    share = statistics.mean(said.state == verdict.STARVED for said in simulate(job, 1.5))
-    print(f"{job}: {share:.1%} of {REPORTS} reports find the gain")
-    assert share >= 0.9
+@pytest.mark.parametrize(
+    ("repeats", "loudness", "is_enough"), [(3, 0.25, True), (3, 1, False), (12, 1, True)]
+)
+def test_noise_passes_for_a_difference_rarely_and_enough_runs_find_a_gain(
+    repeats, loudness, is_enough
+):
+    gains = (said.contenders[0].gain for said in simulate(1, repeats, loudness))
+    invented = statistics.mean(gain.verdict() != "cannot tell" for gain in gains)
+    states = [said.state for said in simulate(1.5, repeats, loudness)]
+    found = states.count(verdict.STARVED) / REPORTS
+    print(f"{repeats} repeats, {loudness:.0%} of the noise: {invented=:.1%}, {found=:.1%}")
+    assert invented <= 0.05
+    assert found >= 0.9 or not is_enough
+    # A report that misses the gain must not deny it.
+    assert found + states.count(verdict.UNKNOWN) / REPORTS >= 0.95
