@@ -68,7 +68,7 @@ def log_axis(axis: Axis) -> None:
     axis.axes.set(**{"xscale" if axis is axis.axes.xaxis else "yscale": "log"})
     axis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
 
-    def minor_label(value: float, _: int) -> str:
+    def minor_label(value: float, _: float) -> str:
         """Label more ticks only where the powers of ten are too few to read the axis by."""
         low, high = sorted(axis.get_view_interval())
         is_needed = high < 3 * low or (high < 40 * low and f"{value:e}"[0] in "25")
