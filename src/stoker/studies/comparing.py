@@ -15,7 +15,7 @@ from typing import TypeVar
 from stoker.quantities import counted
 
 CONFIDENCE = 0.95
-# The fewest runs with which a gain of a half can be found on a busy machine.
+# The fewest runs worth making. With two, an interval is too wide to exclude much.
 ENOUGH_RUNS = 3
 # A smaller gain may be real, but is not worth changing a job for.
 WORTHWHILE = 1.05

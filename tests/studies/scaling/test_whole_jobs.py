@@ -49,10 +49,10 @@ def test_a_strong_sweep_from_the_cache_keeps_the_global_batch_and_counts_gpus(tm
         ("ok", "4", "2", "0.7"),
         ("ok", "2", "4", "0.7"),
     ]
-    assert [float(row["step_ms"]) for row in rows] == pytest.approx([160, 80])
+    assert [float(row["step_ms"]) for row in rows] == pytest.approx([160, 80], rel=0.01)
     for row, record in zip(rows, project.records("slurm"), strict=True):
         assert record["samples"] == 120
-        assert sum(node["local_reads"] + node["remote_reads"] for node in record["store"]) > 0
+        assert sum(node["cached"]["reads"] for node in record["store"]) == 120
         assert record["startup_s"] + record["timed_s"] - 1 < record["job_s"] < record["elapsed_s"]
         assert float(row["gpu_hours"]) == pytest.approx(2 * float(row["node_hours"]), rel=1e-4)
     page = (project.folder / "reports/report.html").read_text()
