@@ -48,7 +48,9 @@ def bar_style(series: int, kind: str = "measured") -> dict[str, Any]:
 
 def error_bars(rows: pd.DataFrame, column: str) -> list[Any]:
     """Return bars that reach from COLUMN_min to COLUMN_max."""
-    return [rows[column] - rows[f"{column}_min"], rows[f"{column}_max"] - rows[column]]
+    sides = rows[column] - rows[f"{column}_min"], rows[f"{column}_max"] - rows[column]
+    # Rounding can put the mean of equal runs just outside them.
+    return [side.clip(lower=0) for side in sides]
 
 
 def line(axes: Axes, rows: pd.DataFrame, x: str, y: str, label: str, style: dict[str, Any]) -> None:
