@@ -4,6 +4,7 @@
 mod buffer;
 mod cache;
 mod catalog;
+mod debug_sections;
 mod expand;
 mod extraction;
 mod fill;
