@@ -196,10 +196,8 @@ def test_horovod_hits_its_time_limit_and_ends_with_the_same_weights_on_other_nod
 
 
 @pytest.mark.long
-@pytest.mark.parametrize(
-    ("trainer", "resumed_at"), [("hugging_face", "10"), ("lightning", "12"), ("distributed", "10")]
-)
-def test_an_unchanged_trainer_resumes_as_without_stoker(tmp_path, trainer, resumed_at):
+@pytest.mark.parametrize("trainer", ["hugging_face", "lightning", "distributed"])
+def test_an_unchanged_trainer_resumes_as_without_stoker(tmp_path, trainer):
     script = f"""
         train=({frameworks_python()} "$CLIENTS/trainers.py" {trainer})
         drained=(--nodes=2 checkpoint.sbatch --drain run -- "${{train[@]}}" {{out}})
@@ -219,7 +217,7 @@ def test_an_unchanged_trainer_resumes_as_without_stoker(tmp_path, trainer, resum
         ("COMPLETED", 1),
         ("COMPLETED", 0),
     ], log
-    assert re.findall(r"started at (\d+)", log) == ["0", resumed_at, "20"]
+    assert re.findall(r"started at (\d+)", log) == ["0", "10", "20"]
     # Lightning's own handler saves that one.
     ours = {name for name in trees.snapshot(tmp_path / "run") if not name.startswith("hpc_ckpt")}
     assert ours == trees.snapshot(tmp_path / "plain").keys()

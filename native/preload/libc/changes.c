@@ -163,7 +163,7 @@ int mkostemps(char *template, int suffix_length, int flags) {
     PATH_ARG(at, AT_FDCWD, template);
     if (stoker_is_buffered(&at))
         return make_buffered(template, suffix_length,
-                             (flags & ~O_ACCMODE) | O_RDWR | O_CREAT | O_EXCL);
+                             (flags & ~O_ACCMODE) | O_RDWR | O_CREAT | O_EXCL | O_NOFOLLOW);
     int fd = SERVE(stoker_check_change(&at, CREATE),
                    forget_stale(NEXT(mkostemps)((char *)at.path, suffix_length, flags)));
     if (fd < 0) return fd;

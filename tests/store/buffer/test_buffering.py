@@ -106,6 +106,15 @@ def test_a_program_that_the_job_has_just_written_runs(folder):
     assert shell(folder, "mkdir bin; cp /bin/echo bin/; bin/echo ran").stdout == "ran\n"
 
 
+def test_a_temporary_file_can_be_renamed_behind_the_librarys_back(folder):
+    code = """import ctypes, os
+os.mkdir("step-1")
+fd = os.open("step-1/.tmpAbCdEf", os.O_RDWR | os.O_CREAT | os.O_EXCL)
+os.write(fd, b"weights")
+print(ctypes.CDLL("libc.so.6").rename(b"step-1/.tmpAbCdEf", b"step-1/model"), open("step-1/model").read())"""
+    assert stoker(*words(folder), *python(code), cwd=folder).stdout == "0 weights\n"
+
+
 def test_a_rename_across_the_edge_keeps_the_contents(folder):
     shell(folder, "echo a >a; mv a ../a; echo b >../b; mv ../b b; ln -s ../a out; cat out b >c")
     assert (folder / "c").read_text() == "a\nb\n"

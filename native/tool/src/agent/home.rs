@@ -147,6 +147,7 @@ fn with_space(
 /// Removes what killed runs left, and what has been kept too long. Returns the number of runs.
 pub fn tidy(local: &Path, host: &str) -> usize {
     let (share, runs) = (NodeShare::new(local, host), run_folder::reclaim(local, host));
+    super::buffer::reclaim(local, host);
     share.kept.expire();
     share.sweep();
     runs

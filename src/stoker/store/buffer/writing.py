@@ -22,6 +22,9 @@ LEAST_ROOM_BYTES = 2 << 20
 MOST_ALLOWED_BYTES = 256 << 20
 # Each holds two of its agent's descriptors.
 MOST_FILES_A_NODE = 400
+# Rust's tempfile crate, as in safetensors, opens a file like this, and then renames it by a system
+# call that bypasses the library. So the file must really be at its name. mkstemp adds O_NOFOLLOW.
+_RUST_TEMPORARY = os.O_RDWR | os.O_CREAT | os.O_EXCL | os.O_CLOEXEC
 
 
 def open_to_write(state: State, call: Call) -> Reply:
@@ -44,6 +47,9 @@ def open_to_write(state: State, call: Call) -> Reply:
         return _join(state, call, found.file)
     if found.status and not (flags & os.O_TRUNC and _can_replace(state, found, flags)):
         return _in_place(state, call, found)
+    if flags & (_RUST_TEMPORARY | os.O_NOFOLLOW) == _RUST_TEMPORARY:
+        state.has_progress = True
+        return straight(state, call)
     if not can_change(state, found):
         return _in_place(state, call, found) if found.status else straight(state, call)
     node = state.nodes.get(call.host)
@@ -143,6 +149,7 @@ def _in_place(state: State, call: Call, found: Entry) -> Reply:
     if found.file or not (is_lock_file or (appends and state.written_in_place.get(inode))):
         state.require_drained()
     state.written_in_place[inode] = bool(appends)
+    state.has_progress |= not (appends or is_lock_file)
     return use(found.real)
 
 

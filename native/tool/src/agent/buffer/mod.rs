@@ -11,7 +11,7 @@ use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::thread::spawn;
@@ -25,7 +25,7 @@ use self::closes::Closes;
 use self::mirror::{Copying, Mirror};
 use super::free_space::{free_bytes, is_in_ram};
 use super::home::Home;
-use super::run_folder::map_for_good;
+use super::run_folder::{is_own_folder, map_for_good};
 use super::store::Store;
 use crate::error::{as_path, show};
 
@@ -93,6 +93,8 @@ impl Buffer {
         DirBuilder::new().mode(0o700).create(&folder)?;
         let mut file =
             File::options().read(true).write(true).create_new(true).open(folder.join(FILE_NAME))?;
+        // The mapping below keeps the lock for as long as the agent lives.
+        let _ = file.lock();
         file.write_all(&[&[0; SIGNAL_BYTES], &invitation.token[..]].concat())?;
         let buffer = &*Box::leak(Box::new(Self {
             store,
@@ -119,11 +121,8 @@ impl Buffer {
         Ok(buffer)
     }
 
-    /// Files that were not drained stay, and so does what makes late writers fail.
     pub fn leave(&self) {
-        if fs::read_dir(&self.folder).is_ok_and(|entries| entries.count() <= 1) {
-            let _ = fs::remove_dir_all(&self.folder);
-        }
+        remove_if_drained(&self.folder);
     }
 
     fn take(&'static self, line: &str) {
@@ -224,5 +223,28 @@ impl Buffer {
     fn send(&self, message: &Value) {
         let mut coordinator = self.coordinator.lock().expect("a panic aborts");
         let _ = coordinator.write_all(format!("{message}\n").as_bytes());
+    }
+}
+
+/// Files that were not drained stay, and so does what makes late writers fail.
+fn remove_if_drained(folder: &Path) {
+    if fs::read_dir(folder).is_ok_and(|entries| entries.count() <= 1) {
+        let _ = fs::remove_dir_all(folder);
+    }
+}
+
+/// Removes the folders of killed runs that had nothing left to drain.
+pub fn reclaim(local: &Path, host: &str) {
+    let suffix = format!("-buffer-{host}");
+    for entry in fs::read_dir(local).into_iter().flatten().flatten() {
+        let (name, folder) = (entry.file_name().to_string_lossy().into_owned(), entry.path());
+        let is_ours =
+            name.starts_with("stoker-") && name.ends_with(&suffix) && is_own_folder(&folder);
+        // An agent locks the file before it writes to it.
+        let is_dead =
+            |file: File| file.metadata().is_ok_and(|it| it.len() > 0) && file.try_lock().is_ok();
+        if is_ours && File::open(folder.join(FILE_NAME)).is_ok_and(is_dead) {
+            remove_if_drained(&folder);
+        }
     }
 }
