@@ -26,6 +26,8 @@ def on_step(done):
 
 
 def hugging_face():
+    # On several CPUs it would take "cpu:0", which torch.load refuses.
+    os.environ["ACCELERATE_TORCH_DEVICE"] = "cpu"
     import transformers
     from transformers.trainer_utils import get_last_checkpoint
 
