@@ -105,7 +105,8 @@ def _results(folder: Path) -> Path:
     for results in (folder / "results", folder):
         if any(results.glob("*.csv")):
             return results.resolve()
-    raise StokerError(f"{folder} holds no tables of results. Give a project's results/ folder.")
+    cause = "holds no tables of results" if folder.is_dir() else "is not a folder"
+    raise StokerError(f"{folder} {cause}. Give a project's results/ folder.")
 
 
 def _named(folders: Sequence[Path]) -> dict[str, Path]:

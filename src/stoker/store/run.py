@@ -159,6 +159,8 @@ def _stage(request: Request, agents: Agents, invitation: Event | None) -> list[C
 def _prepare(request: Request) -> None:
     mounts.check_apart(request.mounts, request.caches, request.writes)
     for folder in request.buffers:
+        if any(cache.real == folder for cache in request.caches):
+            notice(f"{folder} is buffered, so it is not cached. Give each its own subfolder.")
         if any(folder.is_relative_to(mount.real) for mount in request.mounts):
             raise StokerError(f"{folder} is inside a mount. Give --buffer a folder outside it.")
     if request.writes:
@@ -279,7 +281,9 @@ def _conclude(
         for line in (summary, *caches.packing_advice(request.caches, totals["nodes"])):
             notice(line)
     has_run = status not in (command.CANNOT_RUN, command.NOT_FOUND)
-    served = [mount.path for mount in request.mounts] + [cache.path for cache in cached]
+    served = [mount.path for mount in request.mounts] + [
+        cache.path for cache in cached if cache.real not in request.buffers
+    ]
     if has_run and served and not (totals["reads"] or totals["lost_hosts"] or request.extract):
         cause = unserved.cause(request.argv, environment, served[0], status)
         notice(f"warning: the store served no read. {cause}")

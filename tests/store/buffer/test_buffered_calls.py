@@ -55,3 +55,29 @@ def test_random_writes_on_two_nodes(tmp_path, seed):
 
     buffer = ["stoker", "run", f"--buffer={tree}", "--local=$LOCAL_SCRATCH", "--"]
     compare(tree, on_nodes, lambda: on_nodes(*buffer))
+
+
+ROTATION = """cd "$0"
+for n in 1 2 3; do
+    mkdir tmp; echo $n >tmp/m; sleep .2; rm -rf last; mv tmp last; sleep .2; cat last/m
+done
+mv last prev; sleep .2; ls; mkdir last; echo new >last/m; sleep .2; cat last/m
+mkdir m; cd m; echo 1 >a; mv ../m ../n; sleep .2; echo 2 >b; basename "$(/bin/pwd)"; cat ../n/b"""
+
+
+def test_a_node_never_sees_names_that_its_file_system_client_has_cached():
+    job = 'stoker run --buffer "$SHARED_FS" --local /dev/shm -- srun bash -ec "$0" "$SHARED_FS"'
+    done = on_cluster(1, "salloc", "-Q", "bash", "-c", job, ROTATION, shared_fs=True)
+    assert done.stdout.split() == ["1", "2", "3", "prev", "new", "n", "2"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(3))
+def test_random_writes_on_a_network_file_system(seed):
+    """The drain runs on the head, which has a mount of its own."""
+    client = f'srun {quoted(*CLIENT)} "$SHARED_FS/$0" {seed} 1000'
+    script = f"""mkdir "$SHARED_FS"/{{plain,buffered}}; sh -c {quoted(client)} plain
+        stoker run --buffer "$SHARED_FS/buffered" --local /dev/shm -- sh -c {quoted(client)} buffered"""
+    lines = on_cluster(1, "salloc", "-Q", "bash", "-ec", script, shared_fs=True).stdout.splitlines()
+    pairs = list(zip(lines[:1000], lines[1000:], strict=True))
+    assert next((pair for pair in pairs if pair[0] != pair[1]), None) is None

@@ -115,6 +115,15 @@ print(ctypes.CDLL("libc.so.6").rename(b"step-1/.tmpAbCdEf", b"step-1/model"), op
     assert stoker(*words(folder), *python(code), cwd=folder).stdout == "0 weights\n"
 
 
+def test_a_copy_keeps_its_time(folder):
+    shell(folder, "echo a >../a; touch -d @1000 ../a; cp -p ../a a; cp -a ../a b")
+    assert [path.stat().st_mtime for path in folder.iterdir()] == [1000, 1000]
+
+
+def test_a_run_that_writes_elsewhere_is_told(folder):
+    assert f"wrote nothing in {folder}" in shell(folder, "echo a >../a").stderr
+
+
 def test_a_rename_across_the_edge_keeps_the_contents(folder):
     shell(folder, "echo a >a; mv a ../a; echo b >../b; mv ../b b; ln -s ../a out; cat out b >c")
     assert (folder / "c").read_text() == "a\nb\n"

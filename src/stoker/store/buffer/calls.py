@@ -77,14 +77,17 @@ def can_change(state: State, entry: Entry) -> bool:
 
 def straight(state: State, call: Call) -> Reply:
     """Leave the call to the kernel, once the real folder is as the job sees it."""
+    paths = []
     for place in filter(None, call.places):
         for follows in (False, True):
             with contextlib.suppress(Leaves, OSError):
                 path = find(state, call, place, follows=follows).path
+                paths.append(path)
                 for file in list(state.tree.unexposed.values()):
                     if is_within(str(file.path), path):
                         state.expose(file)
     state.require_drained()
+    state.stale_names.refresh(state.nodes.get(call.host), paths)
     if not state.tree.unexposed:
         for drafts in state.drafts.values():
             drafts.remove()

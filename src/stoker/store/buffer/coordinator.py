@@ -91,6 +91,10 @@ class Coordinator:
         if self._drain.files:
             size = format_size(state.pace.drained_bytes)
             job.log(f"drained {counted(self._drain.files, 'file')} ({size}) from the buffer.")
+        elif self._server.has_changes:
+            job.log("no file was buffered. Those that were written went straight to the folder.")
+        else:
+            job.log(f"warning: the job wrote nothing in {state.tree.roots[0]}. Check --buffer.")
 
     def _describe(self, cause: str) -> str:
         nodes = dict.fromkeys(file.node for file in self._state.tree.files.values())

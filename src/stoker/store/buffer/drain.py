@@ -86,6 +86,7 @@ class Drain:
             if source and target:
                 os.rename(source, target)  # noqa: PTH104
             state.tree.backlog.pop()
+            state.stale_names.note(operation)
             file = operation.file
             is_last = file and not file.is_open and (not file.is_exposed or not source)
             if file and is_last:

@@ -27,6 +27,8 @@ def look(state: State, call: Call) -> Reply:
 
 def open_to_read(state: State, call: Call) -> Reply:
     found = find_existing(state, call, follows=not call.number & os.O_NOFOLLOW)
+    if found.kind == stat.S_IFDIR and (node := state.nodes.get(call.host)):
+        state.stale_names.nodes_in_folders.add(node)
     if found.kind not in (stat.S_IFREG, stat.S_IFDIR, stat.S_IFLNK):
         # Opening a pipe may take for ever.
         return settle_entry(state, call, found)

@@ -59,7 +59,7 @@ class Server(socketserver.ThreadingTCPServer):
         super().__init__((host, 0), socketserver.BaseRequestHandler)
         self._token, self._state, self._on_news = token, state, on_news
         self._barriers = 0
-        self.changed_at = 0.0
+        self.changed_at, self.has_changes = 0.0, False
 
     def finish_request(self, request: object, _: object) -> None:
         assert isinstance(request, socket.socket)
@@ -87,6 +87,9 @@ class Server(socketserver.ThreadingTCPServer):
     def _serve_call(self, connection: socket.socket, call: Call) -> None:
         with self._state.turn:
             reply = self._answer(call)
+            node = self._state.nodes.get(call.host)
+            paths = [reply.path] if reply.action == Action.USE else []
+            self._state.stale_names.refresh(node, paths, always=reply.action == Action.AGAIN)
             if reply.then:
                 with contextlib.suppress(OSError):
                     connection.sendall(reply.encode())
@@ -99,8 +102,11 @@ class Server(socketserver.ThreadingTCPServer):
 
     def _answer(self, call: Call) -> Reply:
         state, changes = self._state, call.verb in CHANGES
+        uses_folder = call.verb in ("list", "settle") or any(it and it.inode for it in call.places)
+        if (node := state.nodes.get(call.host)) and uses_folder:
+            state.stale_names.nodes_in_folders.add(node)
         # A listing must leave the drafts out.
-        if not changes and call.verb != "list" and state.is_drained and not state.tree.files:
+        if not changes and call.verb != "list" and _is_idle(state):
             return PASS
         if changes and call.verb != "room":
             state.turn.wait_for(lambda: not self._barriers)
@@ -120,6 +126,7 @@ class Server(socketserver.ThreadingTCPServer):
             except OSError as error:
                 return Reply(error=error.errno or errno.EIO)
             else:
+                self.has_changes |= changes
                 is_queued = changes and reply.action == Action.DONE and not reply.data
                 if not is_queued or self._finish_change():
                     return reply
@@ -138,6 +145,10 @@ class Server(socketserver.ThreadingTCPServer):
         if wait.is_barrier:
             state.turn.notify_all()
         return not state.failure
+
+
+def _is_idle(state: State) -> bool:
+    return state.is_drained and not state.tree.files and not state.stale_names
 
 
 def _is_saving(call: Call) -> bool:

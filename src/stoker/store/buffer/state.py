@@ -18,6 +18,7 @@ from stoker.store.buffer.drafts import Drafts
 from stoker.store.buffer.files import LOG_BYTES_PER_S, BufferedFile
 from stoker.store.buffer.nodes import Fields, Node, NodeError
 from stoker.store.buffer.pace import Pace
+from stoker.store.buffer.stale_names import StaleNames
 from stoker.store.buffer.tree import Tree
 
 # A log is copied this often, and for at most a twentieth of the time.
@@ -44,6 +45,7 @@ class State:
         self.warned_at: float | None = None
         self.has_progress = False
         self.pace = Pace()
+        self.stale_names = StaleNames()
         # The inodes that the job has opened to write on the shared file system, and whether to
         # append. Their closes are not seen, so a writer may remain, and they are never replaced.
         self.written_in_place: dict[int, bool] = {}
@@ -123,6 +125,7 @@ class State:
         if old.status and old.real:
             if old.status.st_size or old.file or file.size:
                 self.require_drained()
+            self.stale_names.refresh(file.node, [old.real])
             try:
                 file.node.ask("attach", name=file.name, target=list(os.fsencode(old.real)))
             except NodeError as error:

@@ -40,6 +40,7 @@ struct Copied {
     /// The same bytes on local storage, once the copies merge.
     shadow: Option<File>,
     is_final: bool,
+    is_spilled: bool,
 }
 
 impl Mirror {
@@ -80,7 +81,8 @@ impl Mirror {
         if std::mem::replace(&mut copied.mode, status.mode()) != status.mode() {
             target.set_permissions(Permissions::from_mode(status.mode()))?;
         }
-        if !how.is_spilled {
+        // The job gets the target only after the first such copy.
+        if !std::mem::replace(&mut copied.is_spilled, how.is_spilled) {
             let times = FileTimes::new().set_accessed(status.accessed()?);
             target.set_times(times.set_modified(status.modified()?))?;
         }

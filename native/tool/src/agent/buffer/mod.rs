@@ -60,6 +60,10 @@ enum Order {
     Release {
         name: String,
     },
+    /// The drain has changed these, so this node's cache of their names is not to be trusted.
+    Lookup {
+        paths: Vec<Vec<u8>>,
+    },
     /// Makes every writer ask where to write.
     Alert,
     Finish,
@@ -156,6 +160,7 @@ impl Buffer {
                 // Freeing a large file takes time.
                 spawn(move || drop(released));
             }
+            Order::Lookup { paths } => paths.iter().for_each(|path| look_up_again(as_path(path))),
             Order::Alert => _ = self.signals[0].fetch_add(1, SeqCst),
             Order::Finish => {
                 let is_drained = self.files.lock().expect("a panic aborts").is_empty();
@@ -247,4 +252,12 @@ pub fn reclaim(local: &Path, host: &str) {
             remove_if_drained(&folder);
         }
     }
+}
+
+/// FUSE asks its server about a name that is to be created, and a link from another file system
+/// then fails. NFS checks a folder's names when the folder is opened.
+fn look_up_again(path: &Path) {
+    let _ = path.parent().map(File::open);
+    let _ = fs::hard_link("/proc/self", path);
+    let _ = path.symlink_metadata();
 }
