@@ -59,6 +59,6 @@ def test_each_folder_is_compared_with_the_first_by_the_one_rule(tmp_path):
 
 def test_folders_that_cannot_be_compared_get_one_line(tmp_path):
     old = project(tmp_path / "old", [1], [1], [1, 2, 3])
-    assert "holds no tables" in refusal("stoker", "compare", old, tmp_path / "absent")
+    assert "is not a folder" in refusal("stoker", "compare", old, tmp_path / "absent")
     assert "given twice" in refusal("stoker", "compare", old, old / "results")
     assert "at least two" in refusal("stoker", "compare", old, status=2)
