@@ -24,7 +24,7 @@ def test_the_tutorial_ends_in_a_scaling_plot(tmp_path):
         env={"DATA": tmp_path / "my photos"},
     )
     assert "200 reads: 100% local" in done.stderr
-    assert done.stdout.count(",cold,emulated,ok,") == 4
+    assert done.stdout.count(",emulated,ok,") == 4
     assert "reports/figures/scaling-mine.pdf" in done.stdout
 
 

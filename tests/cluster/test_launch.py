@@ -106,7 +106,8 @@ def test_an_interactive_step_stages_launches_and_submits(pack, tmp_path):
     mount, read = f"--mount {quoted(pack)}:{MOUNT}", f"cat {MOUNT}/hello.txt"
     write_job(
         tmp_path,
-        f"""stoker run {mount} --local "$LOCAL_SCRATCH" -- {read} >alone-$1
+        f"""((SLURM_PROCID == 0)) || exit 0  # Only the first task has the terminal.
+        stoker run {mount} --local "$LOCAL_SCRATCH" -- {read} >alone-$1
         stoker_stage {mount} -- {read} >ranks-$1
         [[ $1 == typed ]] || exit 0
         srun --overlap stoker run {mount} --local "$LOCAL_SCRATCH" -- {read} 2>refused

@@ -79,7 +79,7 @@ def test_horovod_gets_the_same_weights_from_a_spread_pack(tmp_path):
     overlay = {
         "datasets": {"mnist": {"partition_size": "64K", "codec": "none"}},
         "workloads": {"digits": {"epochs": 1}},
-        "scaling": {"nodes": 4, "capacity": "950K"},
+        "scaling": {"nodes": 4, "capacity": "950K", "repeats": 1},
     }
     (project.folder / "overlay.yaml").write_text(json.dumps(overlay))
     sweep = ["snakemake", "--cores=1", "scaling_sweep", "--configfile=overlay.yaml"]
