@@ -96,11 +96,12 @@ def rename(state: State, call: Call) -> Reply:
 
 
 def link(state: State, call: Call) -> Reply:
-    (source, first_slash), (target, second_slash) = (
-        find_name(state, call, it) for it in call.places
-    )
+    source, first_slash = find_name(state, call, call.places[0])
+    if not source.status:
+        raise failure(errno.ENOENT)
+    target, second_slash = find_name(state, call, call.places[1])
     is_plain = source.kind == stat.S_IFREG and not (first_slash or second_slash or target.status)
-    if source.status and target.status and not first_slash:
+    if target.status and not first_slash:
         raise failure(errno.EEXIST)
     if not is_plain or not can_change(state, target):
         return straight(state, call)
