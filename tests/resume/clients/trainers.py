@@ -16,13 +16,14 @@ rows = torch.rand(400, 64, generator=torch.Generator().manual_seed(0))
 seen = []
 
 
-def on_step(done):
+def on_step(done, is_ending=lambda: False):
     if not seen and os.environ["RANK"] == "0":
         print(f"\nstarted at {done}", flush=True)
     seen.append(done)
     if str(done) == os.environ.get("HOLD_AT") and "SLURM_RESTART_COUNT" not in os.environ:
         Path(f"running-{os.environ['SLURM_JOB_ID']}.{os.environ['RANK']}").touch()
-        time.sleep(3600)
+        while not is_ending():
+            time.sleep(0.1)
 
 
 def hugging_face():
@@ -60,7 +61,7 @@ def lightning():
             self.layer = torch.nn.Linear(64, 64)
 
         def training_step(self, batch):
-            on_step(self.global_step)
+            on_step(self.global_step, lambda: self.trainer.received_sigterm)
             self.log("done", float(self.global_step))
             return self.layer(batch).square().mean()
 
