@@ -174,7 +174,7 @@ def resume_horovod(folder, end_first_run):
             [[ $(field $job State) != FAILED ]]
             sleep 0.2
         done
-        scontrol update JobId=$job ExcNodeList=n[1-2]
+        scontrol update JobId=$job ExcNodeList=n[1-2] TimeLimit=60
         await_all"""
     jobs = run_jobs(folder, 4, script, timeout=600)
     state, restarts, log = jobs["resumed"]
@@ -206,6 +206,8 @@ def test_an_unchanged_trainer_resumes_as_without_stoker(tmp_path, trainer):
         await_running $job .1
         # The limit comes within the template's lead, so Slurm sends its own signal.
         scontrol update JobId=$job TimeLimit=5
+        while [[ $(field $job RestartCnt) == 0 && $(field $job State) != FAILED ]]; do sleep 0.2; done
+        scontrol update JobId=$job TimeLimit=60
         await_all >/dev/null
         submit second "${{drained[@]}}" 30 >/dev/null
         await_all >/dev/null

@@ -94,7 +94,8 @@ class Coordinator:
         elif self._server.has_changes:
             job.log("no file was buffered. Those that were written went straight to the folder.")
         else:
-            job.log(f"warning: the job wrote nothing in {state.tree.roots[0]}. Check --buffer.")
+            root = state.tree.roots[0]
+            job.log(f"the job wrote nothing in {root}. If it should have, check --buffer.")
 
     def _describe(self, cause: str) -> str:
         nodes = dict.fromkeys(file.node for file in self._state.tree.files.values())
