@@ -77,6 +77,7 @@ def test_alexnet_its_checkpoints_and_the_overhead_as_a_slurm_job(tmp_path):
     for row in rows:
         added = float(row["recorded_s"]) / float(row["plain_s"]) - 1
         assert float(row["overhead"]) == pytest.approx(added, abs=1e-4)
-    assert (project.folder / "reports/figures/profile-overhead.pdf").exists()
+    # A single run gives no interval to draw.
+    assert not (project.folder / "reports/figures/profile-overhead.pdf").exists()
     overlay = ROOT / "workflow/studies/tf-darshan.yaml"
     assert "measure" in project.snakemake("profile", "--dry-run", "--configfile", overlay).stdout

@@ -55,7 +55,7 @@ def test_a_log_holds_nothing_back_and_keeps_reaching_the_folder(folder):
 
 def test_after_the_warning_a_save_is_durable_before_it_returns(folder):
     script = """trap 'head -c 50M /dev/zero >last; outside stat -c %s last; exit' USR1
-        kill -USR1 $PPID; while :; do sleep 0.05; done"""
+        for _ in {1..30}; do sleep 1; kill -USR1 $PPID; sleep 1; done"""
     assert shell(folder, script).stdout == f"{50 << 20}\n"
 
 

@@ -42,8 +42,13 @@ class Resumable:
     def run(self) -> int:
         for number in (signal.SIGUSR1, signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda n, _: self.signalled_at.setdefault(n, time.monotonic()))
-        # The name keeps it out of a restore.
-        folder = self.request.shared / f"{RESERVED_PREFIX}-job-{os.urandom(4).hex()}"
+        # The name keeps it out of a restore. A run that was killed has left its own behind.
+        prefix = f"{RESERVED_PREFIX}-job-{os.environ.get('SLURM_JOB_ID', '')}-"
+        restarts = os.environ.get("SLURM_RESTART_COUNT", "0")
+        for left in self.request.shared.glob(f"{prefix}*-*"):
+            if not left.name.startswith(f"{prefix}{restarts}-"):
+                shutil.rmtree(left, ignore_errors=True)
+        folder = self.request.shared / f"{prefix}{restarts}-{os.urandom(4).hex()}"
         trees.make_folder(folder)
         os.environ[job.FOLDER_VARIABLE] = str(folder)
         os.environ[job.SHARED_VARIABLE] = str(self.request.shared)
@@ -60,7 +65,7 @@ class Resumable:
             was_interrupted=job.STOPPED in events or is_signalled,
             made_checkpoint=job.DURABLE in events,
             drain_failed=job.FAILED in events,
-            restarts=int(os.environ.get("SLURM_RESTART_COUNT", "0")),
+            restarts=int(restarts),
         )
         if self.job_allocation and (status or run.was_interrupted):
             self._consider_requeue(run)

@@ -38,6 +38,9 @@ class Coordinator:
         self._drain = Drain(self._state)
         self._posted: set[str] = set()
         self._child: Child | None = None
+        # Until the command has started, Slurm's warning would end this process.
+        for number in (signal.SIGUSR1, signal.SIGUSR2):
+            signal.signal(number, lambda *_: self._warn())
         for work in (self._server.serve_forever, self._drain.run, self._watch, self._sweep):
             threading.Thread(target=work, daemon=True).start()
 
