@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
@@ -13,6 +12,9 @@ from typing import Any
 from stoker.errors import StokerError, notice
 from stoker.quantities import counted, format_size
 from stoker.store import packs
+from stoker.store.numbered import Numbered
+
+_VARIABLES = Numbered("CACHE")
 
 # A pack saves much more than the cache where a job opens this many small files, or fewer tiny ones.
 MANY_FILES = 10_000
@@ -49,7 +51,7 @@ def parse(text: str) -> Cache:
 
 def outermost(caches: Iterable[Cache], environment: Mapping[str, str]) -> list[Cache]:
     """Leave out those that another of them holds, or a cache of an enclosing run."""
-    held = [Path(environment[_key(number, "REAL")]) for number in range(_count(environment))]
+    held = _VARIABLES.roots(environment)
     kept = []
     for cache in sorted(caches, key=lambda cache: cache.real):
         if not any(map(cache.real.is_relative_to, held)):
@@ -77,9 +79,11 @@ def variables(
 ) -> dict[str, str]:
     """Add to the caches of any enclosing run. native/preload/src/store/cache reads the result."""
     result = {}
-    for number, cache in enumerate(caches, _count(environment)):
-        result[_key(number, "REAL")] = str(cache.real)
-        result |= {_key(number, f"FOLDER_{k}"): prefix for k, prefix in enumerate(prefixes)}
+    for number, cache in enumerate(caches, _VARIABLES.count(environment)):
+        result[_VARIABLES.key(number, "REAL")] = str(cache.real)
+        result |= {
+            _VARIABLES.key(number, f"FOLDER_{k}"): prefix for k, prefix in enumerate(prefixes)
+        }
     return result
 
 
@@ -116,11 +120,3 @@ def packing_advice(caches: Sequence[Cache], nodes: Sequence[Fields]) -> list[str
                 f"`--mount {pack} --local auto` in place of `--cache`."
             )
     return advice
-
-
-def _key(number: int, name: str) -> str:
-    return f"STOKER_CACHE_{number}_{name}"
-
-
-def _count(environment: Mapping[str, str]) -> int:
-    return next(n for n in itertools.count() if _key(n, "REAL") not in environment)

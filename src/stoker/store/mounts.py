@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -11,6 +10,9 @@ from pathlib import Path
 
 from stoker.errors import StokerError
 from stoker.store import caches, containers, native, packs
+from stoker.store.numbered import Numbered
+
+_VARIABLES = Numbered("MOUNT", required="PATH")
 
 IN_PROCESS_PACKAGE = Path(__file__).parents[1] / "runtime" / "inprocess"
 # Linux refuses to start a program whose environment is too large.
@@ -49,7 +51,7 @@ def spell(pack: Path, path: Path) -> str:
 def check_apart(
     mounts: Sequence[Mount], cached: Sequence[caches.Cache], writes: Path | None
 ) -> None:
-    taken = [Path(os.environ[_key(number, "REAL")]) for number in range(_count(os.environ))]
+    taken = _VARIABLES.roots(os.environ)
     for mount in mounts:
         for other in taken:
             if mount.real.is_relative_to(other) or other.is_relative_to(mount.real):
@@ -88,7 +90,7 @@ def with_mounts(
     ) > MAX_FOLDER_LIST_BYTES:
         raise StokerError("the local folder differs on too many nodes. Give one that they share.")
     result = with_package(environment) | caches.variables(environment, cached, prefixes)
-    first = _count(environment)
+    first = _VARIABLES.count(environment)
     for slot, mount in enumerate(mounts):
         values: dict[str, object] = {f"FOLDER_{k}": prefix for k, prefix in enumerate(prefixes)}
         values |= {"PATH": mount.path, "REAL": mount.real, "PACK": mount.pack}
@@ -98,7 +100,7 @@ def with_mounts(
         if extracted:
             values["EXTRACTED"] = result[f"STOKER_DATA_{slot}"] = str(extracted / str(slot))
             result["STOKER_DATA"] = result["STOKER_DATA_0"]
-        result |= {_key(first + slot, name): str(value) for name, value in values.items()}
+        result |= {_VARIABLES.key(first + slot, name): str(value) for name, value in values.items()}
     # Last, since a recorder must load first to see the store's reads.
     _extend(result, "LD_PRELOAD", ":", _preload_name(result, native.LIBRARY))
     needed = [native.FOLDER, IN_PROCESS_PACKAGE.parent, *(mount.pack for mount in mounts)]
@@ -130,11 +132,3 @@ def _preload_name(environment: dict[str, str], library: Path) -> str:
 def _extend(environment: dict[str, str], name: str, separator: str, item: str) -> None:
     items = environment[name].split(separator) if environment.get(name) else []
     environment[name] = separator.join(items if item in items else [*items, item])
-
-
-def _key(number: int, name: str) -> str:
-    return f"STOKER_MOUNT_{number}_{name}"
-
-
-def _count(environment: Mapping[str, str]) -> int:
-    return next(n for n in itertools.count() if _key(n, "PATH") not in environment)

@@ -18,7 +18,7 @@ use crate::paths::cwd::{self, Cwd};
 use crate::store::buffer::{self, Action};
 use crate::store::node::Node;
 use crate::store::{mounts, status};
-use crate::sys::text::PathBuffer;
+use crate::sys::text::{PathBuffer, is_within};
 use crate::sys::{make_folders, process};
 use crate::{Errno, Result};
 
@@ -285,8 +285,6 @@ extern "C" fn stoker_getcwd(arg: &mut PathArg) -> c_long {
 #[unsafe(no_mangle)]
 extern "C" fn stoker_overlaps_mount(arg: &PathArg) -> bool {
     let path = arg.path().strip_suffix(b"/").unwrap_or(arg.path());
-    let within =
-        |root: &[u8]| path.strip_prefix(root).is_some_and(|s| matches!(s, [] | [b'/', ..]));
-    mounts::all().iter().any(|mount| mount.is_below(path) || within(&mount.real))
+    mounts::all().iter().any(|mount| mount.is_below(path) || is_within(path, &mount.real))
         || buffer::overlapping(path).is_some()
 }

@@ -4,10 +4,11 @@ use super::cwd::{self, Cwd};
 use super::{LastLink, Location, PathBuffer, append, first_name, folder_cache, names};
 use super::{parent_of, read_link, walk};
 use crate::descriptors::handover;
-use crate::store::buffer::{self, Buffer, is_within};
+use crate::store::buffer::{self, Buffer};
 use crate::store::cache::{self, Cache};
 use crate::store::mounts::{self, Mount};
 use crate::store::node::Node;
+use crate::sys::text::is_within;
 use crate::{Errno, Result};
 
 /// Where the walk stopped. Each `rest` is the part of the path that is still to follow.

@@ -16,6 +16,7 @@ use stoker_staging::protocol::Token;
 use crate::store::agent;
 use crate::sys::files::{map_shared, zeroed};
 use crate::sys::notice_once;
+use crate::sys::text::is_within;
 use crate::{Errno, Result};
 
 pub struct Buffer {
@@ -69,10 +70,6 @@ pub fn read_environment() {
 /// The buffer that is or holds `path`, which has no links, or that lies below it.
 pub fn overlapping(path: &[u8]) -> Option<&'static Buffer> {
     all().iter().find(|buffer| is_within(path, &buffer.real) || is_within(&buffer.real, path))
-}
-
-pub fn is_within(path: &[u8], folder: &[u8]) -> bool {
-    matches!(path.strip_prefix(folder), Some([] | [b'/', ..]))
 }
 
 impl Buffer {

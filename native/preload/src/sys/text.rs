@@ -44,3 +44,8 @@ pub fn read_link(path: &[u8], target: &mut PathBuffer) -> Result<()> {
 pub fn parent_of(path: &[u8]) -> &[u8] {
     &path[..memchr::memrchr(b'/', path).unwrap_or(0)]
 }
+
+/// Whether `path` is `folder` or lies below it.
+pub fn is_within(path: &[u8], folder: &[u8]) -> bool {
+    matches!(path.strip_prefix(folder), Some([] | [b'/', ..]))
+}

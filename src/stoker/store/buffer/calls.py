@@ -89,8 +89,7 @@ def straight(state: State, call: Call) -> Reply:
     state.require_drained()
     state.stale_names.refresh(state.nodes.get(call.host), paths)
     if not state.tree.unexposed:
-        for drafts in state.drafts.values():
-            drafts.remove()
+        state.remove_drafts()
     return Reply(Action.PASS, then=lambda: None)
 
 

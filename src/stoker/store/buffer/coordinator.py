@@ -84,8 +84,7 @@ class Coordinator:
             for node in state.nodes.values():
                 with contextlib.suppress(NodeError):
                     node.ask("finish")
-            for drafts in state.drafts.values():
-                drafts.remove()
+            state.remove_drafts()
             failure, state.failure = state.failure, state.failure or "the run has ended"
         self._server.socket.close()
         if failure:
@@ -125,8 +124,7 @@ class Coordinator:
                     state.refresh(node)
                 self._copy_logs()
                 if state.is_drained and not state.tree.unexposed:
-                    for drafts in state.drafts.values():
-                        drafts.remove()
+                    state.remove_drafts()
                 self._drain.announce()
                 self._tell_job(events)
         if self._child:

@@ -91,9 +91,9 @@ class Drain:
             is_last = file and not file.is_open and (not file.is_exposed or not source)
             if file and is_last:
                 state.release(file)
-        for folder in {Path(path).parent for path in operation.paths[-1:]}:
+        if changed := target or source:
             with contextlib.suppress(PermissionError):
-                trees.sync(folder)
+                trees.sync(Path(changed).parent)
         with state.turn:
             self._count(operation, bool(is_last))
             state.durable_number = operation.number

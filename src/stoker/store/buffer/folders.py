@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from stoker.errors import StokerError
 from stoker.store import caches, packs
+from stoker.store.numbered import Numbered
+
+_VARIABLES = Numbered("BUFFER")
 
 
 def parse(text: str) -> Path:
@@ -28,7 +30,7 @@ def parse(text: str) -> Path:
 
 def outermost(folders: Iterable[Path], environment: Mapping[str, str]) -> list[Path]:
     """Leave out those that another of them holds, or a buffered folder of an enclosing run."""
-    held = [Path(environment[_key(number, "REAL")]) for number in range(_count(environment))]
+    held = _VARIABLES.roots(environment)
     first = len(held)
     for folder in sorted(folders):
         if not any(map(folder.is_relative_to, held)):
@@ -41,15 +43,12 @@ def variables(
 ) -> dict[str, str]:
     """native/preload/src/store/buffer.rs reads the result."""
     result: dict[str, str] = {}
-    for number, folder in enumerate(folders, _count(environment)):
-        result |= {_key(number, "REAL"): str(folder), _key(number, "ADDRESS"): address}
-        result |= {_key(number, f"FOLDER_{k}"): f"{it}buffer-" for k, it in enumerate(prefixes)}
+    for number, folder in enumerate(folders, _VARIABLES.count(environment)):
+        result |= {
+            _VARIABLES.key(number, "REAL"): str(folder),
+            _VARIABLES.key(number, "ADDRESS"): address,
+        }
+        result |= {
+            _VARIABLES.key(number, f"FOLDER_{k}"): f"{it}buffer-" for k, it in enumerate(prefixes)
+        }
     return result
-
-
-def _key(number: int, name: str) -> str:
-    return f"STOKER_BUFFER_{number}_{name}"
-
-
-def _count(environment: Mapping[str, str]) -> int:
-    return next(n for n in itertools.count() if _key(n, "REAL") not in environment)

@@ -80,6 +80,10 @@ class State:
     def new_draft(self, path: str) -> str:
         return self.drafts[str(self.tree.root_of(path))].new_path()
 
+    def remove_drafts(self) -> None:
+        for drafts in self.drafts.values():
+            drafts.remove()
+
     def new_name(self, path: str) -> str:
         """It ends in the file's own name, for whoever must rescue it."""
         return (

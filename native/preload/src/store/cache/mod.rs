@@ -13,6 +13,7 @@ use once_cell::race::OnceBox;
 
 use self::link::Link;
 use crate::store::agent;
+use crate::sys::text::is_within;
 
 pub struct Cache {
     /// A folder or a file, without symbolic links.
@@ -36,8 +37,7 @@ pub fn read_environment() {
 
 /// The cache that is or holds `path`, which has no links.
 pub fn holding(path: &[u8]) -> Option<&'static Cache> {
-    let holds = |root: &[u8]| matches!(path.strip_prefix(root), Some([] | [b'/', ..]));
-    all().iter().find(|cache| holds(&cache.real))
+    all().iter().find(|cache| is_within(path, &cache.real))
 }
 
 impl Cache {

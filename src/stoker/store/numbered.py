@@ -1,0 +1,23 @@
+"""The variables that describe a run's mounts, caches and buffers, such as STOKER_CACHE_0_REAL."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Numbered:
+    kind: str
+    # An entry exists if it has this variable.
+    required: str = "REAL"
+
+    def key(self, number: int, name: str) -> str:
+        return f"STOKER_{self.kind}_{number}_{name}"
+
+    def count(self, environment: Mapping[str, str]) -> int:
+        return next(n for n in itertools.count() if self.key(n, self.required) not in environment)
+
+    def roots(self, environment: Mapping[str, str]) -> list[Path]:
+        """Return the paths that enclosing runs serve."""
+        return [Path(environment[self.key(n, "REAL")]) for n in range(self.count(environment))]
