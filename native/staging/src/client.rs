@@ -42,7 +42,8 @@ pub struct Question<'a> {
     pub item: ItemId,
     pub offset: u64,
     pub length: u32,
-    pub path: &'a [u8],
+    /// A path, or a batch of deposits.
+    pub body: &'a [u8],
 }
 
 /// Where the bytes of a reply go.
@@ -82,7 +83,7 @@ impl<P: Pool> Client<P> {
         offset: u64,
         out: &mut [u8],
     ) -> Option<Served> {
-        let question = Question { verb, item, offset, length: out.len() as u32, path: b"" };
+        let question = Question { verb, item, offset, length: out.len() as u32, body: b"" };
         self.put(node, question, Reply::Exactly(out))
     }
 
@@ -92,11 +93,12 @@ impl<P: Pool> Client<P> {
             return None;
         }
         let (node, start) = (node as usize, Instant::now());
-        let Question { verb, item, offset, length, path } = question;
-        let path_bytes = path.len().try_into().ok()?;
+        let Question { verb, item, offset, length, body } = question;
+        let is_path = verb != Request::DEPOSIT_CACHED;
+        let path_bytes = if is_path { body.len().try_into().ok()? } else { 0 };
         let request = Request { token: self.token, item, offset, length, verb, path_bytes };
         let (peer, pool) = (&self.peers[node], &self.pools[node]);
-        let mut talk = |socket: BorrowedFd| exchange(socket, peer, &request, path, &mut out);
+        let mut talk = |socket: BorrowedFd| exchange(socket, peer, &request, body, &mut out);
         let reply = match pool.with_idle(&mut talk) {
             Some(reply @ (Ok(_) | Err(Errno::TIMEDOUT))) => reply,
             // The agent closes connections that lie idle.
@@ -141,11 +143,11 @@ fn exchange(
     socket: BorrowedFd,
     peer: &Peer,
     request: &Request,
-    path: &[u8],
+    body: &[u8],
     out: &mut Reply,
 ) -> Result<Option<Served>> {
     let (start, limit) = (Instant::now(), timeout(request));
-    send(socket, request, path)?;
+    send(socket, request, body, start + limit)?;
     while wait(socket, PollFlags::IN, Instant::now() + limit).is_err() {
         probe(peer, request.token, &mut [], limit)?;
         if !request.may_take_long() && start.elapsed() > FETCH_TIMEOUT {
@@ -159,14 +161,19 @@ fn probe(peer: &Peer, token: Token, out: &mut [u8], limit: Duration) -> Result<(
     let (deadline, length) = (Instant::now() + limit, out.len() as u32);
     let socket = connect(peer, limit)?;
     let request = Request { token, length, verb: Request::PROBE, ..Zeroable::zeroed() };
-    send(socket.as_fd(), &request, b"")?;
+    send(socket.as_fd(), &request, b"", deadline)?;
     receive(socket.as_fd(), &mut Reply::Exactly(out), deadline).map(drop)
 }
 
-/// Nothing else is in flight, so the request always fits in the socket's buffer.
-fn send(socket: BorrowedFd, request: &Request, path: &[u8]) -> Result<()> {
-    let parts = [bytemuck::bytes_of(request), path].map(IoSlice::new);
-    net::sendmsg(socket, &parts, &mut Default::default(), SendFlags::NOSIGNAL).map(drop)
+fn send(socket: BorrowedFd, request: &Request, body: &[u8], deadline: Instant) -> Result<()> {
+    let mut unsent = &mut [bytemuck::bytes_of(request), body].map(IoSlice::new)[..];
+    while !unsent.is_empty() {
+        match net::sendmsg(socket, unsent, &mut Default::default(), SendFlags::NOSIGNAL) {
+            Err(Errno::AGAIN | Errno::INTR) => wait(socket, PollFlags::OUT, deadline)?,
+            sent => IoSlice::advance_slices(&mut unsent, sent?),
+        }
+    }
+    Ok(())
 }
 
 fn receive(socket: BorrowedFd, reply: &mut Reply, deadline: Instant) -> Result<Option<Served>> {

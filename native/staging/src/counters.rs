@@ -29,6 +29,8 @@ pub enum Counter {
     CacheBypasses,
     /// What readers got from the cache.
     CacheBytes,
+    /// Of those, what they fetched first-hand for it.
+    FirstHandBytes,
 }
 
 pub fn total(file: &[u8], counter: Counter) -> u64 {

@@ -1,5 +1,5 @@
-//! What readers and agents ask of an agent. A request may be followed by a path. A reply is a
-//! 4-byte header and then the bytes.
+//! What readers and agents ask of an agent. A request may be followed by a path or a body. A reply
+//! is a 4-byte header and then the bytes.
 
 use bytemuck::{Pod, Zeroable};
 
@@ -51,6 +51,16 @@ impl Request {
     pub const MAP_CACHED: Verb = 22;
     /// Returns when every node knows that the job changes the inode `offset`, or `ANY_PATH`.
     pub const ANNOUNCE: Verb = 23;
+    /// Gives an owner a batch of deposits, in a body of `length` bytes.
+    pub const DEPOSIT_CACHED: Verb = 24;
+
+    /// How many bytes follow the request.
+    pub fn body_bytes(&self) -> usize {
+        match self.verb {
+            Self::DEPOSIT_CACHED => self.length.min(MAX_REQUEST_BYTES) as usize,
+            _ => self.path_bytes.into(),
+        }
+    }
 
     /// Whether the job is waiting for the reply, and can get the bytes elsewhere.
     pub fn is_urgent(&self) -> bool {

@@ -1,6 +1,10 @@
 """`--cache` over several nodes."""
 
+import hashlib
+import random
+
 import pytest
+import trees
 from running import frameworks_python, quoted
 
 CACHED = """cp -r source "$SHARED_FS/data"; export MOUNT=$SHARED_FS/data
@@ -30,6 +34,22 @@ def test_each_byte_is_fetched_once_for_all_nodes(spread):
     assert (len(outcome.checks), cached_total(outcome, "bypasses")) == (6, 0)
     assert cached_total(outcome, "fetched_bytes") == source_bytes(spread)
     assert "the cache served 100% of" in outcome.said
+
+
+def test_a_starved_first_epoch_is_read_first_hand_and_still_fills_the_cache(spread):
+    contents = (random.Random(seed).randbytes(1 + seed * 37 % 9000) for seed in range(2000))
+    files = {f"many/{hashlib.md5(content).hexdigest()}": content for content in contents}
+    trees.write(spread.folder / "source", files)
+    changed = [name.removeprefix("many/") for name in files][:10]
+    script = f"""tc qdisc replace dev br0 root tbf rate 32mbit burst 32kb latency 200ms
+        cached -- bash -ec 'epoch() {{ srun "$PYTHON" "$CLIENTS/read_shard.py" "$MOUNT" "$1"; }}
+            epoch 1; epoch 2; echo changed
+            (cd "$MOUNT/many"; echo new | tee {" ".join(changed)} >/dev/null); sleep 1.1; epoch 3'
+    """
+    outcome = spread.run(2, CACHED + script, shared_fs=True)
+    assert (outcome.lines[0], sorted(outcome.lines[1:])) == ("changed", sorted(changed))
+    assert cached_total(outcome, "first_hand_bytes") > source_bytes(spread) / 3
+    assert 1 <= cached_total(outcome, "fetched_bytes") / source_bytes(spread) <= 1.15
 
 
 def test_data_that_fits_no_single_node_is_spread(spread):

@@ -2,7 +2,7 @@
 //!
 //! A small file gets a placeholder, so that opening it costs the file system nothing. A large one
 //! is really opened, and only its bytes come from the cache. A small file becomes like that as soon
-//! as a call needs more than its bytes and status.
+//! as a call needs more than its bytes and status, and is so from the start if it is read first-hand.
 
 use rustix::fd::{IntoRawFd, RawFd};
 use rustix::fs::{self, Mode, OFlags, SeekFrom};
@@ -14,6 +14,7 @@ use super::file::{OpenFile, Target};
 use super::{handover, table};
 use crate::store::cache::Cache;
 use crate::store::cache::file::CachedFile;
+use crate::store::cache::link::Lookup;
 use crate::sys::{borrow, process, tags};
 use crate::{Errno, Result};
 
@@ -26,10 +27,14 @@ pub fn open(cache: &'static Cache, path: &[u8], flags: i32) -> Result<Option<Raw
     let is_plain = flags & !PLAIN_FLAGS == 0 && !process::in_vfork_child();
     let Some(link) = is_plain.then(|| cache.link()).flatten() else { return Ok(None) };
     let target = |file| Target::Cached(Box::new(file));
-    if let Some(small) = link.small_file(path) {
-        let fd = table::open(target(CachedFile::small(link, path, small)), flags)?;
-        return handover::if_standard(fd).map(Some);
-    }
+    let errand = match link.look_up(path) {
+        Lookup::Served(small) => {
+            let fd = table::open(target(CachedFile::small(link, path, small)), flags)?;
+            return handover::if_standard(fd).map(Some);
+        }
+        Lookup::FirstHand(errand) => Some(errand),
+        Lookup::NotServed => None,
+    };
     let Ok(real) = fs::open(path, OFlags::from_bits_retain(flags as u32), Mode::empty()) else {
         return Ok(None);
     };
@@ -37,12 +42,17 @@ pub fn open(cache: &'static Cache, path: &[u8], flags: i32) -> Result<Option<Raw
         fs::fstat(&real).map(Status::from).ok().filter(|it| it.kind().is_file() && it.size > 0);
     let fd = real.into_raw_fd();
     table::forget(fd, fd);
-    match status {
-        Some(it) if it.size > SMALL_FILE_BYTES && link.state.admits(&it) && fd < tags::LIMIT => {
-            table::adopt(fd, target(CachedFile::large(link, path, it)), flags)
-        }
-        Some(_) => link.count_read(Counter::SharedReads),
-        None => {}
+    let Some(status) = status else { return Ok(Some(fd)) };
+    let file = match errand {
+        _ if !link.state.admits(&status) || fd >= tags::LIMIT => None,
+        _ if status.size > SMALL_FILE_BYTES => Some(CachedFile::large(link, path, status)),
+        errand => errand
+            .and_then(|errand| link.read_first_hand(errand, path, borrow(fd), status))
+            .map(|small| CachedFile::small(link, path, small)),
+    };
+    match file {
+        Some(file) => table::adopt(fd, target(file), flags),
+        None => link.count_read(Counter::SharedReads),
     }
     Ok(Some(fd))
 }

@@ -1,8 +1,10 @@
 //! What agents and readers share about cached folders.
 //!
 //! A small file belongs whole to the node that its path hashes to, which keeps it in its `table`.
+//! That node fetches it, unless a reader does so first-hand and sends it through the `spool`.
 //! A large one is named by its version, and its stripes belong to the nodes in turn.
 
+pub mod spool;
 pub mod state;
 pub mod status;
 pub mod table;

@@ -1,7 +1,8 @@
 //! What `stat` says of a cached file, in a form that can be stored and sent.
 
 use bytemuck::{Pod, Zeroable};
-use rustix::fs::{FileType, Stat};
+use rustix::fd::BorrowedFd;
+use rustix::fs::{AtFlags, FileType, Stat, StatxFlags, fstat, statx};
 
 /// Seconds and nanoseconds.
 pub type Time = [i64; 2];
@@ -46,6 +47,24 @@ impl From<Stat> for Status {
 impl Status {
     pub fn kind(&self) -> FileType {
         FileType::from_raw_mode(self.mode)
+    }
+
+    /// Whether `file` has this ctime still. `fstat` would ask for the atime too, which after a read
+    /// costs a request to the file server.
+    pub fn still_describes(&self, file: BorrowedFd) -> bool {
+        let changed = statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::CTIME)
+            .map(|now| [now.stx_ctime.tv_sec, now.stx_ctime.tv_nsec.into()])
+            .or_else(|_| fstat(file).map(|now| Self::from(now).changed));
+        changed == Ok(self.changed)
+    }
+
+    /// As a record has it, on a node where the cached folder is on `folder_device`.
+    pub fn portable(self, folder_device: u64) -> Self {
+        Self { device: if self.device == folder_device { 0 } else { self.device }, ..self }
+    }
+
+    pub fn localised(self, folder_device: u64) -> Self {
+        Self { device: if self.device == 0 { folder_device } else { self.device }, ..self }
     }
 
     /// Whether the file still holds what it did at `before`. A writer can put the mtime back, so a

@@ -29,7 +29,7 @@ pub struct Services {
 
 impl Services {
     /// A request that makes no sense fails, which ends the connection.
-    pub fn reply(&self, stream: &TcpStream, request: &Request, path: &[u8]) -> io::Result<()> {
+    pub fn reply(&self, stream: &TcpStream, request: &Request, body: &[u8]) -> io::Result<()> {
         let file = || self.files.get(self.store, &request.item, request.offset);
         match request.verb {
             _ if request.length > MAX_REQUEST_BYTES => Err(io::ErrorKind::InvalidInput.into()),
@@ -48,11 +48,22 @@ impl Services {
                 let placed = file().and_then(|file| self.programs.place(file));
                 send_bytes(stream, Served::Staged, placed.map(|()| &[][..]))
             }
-            Request::OPEN_CACHED..=Request::ANNOUNCE => {
-                let (served, bytes) = self.cache.and_then(|it| it.reply(request, path)).unzip();
+            Request::FETCH_CACHED => self.share_stripe(stream, request, body),
+            Request::OPEN_CACHED..=Request::DEPOSIT_CACHED => {
+                let (served, bytes) = self.cache.and_then(|it| it.reply(request, body)).unzip();
                 send_bytes(stream, served.unwrap_or(Served::Staged), bytes.as_deref())
             }
             _ => Err(io::ErrorKind::InvalidInput.into()),
+        }
+    }
+
+    fn share_stripe(&self, stream: &TcpStream, request: &Request, path: &[u8]) -> io::Result<()> {
+        let bytes = request.offset..request.offset.saturating_add(request.length.into());
+        match self.cache.and_then(|cache| cache.share_stripe(&request.item, path, &bytes)) {
+            Some((staged, sum)) => {
+                send_file(stream, Served::Fetched, &staged.file, bytes, &sum.to_le_bytes())
+            }
+            None => send_bytes(stream, Served::Fetched, None),
         }
     }
 
@@ -74,7 +85,7 @@ impl Services {
         let is_held = segments.iter().all(|segment| segment.role.is_some());
         if is_held && let Ok(staged) = store.file(item) {
             if staged.trailer().has(&bytes) {
-                return send_file(stream, Served::Staged, &staged.file, bytes);
+                return send_file(stream, Served::Staged, &staged.file, bytes, &[]);
             }
             // An environment's next bytes are most likely those of a file that no job uses.
             if verb == Request::READ && !item.is_on_demand {
@@ -82,7 +93,7 @@ impl Services {
             }
             let stage = |segment: &Segment| store.stage(segment, &segment.overlap(&bytes), verb);
             match self.in_turn(verb, || segments.iter().try_for_each(stage)) {
-                Ok(()) => return send_file(stream, Served::Fetched, &staged.file, bytes),
+                Ok(()) => return send_file(stream, Served::Fetched, &staged.file, bytes, &[]),
                 Err(Failure::Source(_)) => return send_bytes(stream, Served::Fetched, None),
                 Err(Failure::DiskFull) => {}
             }
@@ -106,16 +117,22 @@ fn send_bytes(mut stream: &TcpStream, served: Served, bytes: Option<&[u8]>) -> i
     stream.write_all(&bytes[sent.saturating_sub(header.len())..])
 }
 
-fn send_file(stream: &TcpStream, served: Served, file: &File, bytes: Range<u64>) -> io::Result<()> {
+fn send_file(
+    mut stream: &TcpStream,
+    served: Served,
+    file: &File,
+    bytes: Range<u64>,
+    suffix: &[u8],
+) -> io::Result<()> {
     let Range { start: mut offset, end } = bytes;
-    send_header(stream, served, end - offset)?;
+    send_header(stream, served, end - offset + suffix.len() as u64)?;
     while offset < end {
         let left = (end - offset) as usize;
         if rustix::fs::sendfile(stream, file, Some(&mut offset), left)? == 0 {
             return Err(io::ErrorKind::UnexpectedEof.into());
         }
     }
-    Ok(())
+    stream.write_all(suffix)
 }
 
 fn send_header(stream: &TcpStream, served: Served, length: u64) -> io::Result<()> {

@@ -90,9 +90,9 @@ fn converse(stream: &TcpStream, mut request: Request, services: &Services) -> io
     stream.set_write_timeout(Some(IDLE_LIMIT))?;
     let mut requests = BufReader::with_capacity(1024, stream);
     loop {
-        let mut path = vec![0; request.path_bytes.into()];
-        requests.read_exact(&mut path)?;
-        services.reply(stream, &request, &path)?;
+        let mut body = vec![0; request.body_bytes()];
+        requests.read_exact(&mut body)?;
+        services.reply(stream, &request, &body)?;
         requests.read_exact(bytes_of_mut(&mut request))?;
     }
 }

@@ -49,14 +49,15 @@ pub fn count(store: &Store, cache: Option<&Cache>, counters: &File) -> Value {
         "staged_bytes": staged_bytes + cache.map_or(0, Cache::staged_bytes),
         "complete": staged_bytes == planned_bytes,
         "reused_bytes": store.reused_bytes.load(Relaxed),
-        "shared_bytes": store.shared_bytes.load(Relaxed) + total(Counter::SharedBytes),
+        "shared_bytes": store.shared_bytes.load(Relaxed) + total(Counter::SharedBytes)
+            + total(Counter::FirstHandBytes),
         "local_reads": total(Counter::LocalReads),
         "remote_reads": total(Counter::RemoteReads),
         "shared_reads": total(Counter::SharedReads),
         "waited_reads": total(Counter::WaitedReads),
     });
     if let Some(cache) = cache {
-        let mut cached = cache.statistics();
+        let mut cached = cache.statistics(total(Counter::FirstHandBytes));
         cached["reads"] = total(Counter::CacheReads).into();
         cached["bypasses"] = total(Counter::CacheBypasses).into();
         cached["read_bytes"] = total(Counter::CacheBytes).into();

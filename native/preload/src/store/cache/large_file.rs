@@ -144,7 +144,7 @@ impl LargeFile {
         offset: u64,
         length: u32,
     ) -> Question<'a> {
-        Question { verb, item: self.version, offset, length, path: &file.path }
+        Question { verb, item: self.version, offset, length, body: &file.path }
     }
 
     /// Counts each open file once, on its first use.

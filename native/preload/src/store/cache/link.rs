@@ -1,9 +1,11 @@
 //! A process's link to the agents that serve a cached folder.
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use bytemuck::Zeroable;
 use rustix::fd::BorrowedFd;
+use stoker_staging::cache::spool::{self, Deposit, Spool};
 use stoker_staging::cache::state::{self, LEASE_MS, State};
 use stoker_staging::cache::status::Status;
 use stoker_staging::cache::table::{self, HEAD_BYTES, Record, Table, checksum};
@@ -13,7 +15,7 @@ use stoker_staging::counters::Counter;
 use stoker_staging::protocol::{ItemId, Request, Served, Verb};
 
 use crate::store::agent::{self, Counters, optional};
-use crate::sys::files::{map, map_part, map_shared, open_in};
+use crate::sys::files::{map, map_part, map_shared, open_in, read_exact_at, zeroed};
 use crate::sys::internal::{CachedFd, Pool};
 use crate::{Errno, Result};
 
@@ -26,6 +28,7 @@ pub struct Link {
     owners: &'static [u32],
     table: Option<Table>,
     table_file: CachedFd,
+    spool: Option<&'static Spool>,
     /// That of the cached folder, on this node.
     device: u64,
     /// This process has been served a small file.
@@ -36,6 +39,20 @@ pub struct Link {
 pub struct SmallFile {
     pub record: Record,
     pub fetched: Option<Vec<u8>>,
+}
+
+/// What the cache has to say of a path, before it is opened.
+pub enum Lookup {
+    Served(SmallFile),
+    /// If it turns out to be a small file, the caller gives it to `Link::read_first_hand`.
+    FirstHand(Errand),
+    NotServed,
+}
+
+pub struct Errand {
+    key: ItemId,
+    stamp: u64,
+    start: Instant,
 }
 
 impl Link {
@@ -55,6 +72,9 @@ impl Link {
             // SAFETY: the mapping stays, and holds `AtomicU64`, which are only loaded here.
             table: head.map(|head| Table(unsafe { &*head.cast::<[AtomicU64; _]>() })),
             table_file: CachedFd::default(),
+            // SAFETY: a spool is made of `AtomicU64`.
+            spool: optional(unsafe { map_shared(&folder, spool::FILE_NAME) })?
+                .and_then(Spool::in_words),
             device: rustix::fs::stat(root).map_or(0, |stat| Status::from(stat).device),
             is_loader: false.into(),
             folder,
@@ -66,15 +86,51 @@ impl Link {
         !self.owners.is_empty() && self.state.has_lease()
     }
 
-    /// `None` unless `path` is a small file that the cache has, or can get.
-    pub fn small_file(&self, path: &[u8]) -> Option<SmallFile> {
-        let (key, mut reply) = (key_of(path), Vec::new());
-        let owner = self.owner_to_ask(&key)?;
-        if let Some(record) = self.local_record(owner, &key) {
-            return self.served(record, None, Counter::LocalReads);
-        }
+    pub fn look_up(&self, path: &[u8]) -> Lookup {
+        let key = key_of(path);
+        let Some(owner) = self.owner_to_ask(&key) else { return Lookup::NotServed };
+        let file = match self.local_record(owner, &key) {
+            Some(record) => self.served(record, None, Counter::LocalReads),
+            None if self.reads_first_hand() => {
+                let (stamp, start) = (self.state.stamp(), Instant::now());
+                return Lookup::FirstHand(Errand { key, stamp, start });
+            }
+            None => self.ask_for_file(owner, &key, path),
+        };
+        file.map_or(Lookup::NotServed, Lookup::Served)
+    }
+
+    /// Reads all of the small file `real`, for this process and for its owner.
+    pub fn read_first_hand(
+        &self,
+        Errand { key, stamp, start }: Errand,
+        path: &[u8],
+        real: BorrowedFd,
+        status: Status,
+    ) -> Option<SmallFile> {
+        let mut fetched = zeroed(size_of::<Record>() + status.size as usize).ok()?;
+        let contents = &mut fetched[size_of::<Record>()..];
+        read_exact_at(real, contents, 0).ok().filter(|()| status.still_describes(real))?;
+        let record = Record {
+            key,
+            version: self.state.version(&status),
+            stamp,
+            contents_at: size_of::<Record>() as u64,
+            contents_checksum: checksum(contents),
+            status: status.portable(self.device),
+            ..Record::zeroed()
+        };
+        self.spool?.put(Deposit { record: record.sealed(), path, contents });
+        self.counters.add(Counter::FirstHandBytes, status.size);
+        let file = self.served(record, Some(fetched), Counter::LocalReads)?;
+        self.count_wait(start);
+        Some(file)
+    }
+
+    fn ask_for_file(&self, owner: u32, key: &ItemId, path: &[u8]) -> Option<SmallFile> {
+        let (start, mut reply) = (Instant::now(), Vec::new());
         let served = self.ask(owner, Request::OPEN_CACHED, path, &mut reply)?;
-        let intact = Record::in_reply(&reply, &key).filter(|record| {
+        let intact = Record::in_reply(&reply, key).filter(|record| {
             !record.has_contents()
                 || checksum(&reply[size_of::<Record>()..]) == record.contents_checksum
         });
@@ -84,15 +140,18 @@ impl Link {
         };
         let counter = if owner == self.node { Counter::LocalReads } else { Counter::RemoteReads };
         let file = self.served(record, Some(reply), counter)?;
-        self.counters.add(Counter::WaitedReads, (served == Served::Fetched).into());
+        if served == Served::Fetched {
+            self.count_wait(start);
+        }
         Some(file)
     }
 
     /// What `stat` says of a small file that the cache has. Only a loader asks for that, since a
     /// process that lists a folder would ask in vain for each file.
     pub fn status(&self, path: &[u8]) -> Option<Status> {
-        let record = self.is_loader.load(Relaxed).then(|| self.known_record(path))??;
-        self.is_current(&record).then(|| self.localised(record.status))
+        let is_worth_asking = self.is_loader.load(Relaxed) && !self.reads_first_hand();
+        let record = is_worth_asking.then(|| self.known_record(path))??;
+        self.is_current(&record).then(|| record.status.localised(self.device))
     }
 
     /// What the cache takes `path` to be, with no request to the file system.
@@ -144,9 +203,20 @@ impl Link {
             self.is_loader.store(true, Relaxed);
             self.count_read(counter);
             self.counters.add(Counter::CacheBytes, record.status.size);
-            record.status = self.localised(record.status);
+            record.status = record.status.localised(self.device);
             SmallFile { record, fetched }
         })
+    }
+
+    fn reads_first_hand(&self) -> bool {
+        self.spool.is_some_and(Spool::wants_deposits)
+    }
+
+    fn count_wait(&self, start: Instant) {
+        self.counters.add(Counter::WaitedReads, 1);
+        if let Some(spool) = self.spool {
+            spool.waited_us.fetch_add(start.elapsed().as_micros() as u64, Relaxed);
+        }
     }
 
     fn is_current(&self, record: &Record) -> bool {
@@ -163,10 +233,10 @@ impl Link {
     }
 
     fn ask(&self, node: u32, verb: Verb, path: &[u8], reply: &mut Vec<u8>) -> Option<Served> {
-        self.client.put(node, Question { verb, path, ..Question::default() }, Reply::Any(reply))
-    }
-
-    fn localised(&self, status: Status) -> Status {
-        Status { device: if status.device == 0 { self.device } else { status.device }, ..status }
+        self.client.put(
+            node,
+            Question { verb, body: path, ..Question::default() },
+            Reply::Any(reply),
+        )
     }
 }

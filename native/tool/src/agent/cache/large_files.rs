@@ -33,6 +33,8 @@ pub struct LargeFile {
     pub path: Vec<u8>,
     pub size: u64,
     pub stripe_bytes: u64,
+    /// Of this node's whole pieces, which every other node may ask for.
+    checksums: Mutex<HashMap<Range<u64>, u64>>,
 }
 
 impl LargeFiles {
@@ -58,7 +60,7 @@ impl Cache {
 
     pub(super) fn describe(&self, version: ItemId, path: &[u8], size: u64) -> LargeFile {
         let stripe_bytes = stripe_bytes(size, self.owners.len()).next_multiple_of(PIECE_BYTES);
-        LargeFile { version, path: path.into(), size, stripe_bytes }
+        LargeFile { version, path: path.into(), size, stripe_bytes, checksums: Mutex::default() }
     }
 
     /// For a reader on this node.
@@ -87,18 +89,22 @@ impl Cache {
         Some((served, out))
     }
 
-    /// For another node, with a checksum.
-    pub(super) fn read_own_stripe(
+    /// For another node: the file that holds `bytes` of this node's own stripe, and their checksum.
+    pub fn share_stripe(
         &self,
-        file: &LargeFile,
-        bytes: Range<u64>,
-    ) -> Option<(Served, Vec<u8>)> {
-        let staged = self.store.demand.urgently(|| self.own_stripe(file, &bytes))?;
-        let mut out = Vec::with_capacity((bytes.end - bytes.start) as usize + size_of::<u64>());
-        out.resize((bytes.end - bytes.start) as usize, 0);
-        staged.file.read_exact_at(&mut out, bytes.start).ok()?;
-        out.extend(checksum(&out).to_le_bytes());
-        Some((Served::Fetched, out))
+        version: &ItemId,
+        path: &[u8],
+        bytes: &Range<u64>,
+    ) -> Option<(Arc<StagedFile>, u64)> {
+        let file = self.root_of(path).and_then(|_| self.large_file(version, path))?;
+        let staged = self.store.demand.urgently(|| self.own_stripe(&file, bytes))?;
+        let known = file.checksums.lock().expect("a panic aborts").get(bytes).copied();
+        let sum = known.or_else(|| {
+            let mut contents = vec![0; (bytes.end - bytes.start) as usize];
+            staged.file.read_exact_at(&mut contents, bytes.start).ok()?;
+            Some(checksum(&contents))
+        })?;
+        Some((staged, sum))
     }
 
     pub(super) fn stage_own_stripe(&self, file: &LargeFile, bytes: &Range<u64>) -> Option<()> {
@@ -139,6 +145,10 @@ impl Cache {
         let write = |piece: Range<u64>| {
             take_room(piece.end - piece.start)?;
             let fetched = self.ask_owner(file, &piece).or_else(|| self.read_real(file, &piece))?;
+            if is_own && self.owners.len() > 1 && fetched.len() as u64 == PIECE_BYTES {
+                let sum = checksum(&fetched);
+                file.checksums.lock().expect("a panic aborts").insert(piece.clone(), sum);
+            }
             inventory.write(name, &staged.file, piece.start, &fetched).ok()
         };
         staged.fill(bytes, claim, |piece| write(piece).ok_or(())).ok().map(|()| staged)
@@ -207,7 +217,7 @@ impl Cache {
 
     fn put_to_owner(&self, verb: Verb, file: &LargeFile, bytes: &Range<u64>) -> Option<Vec<u8>> {
         let (offset, length) = (bytes.start, (bytes.end - bytes.start) as u32);
-        let question = Question { verb, item: file.version, offset, length, path: &file.path };
+        let question = Question { verb, item: file.version, offset, length, body: &file.path };
         let mut got = Vec::new();
         self.store.peers.client.put(self.owner_of(file, bytes)?, question, Reply::Any(&mut got))?;
         Some(got)

@@ -4,6 +4,7 @@
 //! with the folder, and everything but the contents of files is left to the real file system.
 
 mod changes;
+mod deposits;
 mod large_files;
 mod mappings;
 mod small_files;
@@ -25,6 +26,7 @@ use stoker_staging::cache::{OWNERS_NAME, table};
 use stoker_staging::protocol::{Request, Served};
 
 use self::changes::{Changes, Order};
+use self::deposits::Deposits;
 use self::large_files::LargeFiles;
 use self::mappings::Mappings;
 use self::small_files::SmallFiles;
@@ -45,6 +47,7 @@ pub struct Cache {
     /// The room that the packs left.
     room_bytes: u64,
     small_files: SmallFiles,
+    deposits: Deposits,
     large_files: LargeFiles,
     mappings: Mappings,
     changes: Changes,
@@ -58,6 +61,13 @@ struct Root {
     device: u64,
     /// Small files that were fetched, and their bytes.
     small_files: [AtomicU64; 2],
+}
+
+impl Root {
+    fn count_small_file(&self, bytes: u64) {
+        self.small_files[0].fetch_add(1, Relaxed);
+        self.small_files[1].fetch_add(bytes, Relaxed);
+    }
 }
 
 /// What tells `root` from another folder at the same path on another node. A shared folder's ctime
@@ -98,6 +108,7 @@ impl Cache {
             state,
             room_bytes: store.inventory.spare_bytes(),
             small_files: SmallFiles::new(&store.inventory, paths, owners.contains(&node)),
+            deposits: Deposits::new(&store.inventory, owners.contains(&node)),
             owners,
             large_files: LargeFiles::new(),
             mappings: Mappings::new(),
@@ -114,17 +125,22 @@ impl Cache {
             }
         });
         spawn(|| cache.fill());
+        spawn(|| cache.forward_deposits());
         (0..readahead::THREADS).for_each(|_| _ = spawn(|| cache.read_ahead()));
         Ok(cache)
     }
 
     /// `None` sends the reader to the real file.
-    pub fn reply(&self, request: &Request, path: &[u8]) -> Option<(Served, Vec<u8>)> {
-        let nothing = || (Served::Staged, Vec::new());
-        if request.verb == Request::ANNOUNCE {
-            self.changes.announce(&self.store.events, request.offset);
-            return Some(nothing());
+    pub fn reply(&self, request: &Request, body: &[u8]) -> Option<(Served, Vec<u8>)> {
+        match request.verb {
+            Request::ANNOUNCE => self.changes.announce(&self.store.events, request.offset),
+            Request::DEPOSIT_CACHED => self.accept_deposits(body),
+            _ => return self.reply_about(request, body),
         }
+        Some(nothing())
+    }
+
+    fn reply_about(&self, request: &Request, path: &[u8]) -> Option<(Served, Vec<u8>)> {
         self.root_of(path)?;
         let large_file = || self.large_file(&request.item, path);
         let bytes = request.offset..request.offset.checked_add(request.length.into())?;
@@ -133,7 +149,6 @@ impl Cache {
             Request::VISIT_CACHED => self.visit(path).map(small_files::reply_with_record),
             Request::STAT_CACHED => self.known_record(path).map(small_files::reply_with_record),
             Request::READ_CACHED => self.read_large(&*large_file()?, bytes),
-            Request::FETCH_CACHED => self.read_own_stripe(&*large_file()?, bytes),
             Request::STAGE_CACHED => {
                 self.stage_own_stripe(&*large_file()?, &bytes).map(|()| nothing())
             }
@@ -150,10 +165,11 @@ impl Cache {
         self.room_bytes.saturating_sub(self.store.inventory.spare_bytes())
     }
 
-    pub fn statistics(&self) -> Value {
+    pub fn statistics(&self, first_hand_bytes: u64) -> Value {
         let small_files = |root: &Root| root.small_files.each_ref().map(|it| it.load(Relaxed));
         json!({
-            "fetched_bytes": self.fetched_bytes.load(Relaxed),
+            "fetched_bytes": self.fetched_bytes.load(Relaxed) + first_hand_bytes,
+            "first_hand_bytes": first_hand_bytes,
             "mapped_bytes": self.mappings.bytes.load(Relaxed),
             "small_files": Vec::from_iter(self.roots.iter().map(small_files)),
         })
@@ -192,6 +208,10 @@ impl Cache {
                     More nodes or a larger local folder would hold them.";
         self.store.events.warn("cache full", text);
     }
+}
+
+fn nothing() -> (Served, Vec<u8>) {
+    (Served::Staged, Vec::new())
 }
 
 fn open_source(path: &[u8]) -> Option<File> {

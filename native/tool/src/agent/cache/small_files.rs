@@ -4,13 +4,14 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Mutex, MutexGuard};
 
 use bytemuck::{Zeroable, bytes_of};
-use rustix::fd::{AsFd, AsRawFd, BorrowedFd};
-use rustix::fs::{self as at, AtFlags, Mode, OFlags, StatxFlags};
+use rustix::fd::{AsFd, AsRawFd};
+use rustix::fs::{self as at, Mode, OFlags};
 use stoker_format::layout::hex;
+use stoker_staging::cache::spool::Deposit;
 use stoker_staging::cache::status::Status;
 use stoker_staging::cache::table::{self, HEAD_BYTES, Record, Table, checksum};
 use stoker_staging::cache::{SMALL_FILE_BYTES, key_of};
@@ -67,6 +68,9 @@ impl Cache {
                 (Served::Fetched, record, contents)
             }
         };
+        if record.has_contents() {
+            self.deposits.note_read(contents.is_some());
+        }
         let contents = contents.or_else(|| self.contents(&record))?;
         Some((served, [bytes_of(&record.sealed()), &contents].concat()))
     }
@@ -84,8 +88,8 @@ impl Cache {
 
     /// Asks the real file system what `path` is now. Also returns contents that it had to fetch.
     fn look_up(&self, path: &[u8]) -> Option<(Record, Option<Vec<u8>>)> {
-        let (key, locks) = (key_of(path), &self.small_files.fetching);
-        let _turn = locks[u128::from_le_bytes(key) as usize % locks.len()].lock();
+        let key = key_of(path);
+        let _turn = self.turn_for(&key);
         let stamp = self.state.stamp();
         if let Some(record) = self.known_record(path) {
             return Some((record, None));
@@ -99,35 +103,54 @@ impl Cache {
         }
         // One lookup serves for the status and the contents, and opens no pipe or device.
         let found = at::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
-        let mut status = Status::from(at::fstat(&found).ok()?);
+        let status = Status::from(at::fstat(&found).ok()?);
         if !self.state.admits(&status) {
             return None;
         }
         let (root, version) = (self.root_of(path)?, self.state.version(&status));
-        status.device = if status.device == root.device { 0 } else { status.device };
-        let mut record = Record { key, version, stamp, status, ..Record::zeroed() };
+        let status = status.portable(root.device);
+        let record = Record { key, version, stamp, status, ..Record::zeroed() };
         if status.size > SMALL_FILE_BYTES {
             return self.append(record, None).map(|record| (record, None));
         }
         if let Some(earlier) = self.records(&key)?.find(|it| it.version == version) {
-            (record.contents_at, record.contents_checksum) =
-                (earlier.contents_at, earlier.contents_checksum);
             if earlier.stamp.abs_diff(stamp) > u32::MAX.into() {
                 self.store.reused_bytes.fetch_add(status.size, Relaxed);
             }
+            let Record { contents_at, contents_checksum, .. } = earlier;
+            let record = Record { contents_at, contents_checksum, ..record };
             return self.append(record, None).map(|record| (record, None));
         }
         self.take_room(RECORD_BYTES + status.size)?;
         let mut contents = vec![0; status.size as usize];
         let source = open_source(format!("/proc/self/fd/{}", found.as_raw_fd()).as_bytes());
         let fetched = source.and_then(|it| self.read_source(&it, 0, &mut contents));
-        if fetched.is_none() || has_changed(found.as_fd(), &status) {
+        if fetched.is_none() || !status.still_describes(found.as_fd()) {
             inventory.return_room(RECORD_BYTES + status.size);
             return None;
         }
-        root.small_files[0].fetch_add(1, Relaxed);
-        root.small_files[1].fetch_add(status.size, Relaxed);
+        root.count_small_file(status.size);
+        let record = Record { contents_checksum: checksum(&contents), ..record };
         self.append(record, Some(&contents)).map(|record| (record, Some(contents)))
+    }
+
+    /// Takes a file that a reader has fetched first-hand, unless this node has it already.
+    pub(super) fn keep_deposit(&self, &Deposit { record, path, contents }: &Deposit) -> Option<()> {
+        let (root, _turn) = (self.root_of(path)?, self.turn_for(&record.key));
+        let is_new = self.records(&record.key)?.all(|it| it.version != record.version);
+        self.deposits.note_read(is_new);
+        if is_new {
+            root.count_small_file(record.status.size);
+            self.walk.note_miss(path);
+            self.take_room(RECORD_BYTES + record.status.size)?;
+            self.append(record, Some(contents))?;
+        }
+        Some(())
+    }
+
+    fn turn_for(&self, key: &ItemId) -> MutexGuard<'_, ()> {
+        let locks = &self.small_files.fetching;
+        locks[u128::from_le_bytes(*key) as usize % locks.len()].lock().expect("a panic aborts")
     }
 
     /// The room for `contents` and their record has been taken.
@@ -139,8 +162,7 @@ impl Cache {
         }
         let at = table.allocate(RECORD_BYTES + contents.unwrap_or_default().len() as u64);
         if let Some(contents) = contents {
-            (record.contents_at, record.contents_checksum) =
-                (at + RECORD_BYTES, checksum(contents));
+            record.contents_at = at + RECORD_BYTES;
             inventory.write(name, file, record.contents_at, contents).ok()?;
         }
         table.insert(record, at, |it| inventory.write(name, file, at, bytes_of(it))).ok()?;
@@ -156,12 +178,4 @@ impl Cache {
     fn records(&self, key: &ItemId) -> Option<impl Iterator<Item = Record>> {
         self.small_files.table.as_ref().map(|(table, file)| table.records(file.as_fd(), key))
     }
-}
-
-/// `fstat` would ask for the atime too, which after a read costs a request to the file server.
-fn has_changed(file: BorrowedFd, before: &Status) -> bool {
-    let changed = at::statx(file, "", AtFlags::EMPTY_PATH, StatxFlags::CTIME)
-        .map(|now| [now.stx_ctime.tv_sec, now.stx_ctime.tv_nsec.into()])
-        .or_else(|_| at::fstat(file).map(|now| Status::from(now).changed));
-    changed != Ok(before.changed)
 }

@@ -109,6 +109,7 @@ impl Cache {
     }
 
     fn fill_one(&self, path: &[u8], pacer: &Pacer) {
+        self.deposits.wait_until_closed();
         let is_useful = self.state.is_tracked() && interrupt::check().is_ok();
         if is_useful && self.known_record(path).is_none() {
             while pacer.turn(0).is_none() {}
@@ -174,7 +175,7 @@ impl Cache {
 
     fn visit_at_owner(&self, path: &[u8]) -> Option<Record> {
         let (key, mut reply) = (key_of(path), Vec::new());
-        let question = Question { verb: Request::VISIT_CACHED, path, ..Question::default() };
+        let question = Question { verb: Request::VISIT_CACHED, body: path, ..Question::default() };
         self.store.peers.client.put(
             owner(&self.owners, &key, 0)?,
             question,

@@ -1,0 +1,169 @@
+//! Lets readers fetch small files first-hand while nearly all that the job reads is new.
+//!
+//! Asking a file's owner then saves nothing, and adds a hop to a read that the job is waiting for.
+//! So the reader opens the real file itself, and its deposit reaches the owner later, in a batch.
+//! Each owner sees an even sample of the job's reads, and so notices when files start to repeat.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use stoker_staging::cache::owner;
+use stoker_staging::cache::spool::{self, Deposit, LARGEST_DEPOSIT_BYTES, Spool};
+use stoker_staging::client::{Question, Reply};
+use stoker_staging::protocol::{MAX_REQUEST_BYTES, Request};
+
+use super::Cache;
+use crate::agent::inventory::Inventory;
+
+/// The spool opens after this many new files in a row, and closes at half of it.
+const NEW_FILES_TO_OPEN: u64 = 128;
+/// It stays closed while more than one file in so many is a repeat.
+const NEW_FILES_PER_REPEAT: u64 = 16;
+const BATCH_BYTES: usize = 256 << 10;
+const LONGEST_HOLD: Duration = Duration::from_millis(200);
+const TICK_WHEN_OPEN: Duration = Duration::from_millis(20);
+const TICK_WHEN_CLOSED: Duration = Duration::from_millis(100);
+/// Loaders read in bursts, so their waiting is averaged over about this long.
+const SMOOTHING: Duration = Duration::from_millis(300);
+const UNFINISHED_LIMIT: Duration = Duration::from_secs(1);
+
+const _: () = assert!(BATCH_BYTES + LARGEST_DEPOSIT_BYTES <= MAX_REQUEST_BYTES as usize);
+
+pub struct Deposits {
+    /// `None` on a node with little room.
+    spool: Option<&'static Spool>,
+    /// Rises with each new file that this node owns, and falls with each repeat.
+    novelty: AtomicU64,
+}
+
+/// What is on its way to one owner.
+#[derive(Default)]
+struct Batch {
+    bytes: Vec<u8>,
+    begun: Option<Instant>,
+}
+
+impl Deposits {
+    pub fn new(inventory: &Inventory, has_room: bool) -> Self {
+        let bytes = size_of::<Spool>();
+        let fits = has_room && inventory.spare_bytes() > 8 * bytes as u64;
+        // SAFETY: a spool is made of `AtomicU64`.
+        let share = || unsafe { inventory.folder.share(spool::FILE_NAME, &vec![0; bytes]) }.ok();
+        let words = (fits && inventory.take_room(bytes as u64)).then(share).flatten();
+        Self { spool: words.and_then(Spool::in_words), novelty: 0.into() }
+    }
+
+    pub fn note_read(&self, is_new: bool) {
+        _ = self.novelty.fetch_update(Relaxed, Relaxed, |novelty| match is_new {
+            true => Some(NEW_FILES_TO_OPEN.min(novelty + 1)),
+            false => Some(novelty.saturating_sub(NEW_FILES_PER_REPEAT)),
+        });
+    }
+
+    /// Readers would not know what the fill has fetched, so it waits meanwhile.
+    pub fn wait_until_closed(&self) {
+        while self.spool.is_some_and(Spool::is_open) {
+            std::thread::sleep(TICK_WHEN_CLOSED);
+        }
+    }
+}
+
+/// A job with less than one read in flight leaves gaps, and gains more from the fill.
+fn should_be_open(is_open: bool, novelty: u64, reads_in_flight: f64) -> bool {
+    let share = if is_open { 0.5 } else { 1.0 };
+    novelty as f64 >= share * NEW_FILES_TO_OPEN as f64 && reads_in_flight >= share
+}
+
+impl Cache {
+    pub(super) fn forward_deposits(&self) {
+        let Some(spool) = self.deposits.spool else { return };
+        let mut batches =
+            Vec::from_iter(self.store.peers.client.health.iter().map(|_| Batch::default()));
+        let (mut last_tick, mut last_taken) = (Instant::now(), Instant::now());
+        let mut reads_in_flight = 0.0;
+        loop {
+            std::thread::sleep(if spool.is_open() { TICK_WHEN_OPEN } else { TICK_WHEN_CLOSED });
+            while self.take_deposit(spool, &mut batches).is_some() {
+                last_taken = Instant::now();
+            }
+            if spool.waiting_bytes() == 0 {
+                last_taken = Instant::now();
+            } else if last_taken.elapsed() > UNFINISHED_LIMIT {
+                spool.discard();
+            }
+            for (node, batch) in (0..).zip(&mut batches) {
+                let is_held = spool.is_open() && node != self.node;
+                if batch.begun.is_some_and(|begun| !is_held || begun.elapsed() > LONGEST_HOLD) {
+                    self.send_batch(node, batch);
+                }
+            }
+            let tick = std::mem::replace(&mut last_tick, Instant::now()).elapsed();
+            let waited = Duration::from_micros(spool.waited_us.swap(0, Relaxed));
+            reads_in_flight =
+                (SMOOTHING.mul_f64(reads_in_flight) + waited).div_duration_f64(SMOOTHING + tick);
+            let novelty = self.deposits.novelty.load(Relaxed);
+            spool.set_open(should_be_open(spool.is_open(), novelty, reads_in_flight));
+        }
+    }
+
+    /// As their owner.
+    pub(super) fn accept_deposits(&self, batch: &[u8]) {
+        for deposit in Deposit::all_in(batch) {
+            self.keep_deposit(&deposit);
+        }
+    }
+
+    fn take_deposit(&self, spool: &Spool, batches: &mut [Batch]) -> Option<()> {
+        let mut node = self.node;
+        spool.take(|key| {
+            node = owner(&self.owners, key, 0).unwrap_or(node);
+            &mut batches[node as usize].bytes
+        })?;
+        let batch = &mut batches[node as usize];
+        batch.begun.get_or_insert_with(Instant::now);
+        if batch.bytes.len() >= BATCH_BYTES {
+            self.send_batch(node, batch);
+        }
+        Some(())
+    }
+
+    fn send_batch(&self, node: u32, batch: &mut Batch) {
+        if node == self.node {
+            self.accept_deposits(&batch.bytes);
+        } else {
+            let (verb, length) = (Request::DEPOSIT_CACHED, batch.bytes.len() as u32);
+            let question = Question { verb, length, body: &batch.bytes, ..Question::default() };
+            self.store.peers.client.put(node, question, Reply::Exactly(&mut []));
+        }
+        batch.bytes.clear();
+        batch.begun = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Whether the spool is open after each of a job's reads.
+    fn states(reads: impl Iterator<Item = bool>, reads_in_flight: f64) -> Vec<bool> {
+        let deposits = Deposits { spool: None, novelty: 0.into() };
+        let step = |is_open: &mut bool, is_new| {
+            deposits.note_read(is_new);
+            *is_open = should_be_open(*is_open, deposits.novelty.load(Relaxed), reads_in_flight);
+            Some(*is_open)
+        };
+        reads.scan(false, step).collect()
+    }
+
+    #[test]
+    fn the_spool_is_open_for_the_first_epoch_of_a_starved_job() {
+        let open = states((0..2000).map(|read| read < 1000), 4.0);
+        assert!(open[200..1000].iter().all(|&it| it) && !open[1005..].contains(&true));
+    }
+
+    #[test]
+    fn it_stays_closed_if_two_nodes_read_the_same_files_or_the_job_leaves_gaps() {
+        assert!(!states((0..2000).map(|read| read % 2 == 0), 4.0).contains(&true));
+        assert!(!states((0..2000).map(|_| true), 0.9).contains(&true));
+    }
+}
