@@ -1,5 +1,8 @@
 //! The one file in which a node keeps its small files, for all runs of the same folders. It starts
-//! with a hash table, whose chains of records and their contents are only ever appended to.
+//! with a hash table, whose records and their contents are only ever appended.
+//!
+//! A bucket leads to its newest record, and that to older ones by further bits of their keys, as in
+//! a trie. So a lookup reads few records however many files there are, and none is ever rewritten.
 
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
@@ -13,8 +16,9 @@ use crate::protocol::ItemId;
 /// A link to the table, in the run's folder.
 pub const LINK_NAME: &str = "cache-table";
 /// Ends in the version of the table's layout.
-pub const SUFFIX: &str = ".table-1";
+pub const SUFFIX: &str = ".table-2";
 const BUCKETS: usize = 1 << 18;
+const BRANCH_BITS: usize = 8;
 /// The buckets, and then the number of bytes that follow them.
 pub const HEAD_BYTES: u64 = (BUCKETS as u64 + 1) * 8;
 
@@ -30,8 +34,8 @@ pub struct Record {
     pub contents_at: u64,
     pub contents_checksum: u64,
     pub status: Status,
-    /// Where the next record of the chain is, or 0.
-    pub next: u64,
+    /// Where the newest of the bucket's older records is whose key takes each `branch`, or 0.
+    pub older: [u64; BRANCH_BITS + 1],
     /// Of all the above, set when the record is sent.
     pub seal: u64,
 }
@@ -42,6 +46,12 @@ pub struct Table(pub &'static [AtomicU64; BUCKETS + 1]);
 impl Record {
     pub fn has_contents(&self) -> bool {
         self.contents_at != 0
+    }
+
+    /// How many bits `key` has in common with this one, after those that chose the bucket.
+    fn branch(&self, key: &ItemId) -> usize {
+        let differences = u128::from_be_bytes(self.key) ^ u128::from_be_bytes(*key);
+        BRANCH_BITS.min((differences / BUCKETS as u128).trailing_zeros() as usize)
     }
 
     pub fn sealed(self) -> Self {
@@ -63,13 +73,8 @@ pub fn checksum(bytes: &[u8]) -> u64 {
 impl Table {
     /// Newest first.
     pub fn records(self, file: BorrowedFd, key: &ItemId) -> impl Iterator<Item = Record> {
-        let read = move |at: u64| {
-            let mut record = Record::zeroed();
-            let bytes = bytemuck::bytes_of_mut(&mut record);
-            (at != 0 && rustix::io::pread(file, bytes, at) == Ok(size_of::<Record>()))
-                .then_some(record)
-        };
-        std::iter::successors(read(self.bucket(key).load(SeqCst)), move |last| read(last.next))
+        path_to(key, file, self.bucket(key).load(SeqCst))
+            .map(|(_, record)| record)
             .filter(move |record| record.key == *key)
     }
 
@@ -81,15 +86,16 @@ impl Table {
     /// `write` puts the record at `at`, and runs again if another writer was quicker.
     pub fn insert<E>(
         self,
+        file: BorrowedFd,
         record: Record,
         at: u64,
         mut write: impl FnMut(&Record) -> Result<(), E>,
     ) -> Result<(), E> {
         let bucket = self.bucket(&record.key);
         loop {
-            let next = bucket.load(SeqCst);
-            write(&Record { next, ..record })?;
-            if bucket.compare_exchange(next, at, SeqCst, SeqCst).is_ok() {
+            let newest = bucket.load(SeqCst);
+            write(&Record { older: branches_of(&record.key, file, newest), ..record })?;
+            if bucket.compare_exchange(newest, at, SeqCst, SeqCst).is_ok() {
                 return Ok(());
             }
         }
@@ -97,5 +103,63 @@ impl Table {
 
     fn bucket(self, key: &ItemId) -> &'static AtomicU64 {
         &self.0[u128::from_be_bytes(*key) as usize % BUCKETS]
+    }
+}
+
+/// The records that a search for `key` passes, from the one at `newest`, and where each is.
+fn path_to(key: &ItemId, file: BorrowedFd, newest: u64) -> impl Iterator<Item = (u64, Record)> {
+    let mut at = newest;
+    std::iter::from_fn(move || {
+        let mut record = Record::zeroed();
+        let bytes = bytemuck::bytes_of_mut(&mut record);
+        (at != 0 && rustix::io::pread(file, bytes, at) == Ok(size_of::<Record>()))
+            .then(|| (std::mem::replace(&mut at, record.older[record.branch(key)]), record))
+    })
+}
+
+/// `Record::older` for a record that goes before the one at `newest`.
+fn branches_of(key: &ItemId, file: BorrowedFd, newest: u64) -> [u64; BRANCH_BITS + 1] {
+    let (mut older, mut known) = ([0; BRANCH_BITS + 1], 0);
+    for (at, record) in path_to(key, file, newest) {
+        let branch = record.branch(key).max(known);
+        older[known..branch].copy_from_slice(&record.older[known..branch]);
+        older[branch] = at;
+        if branch == BRANCH_BITS {
+            break;
+        }
+        known = branch + 1;
+    }
+    older
+}
+
+#[cfg(test)]
+mod tests {
+    use rustix::fd::AsFd;
+    use rustix::fs::{MemfdFlags, memfd_create};
+
+    use super::*;
+    use crate::cache::key_of;
+
+    #[test]
+    fn a_crowded_bucket_finds_all_records_of_a_key_in_few_reads() {
+        let head = Vec::from_iter((0..=BUCKETS).map(|_| AtomicU64::new(0))).leak();
+        let table = Table((&*head).try_into().unwrap());
+        let file = memfd_create("table", MemfdFlags::empty()).unwrap();
+        let key = |number: u64| {
+            (u128::from_be_bytes(key_of(&number.to_le_bytes())) << BUCKETS.ilog2()).to_be_bytes()
+        };
+        for stamp in 0..1000 {
+            let record = Record { key: key(stamp % 500), stamp, ..Record::zeroed() };
+            let at = table.allocate(size_of::<Record>() as u64);
+            let write =
+                |it: &Record| rustix::io::pwrite(&file, bytemuck::bytes_of(it), at).map(drop);
+            table.insert(file.as_fd(), record, at, write).unwrap();
+        }
+        for number in 0..600 {
+            let key = key(number);
+            let stamps = Vec::from_iter(table.records(file.as_fd(), &key).map(|it| it.stamp));
+            assert_eq!(stamps, if number < 500 { vec![number + 500, number] } else { vec![] });
+            assert!(path_to(&key, file.as_fd(), head[0].load(SeqCst)).count() < 25);
+        }
     }
 }

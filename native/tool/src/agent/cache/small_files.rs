@@ -97,7 +97,7 @@ impl Cache {
         // Once little more fits, a look would only add to the metadata server's load.
         let inventory = &self.store.inventory;
         let is_full = inventory.is_full() || inventory.spare_bytes() < self.room_bytes / 256;
-        if self.records(&key)?.next().is_none() && is_full {
+        if is_full && self.records(&key)?.next().is_none() {
             self.warn_full();
             return None;
         }
@@ -165,7 +165,9 @@ impl Cache {
             record.contents_at = at + RECORD_BYTES;
             inventory.write(name, file, record.contents_at, contents).ok()?;
         }
-        table.insert(record, at, |it| inventory.write(name, file, at, bytes_of(it))).ok()?;
+        table
+            .insert(file.as_fd(), record, at, |it| inventory.write(name, file, at, bytes_of(it)))
+            .ok()?;
         Some(record)
     }
 
