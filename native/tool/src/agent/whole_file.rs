@@ -30,7 +30,7 @@ pub enum Obstacle {
 /// For a file that may be read only in part. The more nodes would each fault it in for themselves,
 /// the more a wait can save.
 pub fn longest_wait(store: &Store) -> Duration {
-    Duration::from_secs(2 + nodes(store).min(8) as u64)
+    Duration::from_secs((2 * nodes(store)).clamp(3, 16).into())
 }
 
 /// The first pieces are often slow, and giving up wrongly has every node read the whole file. So
