@@ -1,7 +1,7 @@
 """An ordinary PyTorch DDP training on CLASS/IMAGE files. It knows nothing of Stoker.
 
 It needs RANK, LOCAL_RANK, WORLD_SIZE, MASTER_ADDR and MASTER_PORT, which a sweep, `stoker_launch`
-and torchrun all set. examples/torch_ddp.yaml sweeps it.
+and torchrun all set. docs/recipes.md runs it under Stoker, and examples/torch_ddp.yaml sweeps it.
 """
 
 import argparse
@@ -49,6 +49,7 @@ def make_model(classes, small):
 
 def main():
     options, device = parse_options(), join_ranks()
+    torch.manual_seed(distributed.get_rank())
     crop = transforms.RandomResizedCrop(32 if options.small else 224)
     folder = options.data / "train" if (options.data / "train").is_dir() else options.data
     images = torchvision.datasets.ImageFolder(
