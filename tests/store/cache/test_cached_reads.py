@@ -24,6 +24,22 @@ def test_a_file_that_is_read_again_is_fetched_once(cached, name):
     assert re.search(r"served 100% of 3 reads.* saved up to (40 kB|10 MB)", line)
 
 
+@pytest.mark.parametrize("command", ["tar -cf - . | md5sum", "grep -rc . .", "cp -r . ../copy"])
+def test_tools_that_refuse_links_are_served(cached, command):
+    (cached.folder / "link").symlink_to("small")
+    assert cached.shell(command).stdout == run("sh", "-c", command, cwd=cached.folder).stdout
+    assert (cached.counts["reads"], cached.counts["bypasses"]) == (2, 0)
+
+
+def test_a_link_to_a_cached_file_is_refused_when_asked(cached):
+    (cached.folder / "link").symlink_to("small")
+    code = """import errno, os
+open("link").close()
+try: os.open("link", os.O_RDONLY | os.O_NOFOLLOW)
+except OSError as error: print(errno.errorcode[error.errno])"""
+    assert cached.run(*python(code), cwd=cached.folder).stdout == "ELOOP\n"
+
+
 def test_loading_one_of_ten_models_costs_one(cached):
     files = {f"model-{n}/weights.safetensors": bytes([n]) * 3_000_000 for n in range(10)}
     trees.write(cached.folder, files)

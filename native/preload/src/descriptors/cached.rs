@@ -4,8 +4,10 @@
 //! is really opened, and only its bytes come from the cache. A small file becomes like that as soon
 //! as a call needs more than its bytes and status, and is so from the start if it is read first-hand.
 
+use std::mem::MaybeUninit;
+
 use rustix::fd::{IntoRawFd, RawFd};
-use rustix::fs::{self, Mode, OFlags, SeekFrom};
+use rustix::fs::{self, CWD, Mode, OFlags, SeekFrom};
 use stoker_staging::cache::SMALL_FILE_BYTES;
 use stoker_staging::cache::status::Status;
 use stoker_staging::counters::Counter;
@@ -24,7 +26,12 @@ const PLAIN_FLAGS: i32 =
 
 /// `None` leaves the open to the caller.
 pub fn open(cache: &'static Cache, path: &[u8], flags: i32) -> Result<Option<RawFd>> {
-    let is_plain = flags & !PLAIN_FLAGS == 0 && !process::in_vfork_child();
+    // `tar`, `cp -r` and `grep -r` refuse links, which the cache would follow.
+    let is_no_link =
+        || fs::readlinkat_raw(CWD, path, &mut [MaybeUninit::uninit()]).err() == Some(Errno::INVAL);
+    let other_flags = flags & !PLAIN_FLAGS;
+    let is_plain = (other_flags == 0 || other_flags == libc::O_NOFOLLOW && is_no_link())
+        && !process::in_vfork_child();
     let Some(link) = is_plain.then(|| cache.link()).flatten() else { return Ok(None) };
     let target = |file| Target::Cached(Box::new(file));
     let errand = match link.look_up(path) {

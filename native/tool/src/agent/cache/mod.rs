@@ -44,7 +44,7 @@ pub struct Cache {
     /// The nodes that have room.
     owners: Vec<u32>,
     state: &'static State,
-    /// The room that the packs left.
+    /// The room that the packs and the spool left.
     room_bytes: u64,
     small_files: SmallFiles,
     deposits: Deposits,
@@ -101,6 +101,7 @@ impl Cache {
             device: at::stat(path).map_or(0, |stat| Status::from(stat).device),
             small_files: Default::default(),
         };
+        let deposits = Deposits::new(&store.inventory, owners.contains(&node));
         let cache = &*Box::leak(Box::new(Self {
             store,
             roots: paths.iter().map(root).collect(),
@@ -108,7 +109,7 @@ impl Cache {
             state,
             room_bytes: store.inventory.spare_bytes(),
             small_files: SmallFiles::new(&store.inventory, paths, owners.contains(&node)),
-            deposits: Deposits::new(&store.inventory, owners.contains(&node)),
+            deposits,
             owners,
             large_files: LargeFiles::new(),
             mappings: Mappings::new(),
