@@ -5,7 +5,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import Bench
+from harness import Bench, CannotRun
 
 FILES = sorted(Path(__file__).parent.glob("[a-z]*.py"))
 MODULES = [path.stem for path in FILES if "\nSECTIONS = " in path.read_text()]
@@ -21,11 +21,17 @@ def main():
     if unknown := set(chosen) - set(SECTIONS):
         sys.exit(f"There is no section {unknown.pop()}. Use some of: {' '.join(SECTIONS)}")
     with tempfile.TemporaryDirectory(prefix="stoker-bench-") as folder:
-        bench = Bench(Path(folder))
+        bench, not_run = Bench(Path(folder)), []
         for name in chosen:
             print(f"\n{name}: {SECTIONS[name].__doc__}", flush=True)
-            SECTIONS[name](bench)
+            try:
+                SECTIONS[name](bench)
+            except CannotRun as lack:
+                print(f"  CANNOT RUN: {lack}", flush=True)
+                not_run.append(name)
     print(f"\n{bench.met} of {bench.met + bench.missed} targets met.")
+    if not_run:
+        sys.exit(f"These could not run, for the reasons above: {' '.join(not_run)}")
     sys.exit(bench.missed > 0)
 
 

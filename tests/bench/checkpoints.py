@@ -5,7 +5,7 @@ import statistics
 import sys
 
 from harness import CLIENTS, ROOT, column, quoted, run, run_json
-from workflows import TEST_CLUSTER, has_cluster
+from workflows import cluster
 
 # With the packets' headers, this carries 130 MB/s: the paper's disk.
 LINK = "1090mbit"
@@ -15,10 +15,8 @@ ROUNDS = 3
 
 def checkpoints(bench):
     """the stall of saving 300 MB; compute is a pause, and the slow tier a MooseFS at 130 MB/s"""
-    if not has_cluster():
-        return
     client = [sys.executable, CLIENTS / "checkpoint_stalls.py", ROUNDS]
-    got = run_json(*TEST_CLUSTER, 1, *LIMITED, LINK, *client)
+    got = run_json(*cluster(1), *LIMITED, LINK, *client)
     shared = column(got, "shared")
     print(f"  The slow tier took {got[0]['bytes'] / statistics.median(shared) / 1e6:.0f} MB/s.")
     for tier, gain in (("disk", 2), ("memory", 3)):
@@ -31,8 +29,6 @@ def checkpoints(bench):
 
 def buffer(bench):
     """the same save from an unchanged script, under --buffer with --local /dev/shm"""
-    if not has_cluster():
-        return
     saver = quoted(sys.executable, CLIENTS / "rotating_saves.py")
     script = f"""for _ in $(seq {ROUNDS}); do
         {saver} /dev/shm/saves; rm -r /dev/shm/saves
@@ -40,7 +36,7 @@ def buffer(bench):
         stoker run --buffer "$SHARED_FS/saves" --local /dev/shm -- {saver} "$SHARED_FS/saves"
         [[ $(stat -c %s "$SHARED_FS"/saves/*/*) == 300000000 ]]; rm -r "$SHARED_FS/saves"
     done"""
-    printed = run(*TEST_CLUSTER, 1, *LIMITED, LINK, "bash", "-ec", script).splitlines()
+    printed = run(*cluster(1), *LIMITED, LINK, "bash", "-ec", script).splitlines()
     memory, shared, ours = ([json.loads(line) for line in printed[n::3]] for n in range(3))
     saves = column(ours, "save_s")
     bench.ratio("a save, over one to /dev/shm", saves, column(memory, "save_s"), "s", most=1.2)

@@ -3,34 +3,29 @@
 import sys
 
 from harness import CLIENTS, ROOT, SIZES, column, run_json, write_dataset
-from workflows import TEST_CLUSTER, has_cluster
+from workflows import cluster
 
 
 def on_cluster(nodes, *words, script="in_cluster.py"):
-    if not has_cluster():
-        return None
     inside = [sys.executable, ROOT / "tests/bench" / script]
-    return run_json(*TEST_CLUSTER, nodes, "salloc", f"--nodes={nodes}", *inside, *words)
+    return run_json(*cluster(nodes), "salloc", f"--nodes={nodes}", *inside, *words)
 
 
 def remote(bench):
     """reads of 112 KB from another node, against a bare TCP request and reply of that size"""
     data, bare = bench.dataset("112 KB"), bench.compile(CLIENTS / "bare_tcp.c")
-    if got := on_cluster(2, "remote", bench.readbench, data.folder, data.listing, bare):
-        rates = column(got["store"], "steady"), got["bare"]
-        bench.ratio("remote reads", *rates, "a second", least=0.7)
-        peak_mb = max(column(got["store"], "agent_mb"))
-        bench.check(
-            f"the serving agent's peak memory, {peak_mb:.1f} MB, is under 50 MB", peak_mb < 50
-        )
+    got = on_cluster(2, "remote", bench.readbench, data.folder, data.listing, bare)
+    rates = column(got["store"], "steady"), got["bare"]
+    bench.ratio("remote reads", *rates, "a second", least=0.7)
+    peak_mb = max(column(got["store"], "agent_mb"))
+    bench.check(f"the serving agent's peak memory, {peak_mb:.1f} MB, is under 50 MB", peak_mb < 50)
 
 
 def epochs(bench):
     """the time from MooseFS over the time from the store: 4 nodes, 8,000 files, a quarter each"""
     for size, targets in (("12 KB", (3, 15, 12)), ("112 KB", (None, None, None))):
         data = write_dataset(bench.folder / f"epochs-{size[:-3]}", SIZES[size][0], 8000, False)
-        if not (got := on_cluster(4, "epochs", bench.readbench, data.folder, data.listing)):
-            return
+        got = on_cluster(4, "epochs", bench.readbench, data.folder, data.listing)
         cold, store = column(got["shared"], "first_s"), got["store"]
         first = [result["stage_s"] + result["first_s"] for result in store]
         later = column(store, "later_s")

@@ -7,7 +7,7 @@ import sys
 import zipfile
 
 from harness import ROOT, column, interleave, run, run_json, seconds
-from workflows import TEST_CLUSTER, has_cluster
+from workflows import cluster
 
 NODES = 8
 ENVIRONMENT = (ROOT / ".envs/imports").resolve()
@@ -15,10 +15,8 @@ ENVIRONMENT = (ROOT / ".envs/imports").resolve()
 
 def imports(bench):
     """`import torch` on 8 cold nodes, from launch to its end, over a link of 124 MB/s"""
-    if not has_cluster():
-        return
     on_head = [sys.executable, ROOT / "tests/bench/importing.py", ENVIRONMENT, NODES]
-    got = run_json(*TEST_CLUSTER, NODES, *on_head)
+    got = run_json(*cluster(NODES), *on_head)
     ours = column(got["stoker"], "total_s")
     for peer, least in (("direct", 1.7), ("squashfuse", 1), ("sbcast and tar", 3)):
         theirs = column(got[peer], "total_s")

@@ -27,6 +27,10 @@ SIZES = {
 }
 
 
+class CannotRun(Exception):
+    """This machine lacks what a section needs. The message says what, and how to get it."""
+
+
 def run(*words, **options):
     done = subprocess.run(list(map(str, words)), capture_output=True, check=False, **options)
     if done.returncode:

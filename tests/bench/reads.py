@@ -8,7 +8,18 @@ import shutil
 import subprocess
 import time
 
-from harness import CLIENTS, MOUNT, PEERS, ROUNDS, SIZES, column, interleave, run, run_json
+from harness import (
+    CLIENTS,
+    MOUNT,
+    PEERS,
+    ROUNDS,
+    SIZES,
+    CannotRun,
+    column,
+    interleave,
+    run,
+    run_json,
+)
 
 STEADY = {"1 KB": 7, "12 KB": 3, "112 KB": 2.5, "2 MB": 1}
 FIRST_PASS = {"1 KB": 5, "12 KB": 2, "112 KB": 1.3, "2 MB": 0.6}
@@ -61,8 +72,7 @@ def limit(bench):
 def release(bench):
     """the staged store against the earlier release whose `stoker` command is $STOKER_RELEASE"""
     if not (released := os.environ.get("STOKER_RELEASE")):
-        print("  Skipped: STOKER_RELEASE is not set.")
-        return
+        raise CannotRun("Install an earlier release, and name its `stoker` in $STOKER_RELEASE.")
     # The first release always waits for staging, and has no option for it.
     options = ["--stage-first"] if b"--stage-first" in run(released, "run", "--help") else []
     for size in SIZES:

@@ -5,7 +5,7 @@ import re
 import sys
 
 from harness import PEERS, ROOT, SIZES, quoted, run, seconds
-from workflows import TEST_CLUSTER, has_cluster, make_project
+from workflows import cluster, make_project
 
 # A job of 16 nodes may open too few files to evict all that the smaller ones left.
 EVICT_ALL = 'srun --nodes=4 stoker evict --all "$SHARED_FS/data"'
@@ -20,10 +20,7 @@ write_dataset(pathlib.Path(os.environ["SHARED_FS"], "data"), {SIZES["112 KB"][0]
 
 
 def on_cluster(project, nodes, script):
-    if not has_cluster():
-        return False
-    run(*TEST_CLUSTER, nodes, "bash", "-ec", script, sys.executable, WRITE, cwd=project)
-    return True
+    run(*cluster(nodes), "bash", "-ec", script, sys.executable, WRITE, cwd=project)
 
 
 def read_rows(path):
@@ -46,7 +43,8 @@ def sweep_emulator(folder, script, **scaling):
         | {"file_sizes": "112K", "read_size": "64M"},
     )
     start = '"$0" -c "$1"; target() { salloc --nodes=16 --exclusive snakemake --cores 1 "$@"; }'
-    return project if on_cluster(project, 16, f"{start}\n{script}") else None
+    on_cluster(project, 16, f"{start}\n{script}")
+    return project
 
 
 def weak_scaling(bench):
@@ -54,8 +52,7 @@ def weak_scaling(bench):
     script = f"""target results/scaling.csv --config 'scaling={{nodes: 1}}'
         {EVICT_ALL}
         target scaling_sweep"""
-    if not (project := sweep_emulator(bench.folder / "weak", script, nodes=[1, 16])):
-        return
+    project = sweep_emulator(bench.folder / "weak", script, nodes=[1, 16])
     rows = read_rows(project / "results/scaling.csv")
     ideal = 16 * max(float(rows[source, 1]["samples_per_s"]) for source in ("shared", "store"))
     for source, target in (("store", {"least": 0.95}), ("shared", {"most": 0.5})):
@@ -70,8 +67,7 @@ def prediction(bench):
         cp results/scaling.csv predicted.csv
         {EVICT_ALL}
         target results/scaling.csv --config 'scaling={{nodes: 16}}'"""
-    if not (project := sweep_emulator(bench.folder / "fit", script, nodes=[1, 2, 4], predict=16)):
-        return
+    project = sweep_emulator(bench.folder / "fit", script, nodes=[1, 2, 4], predict=16)
     predicted, measured = (read_rows(project / p) for p in ("predicted.csv", "results/scaling.csv"))
     for source in ("shared", "store"):
         row, real = predicted[source, 16], float(measured[source, 16]["samples_per_s"])
@@ -95,8 +91,7 @@ def inference(bench):
     )
     script = """(cd .. && stoker doctor --draft ddp/mine.yaml)
         snakemake --profile slurm scaling_sweep"""
-    if not on_cluster(project, 4, script):
-        return
+    on_cluster(project, 4, script)
     for (_, nodes), row in read_rows(project / "results/scaling.csv").items():
         log = (project / f"logs/scaling/slurm/w/store/{nodes}-1.log").read_text()
         # Its first lines are its own warm-up.

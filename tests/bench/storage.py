@@ -2,18 +2,21 @@
 
 import shutil
 
-from harness import interleave, run
-from workflows import DELAY_METADATA, LIMIT_LINKS, TIERS, has_cluster, run_targets
+from harness import CannotRun, interleave, run
+from workflows import DELAY_METADATA, LIMIT_LINKS, TIERS, run_targets
 
 # 1040 Mbit/s, less the headers of TCP, IP and Ethernet on each 1,448 bytes.
 LIMIT_MIB_PER_S = 130e6 * 1448 / 1514 / 2**20
 
 
+def require_ior():
+    if not shutil.which("ior"):
+        raise CannotRun("There is no `ior` on the PATH. Load your site's module, or build IOR.")
+
+
 def agreement(bench):
     """fio's figures over IOR's, on this machine's disk"""
-    if not shutil.which("ior"):
-        print("  Skipped: there is no ior on the PATH.")
-        return
+    require_ior()
 
     def rates(tool):
         words = ["stoker", "internal", "baseline", bench.folder, f"--set=tool={tool}"]
@@ -30,7 +33,9 @@ def agreement(bench):
 def limited(bench):
     """the baseline of a MooseFS behind links of 124 MB/s (emulated storage), over that limit"""
     section = {"size": "256M", "files": 20, "file_sizes": [], "nodes": 1, "tiers": "shared"}
-    for tool in ["fio", *(["ior"] if shutil.which("ior") else [])] if has_cluster() else []:
+    for tool in ("fio", "ior"):
+        if tool == "ior":
+            require_ior()
         config = {"tiers": TIERS, "baseline": section | {"tool": tool}}
         rows = run_targets(bench, "baseline", config, 1, LIMIT_LINKS)("baseline").set_index("test")
         for test in ("write", "read"):
@@ -48,7 +53,7 @@ def threads(bench):
         "ingest": common | {"threads": [1, 8], "max_files": 768},
         "miniapp": common | {"threads": 1, "batches": [], "max_files": 384, "batch": 32},
     }
-    for name, first in (("as it is", ""), ("2 ms added", DELAY_METADATA)) if has_cluster() else []:
+    for name, first in (("as it is", ""), ("2 ms added", DELAY_METADATA)):
         table = run_targets(bench, "ingest miniapp", config, 1, first)
         for mode, rows in table("ingest").groupby("mode"):
             one, eight = rows["images_per_s"]

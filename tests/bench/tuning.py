@@ -3,7 +3,7 @@
 import sys
 
 from harness import CLIENTS, TRAIN_PYTHON, quoted, run_json
-from workflows import DELAY_ALL, DELAY_METADATA, TEST_CLUSTER, TIERS, has_cluster, run_targets
+from workflows import DELAY_ALL, DELAY_METADATA, TIERS, cluster, run_targets
 
 from stoker.studies.datasets import synthetic
 from stoker.studies.datasets.recipes import Synthetic
@@ -55,12 +55,9 @@ def tune(bench):
         },
         "tune": {"check": [], "max_files": 12000},
     }
-    if has_cluster():
-        before, predicted, after = run_targets(bench, "tune", config, 1)("tune")["samples_per_s"]
-        bench.ratio("first epoch, after over before", [after], [before], "samples/s", least=3)
-        bench.ratio(
-            "predicted over after", [predicted], [after], "samples/s", least=0.75, most=1.25
-        )
+    before, predicted, after = run_targets(bench, "tune", config, 1)("tune")["samples_per_s"]
+    bench.ratio("first epoch, after over before", [after], [before], "samples/s", least=3)
+    bench.ratio("predicted over after", [predicted], [after], "samples/s", least=0.75, most=1.25)
 
 
 def placement(bench):
@@ -77,9 +74,9 @@ def placement(bench):
         (data / path).rename(data / "largest" / path.name)
     inside = quoted("salloc", sys.executable, CLIENTS / "placements.py", data, room)
     delays = {"metadata": DELAY_METADATA, "metadata and data": DELAY_ALL}
-    for delayed, first in delays.items() if has_cluster() else []:
+    for delayed, first in delays.items():
         print(f"  With 2 ms added to requests for {delayed}:")
-        got = run_json(*TEST_CLUSTER, 1, "bash", "-ec", f"{{ {first}\n}} >&2\n{inside}")
+        got = run_json(*cluster(1), "bash", "-ec", f"{{ {first}\n}} >&2\n{inside}")
         for name in ("plain files", "no staging", "large first"):
             bench.ratio(f"small first, over {name}", got["small first"], got[name], "MB/s", least=1)
 

@@ -5,7 +5,7 @@ import sys
 
 import pandas as pd
 from harness import CLIENTS, quoted, run
-from workflows import DELAY_METADATA, TEST_CLUSTER, TIERS, has_cluster, make_project
+from workflows import DELAY_METADATA, TIERS, cluster, make_project
 
 SWEEPS = 5
 ONE_READER = {"epochs": 1, "threads": 1, "cpus_per_rank": 1}
@@ -27,8 +27,6 @@ SCRIPT = f"""{DELAY_METADATA}
 
 def verdicts(bench):
     """sweeps on 2 nodes beside a core that is busy at random; emulated compute and storage"""
-    if not has_cluster():
-        return
     project = make_project(
         bench.folder / "verdicts",
         tiers=TIERS,
@@ -39,7 +37,7 @@ def verdicts(bench):
         workloads=WORKLOADS,
         scaling={"workloads": list(WORKLOADS), "nodes": 2, "repeats": 3},
     )
-    run(*TEST_CLUSTER, 2, "bash", "-ec", SCRIPT, cwd=project)
+    run(*cluster(2), "bash", "-ec", SCRIPT, cwd=project)
     for name in WORKLOADS:
         recommended = 0
         for sweep in range(1, SWEEPS + 1):

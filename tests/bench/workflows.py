@@ -7,9 +7,11 @@ import tempfile
 from pathlib import Path
 
 import pandas as pd
-from harness import CLIENTS, ROOT, quoted, run
+from harness import CLIENTS, ROOT, CannotRun, quoted, run
 
-TEST_CLUSTER = [ROOT / "scripts/test-cluster", "--shared-fs"]
+PACKAGES = (
+    "slurmctld slurmd slurm-client iproute2 fuse3 moosefs-master moosefs-chunkserver moosefs-client"
+)
 TIERS = {"shared": {"path": "$SHARED_FS"}, "local": {"path": "$LOCAL_SCRATCH", "local": True}}
 LIMIT_LINKS = quoted(ROOT / "scripts/cluster/limit-link", "1040mbit")
 # Remounts each node's MooseFS through a relay that adds 1 ms each way.
@@ -22,11 +24,14 @@ done"""
 DELAY_METADATA, DELAY_ALL = _DELAY % "", _DELAY % "--data"
 
 
-def has_cluster():
-    check = subprocess.run([*TEST_CLUSTER, "--check"], capture_output=True, text=True, check=False)
+def cluster(nodes):
+    """The words that go before a command on the head of a new test cluster with a MooseFS."""
+    program = [ROOT / "scripts/test-cluster", "--shared-fs"]
+    check = subprocess.run([*program, "--check"], capture_output=True, text=True, check=False)
     if check.returncode:
-        print(f"  Skipped: {check.stderr.strip()}")
-    return not check.returncode
+        cause = check.stderr.removeprefix("test-cluster: ").partition(". ")[0]
+        raise CannotRun(f"{cause}. Run this as root, with Debian's packages {PACKAGES}.")
+    return [*program, nodes]
 
 
 def make_project(folder, **settings):
@@ -43,7 +48,7 @@ def run_targets(bench, targets, config, nodes=0, first=""):
         script = (
             f"{first}\nsnakemake --profile slurm --seconds-between-status-checks 2 -- {targets}"
         )
-        run(*TEST_CLUSTER, nodes, "bash", "-ec", script, cwd=project)
+        run(*cluster(nodes), "bash", "-ec", script, cwd=project)
     else:
         run("snakemake", "--cores=all", *targets.split(), cwd=project)
     return lambda name: pd.read_csv(project / f"results/{name}.csv")
