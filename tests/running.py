@@ -10,6 +10,8 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
+REFERENCE = ROOT / "tests/reference"
+POSIX_PROBE = ROOT / "tests/store/clients/posix_probe.py"
 TRAIN_PYTHON = ROOT / ".envs/train/bin/python"
 MOUNT = "/stoker-test/data"
 STRICT_C = ["-O2", "-Wall", "-Wextra", "-Werror"]
@@ -64,10 +66,11 @@ def compile_client(source, folder, *flags):
     return folder / source.stem
 
 
-def shared_file(name):
-    path = ROOT.parent / "shared" / name
+def public_files(name):
+    """A folder of other people's files, which the repository may not hold."""
+    path = ROOT.parent / "shared/reference" / name
     if not path.exists():
-        pytest.skip(f"../shared/{name} is absent")
+        pytest.skip(f"It needs other people's files, which are not shipped, in {path}.")
     return path
 
 

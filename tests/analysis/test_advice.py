@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from running import on_cluster, run, shared_file, stoker, stoker_json
+from running import REFERENCE, on_cluster, public_files, run, stoker, stoker_json
 
 from stoker.analysis.advice import checkpoints, ranking
 from stoker.analysis.advice.training import Training
 
 TRAIN = [sys.executable, str(Path(__file__).parent / "clients/train.py")]
-GENERATED = "reference/darshan-generated"
+GENERATED = REFERENCE / "darshan-generated"
 
 
 @pytest.fixture
@@ -194,17 +194,20 @@ def test_a_sites_logs_get_the_rules_that_need_no_side_file():
         "f-workers-fork-terminate": ["partial-log"],
     }
     for name, rules in expected.items():
-        advice = ranking.advise([shared_file(f"{GENERATED}/{name}")], "/data")
+        advice = ranking.advise([GENERATED / name], "/data")
         assert [finding.rule for finding in advice.findings] == rules, name
         assert "single-reader" in advice.skipped_rules
-    for folder in shared_file("reference/darshan-public").glob("[a-u]*/"):
-        rules = {finding.rule for finding in ranking.advise([folder]).findings}
-        assert ("partial-log" in rules) == ("partial" in folder.name)
-    done = stoker("advise", shared_file(f"{GENERATED}/c-mixed-sizes-dxt"), "--under=/data")
+    done = stoker("advise", GENERATED / "c-mixed-sizes-dxt", "--under=/data")
     text = " ".join(done.stdout.split())
     assert "40% of the files read (200) but only 8% of the bytes" in text
     assert "500 of 1,600 reads are zero-length" in text
     assert "skipped single-reader" in done.stderr
+
+
+def test_public_logs_are_called_partial_only_if_they_are():
+    for folder in public_files("darshan-public").glob("[a-u]*/"):
+        rules = {finding.rule for finding in ranking.advise([folder]).findings}
+        assert ("partial-log" in rules) == ("partial" in folder.name)
 
 
 @pytest.mark.long

@@ -5,12 +5,12 @@ import json
 import shutil
 
 import pytest
-from running import refusal, shared_file, stoker, stoker_json
+from running import REFERENCE, public_files, refusal, stoker, stoker_json
 
 from stoker.analysis.darshan import job, summary
 from stoker.errors import StokerError
 
-PUBLIC, GENERATED = "reference/darshan-public", "reference/darshan-generated"
+PUBLIC, GENERATED = "darshan-public", REFERENCE / "darshan-generated"
 DXT_NAMES = {
     "read_segments": "reads",
     "write_segments": "writes",
@@ -24,7 +24,7 @@ def parse(*places, under=None):
 
 
 def expectations(folder):
-    found = sorted(shared_file(folder).glob("[a-z]*/expected.json"))
+    found = sorted(folder.glob("[a-z]*/expected.json"))
     assert len(found) > 10
     return [(path.parent, json.loads(path.read_text())) for path in found]
 
@@ -42,7 +42,7 @@ def assert_totals(found, expected, where):
 
 
 def test_public_logs_give_their_totals():
-    for folder, expected in expectations(PUBLIC):
+    for folder, expected in expectations(public_files(PUBLIC)):
         if expected["parser_exit_code"]:
             with pytest.raises(StokerError, match=r"log\.darshan has Darshan's old format 2"):
                 parse(folder)
@@ -88,14 +88,12 @@ def test_each_generated_folder_gives_its_sum(gunzip, tmp_path):
 
 def test_counters_alone_give_the_traced_number_of_zero_length_reads():
     for name, count in [("a-smallfiles-1thread-dxt", 2000), ("c-mixed-sizes-dxt", 500)]:
-        posix = job.load([shared_file(f"{GENERATED}/{name}")]).under("/data").posix
+        posix = job.load([GENERATED / name]).under("/data").posix
         assert (posix.zero_reads.sum(), posix.zero_reads_exact.all()) == (count, True)
 
 
 def test_sizes_shares_and_balance_of_two_ranks():
-    found = stoker_json(
-        "parse", "darshan", shared_file(f"{GENERATED}/e-horovod-2rank-mpi-lib"), "--under=/data"
-    )
+    found = stoker_json("parse", "darshan", GENERATED / "e-horovod-2rank-mpi-lib", "--under=/data")
     assert [rank["bytes_read"] for rank in found["balance"]["ranks"]] == [87435128, 89119552]
     assert found["balance"]["max_over_mean"] == pytest.approx(2 * 89119552 / 176554680)
     posix = found["posix"]
@@ -106,7 +104,7 @@ def test_sizes_shares_and_balance_of_two_ranks():
 
 
 def test_unfinished_logs_are_named_and_a_prefix_is_a_whole_folder():
-    logs = shared_file(f"{GENERATED}/f-workers-fork-terminate/logs")
+    logs = GENERATED / "f-workers-fork-terminate/logs"
     done = stoker("parse", "darshan", logs, "--under=/dat")
     assert all(path.name in done.stderr for path in logs.glob("*.darshan_partial"))
     assert (
@@ -117,8 +115,8 @@ def test_unfinished_logs_are_named_and_a_prefix_is_a_whole_folder():
 
 
 def test_an_mmap_log_counts_unless_its_process_finished(tmp_path):
-    (killed,) = shared_file(f"{GENERATED}/g-killed-1400-files/logs").iterdir()
-    finished = shared_file(f"{PUBLIC}/empty-log/log.darshan")
+    (killed,) = (GENERATED / "g-killed-1400-files/logs").iterdir()
+    finished = next(GENERATED.glob("a-*/logs/user_uname_*.darshan"))
     (tmp_path / killed.name).symlink_to(killed)
     (tmp_path / "user_python_id5323-9_12-25-1-1_1.darshan").symlink_to(finished)
     assert parse(tmp_path, under="/data")["posix"]["files"] == 1400
@@ -127,10 +125,10 @@ def test_an_mmap_log_counts_unless_its_process_finished(tmp_path):
 
 
 def test_damaged_logs_are_refused_by_name():
-    folder = shared_file(f"{PUBLIC}/_damaged")
+    folder = public_files(PUBLIC) / "_damaged"
     for name in json.loads((folder / "expected.json").read_text())["files"]:
         with pytest.raises(StokerError, match=f"{name} is (damaged|not a Darshan log)"):
             parse(folder / name)
-    good = shared_file(f"{PUBLIC}/sample")
+    good = public_files(PUBLIC) / "sample"
     line = refusal("stoker", "parse", "darshan", good, folder / "cut-in-posix.darshan")
     assert "cut-in-posix.darshan is damaged: it ends at byte 25,380 of 63,452." in line

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from running import ROOT, shared_file
+from running import REFERENCE, ROOT
 
 from stoker.config import loader, site
 from stoker.config.plan import Plan
@@ -196,7 +196,7 @@ def test_shipped_files_load():
 
 
 def test_the_reference_plans_load():
-    plans = {p.stem: loader.load(Plan, p) for p in shared_file("reference/plans").glob("*.yaml")}
+    plans = {p.stem: loader.load(Plan, p) for p in REFERENCE.glob("plans/*.yaml")}
     assert plans["srgan-gtx"].codecs[0].decode_us == 619
     assert plans["resnet50-nodes"].max_batch == 256
 

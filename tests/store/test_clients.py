@@ -10,12 +10,12 @@ import pytest
 import trees
 from running import (
     MOUNT,
+    POSIX_PROBE,
     TRAIN_PYTHON,
     compile_client,
     in_mount_namespace,
     python,
     run,
-    shared_file,
     stoker,
 )
 
@@ -37,10 +37,7 @@ def through_store(tree, words, *options, codec="auto"):
 
 @pytest.fixture(scope="module")
 def probed(tmp_path_factory):
-    probe, folder = (
-        [TRAIN_PYTHON, shared_file("tools/posix_probe.py")],
-        tmp_path_factory.mktemp("p"),
-    )
+    probe, folder = [TRAIN_PYTHON, POSIX_PROBE], tmp_path_factory.mktemp("p")
     run(*probe, "make", folder / "tree")
     (folder / "real.json").write_text(run(*probe, "observe", folder / "tree").stdout)
     return probe, folder

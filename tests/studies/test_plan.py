@@ -4,7 +4,7 @@ import json
 import random
 
 import pytest
-from running import refusal, shared_file, stoker, stoker_json
+from running import REFERENCE, refusal, stoker, stoker_json
 
 from stoker.config import loader
 from stoker.config.plan import Plan
@@ -47,7 +47,7 @@ def planned(**changes):
     ],
 )
 def test_the_papers_examples(name, answers, budgets):
-    choice = stoker_json("plan", shared_file(f"reference/plans/{name}.yaml"))
+    choice = stoker_json("plan", REFERENCE / f"plans/{name}.yaml")
     assert {key: choice[key] for key in answers} == answers
     found = {candidate["name"]: round(candidate["budget_us"]) for candidate in choice["candidates"]}
     assert {name: found[name] for name in budgets} == budgets

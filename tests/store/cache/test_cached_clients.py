@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pytest
 import trees
-from running import TRAIN_PYTHON, compile_client, run, shared_file
+from running import POSIX_PROBE, TRAIN_PYTHON, compile_client, run
 
 CLIENTS = Path(__file__).parents[1] / "clients"
 
 
 def test_the_posix_probe_agrees(cached, tmp_path):
-    probe = [TRAIN_PYTHON, shared_file("tools/posix_probe.py")]
+    probe = [TRAIN_PYTHON, POSIX_PROBE]
     run(*probe, "make", cached.folder)
     (tmp_path / "real.json").write_text(run(*probe, "observe", cached.folder).stdout)
     (tmp_path / "cached.json").write_text(cached.run(*probe, "observe", cached.folder).stdout)

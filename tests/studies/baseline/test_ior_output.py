@@ -5,7 +5,7 @@ import statistics
 from pathlib import Path
 
 import pytest
-from running import refusal, shared_file, stoker, stoker_json
+from running import REFERENCE, public_files, refusal, stoker, stoker_json
 
 from stoker.errors import StokerError
 from stoker.studies.baseline import ior_output
@@ -31,7 +31,8 @@ def rates(text):
 
 @pytest.mark.parametrize("collection", ["ior", "ior-public"])
 def test_each_reference_gives_its_medians_or_its_refusal(collection):
-    cases = sorted(shared_file(f"reference/{collection}").glob("*/expected.json"))
+    folder = REFERENCE / collection if collection == "ior" else public_files(collection)
+    cases = sorted(folder.glob("*/expected.json"))
     assert len(cases) >= 7
     for case in cases:
         expected = json.loads(case.read_text())
