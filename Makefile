@@ -7,8 +7,7 @@ setup:
 	@scripts/setup train
 
 demo: setup
-	$(TOOLS) snakemake --cores all --configfile workflow/studies/demo.yaml -- scaling_sweep
-	@echo "Open reports/report.html. The figures are in results/scaling.csv."
+	@$(TOOLS) stoker internal demo $(DEMO)
 
 report:
 	@scripts/setup

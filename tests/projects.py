@@ -25,11 +25,10 @@ class Project:
     def configure(self, **settings):
         (self.folder / "config.yaml").write_text(json.dumps(settings, default=str))
 
-    def repeat_once(self):
-        """Shorten the shipped config's sweep, for a test that is not about its verdict."""
-        config = self.folder / "config.yaml"
-        before, after = config.read_text().split("repeats: 3")
-        config.write_text(f"{before}repeats: 1{after}")
+    def short_demo(self, **options):
+        """Run `make demo` with too few files and repeats for its verdict to mean much."""
+        words = ["--no-print-directory", "demo", "DEMO=--files 1000 --repeats 2"]
+        return run("make", *words, cwd=self.folder, **options)
 
     def rows(self, name="scaling"):
         with (self.folder / f"results/{name}.csv").open() as table:

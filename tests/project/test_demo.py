@@ -1,10 +1,14 @@
 """The main job, in a project whose path has a space."""
 
+import csv
 import shutil
 
 import pytest
 from projects import Project
 from running import refusal, run, stoker
+
+from stoker.project.demo import answer
+from stoker.project.demo.starving import Run
 
 DEMO = ["--configfile", "workflow/studies/demo.yaml"]
 
@@ -12,43 +16,74 @@ DEMO = ["--configfile", "workflow/studies/demo.yaml"]
 @pytest.fixture(scope="module")
 def demo(tmp_path_factory):
     project = Project.create(tmp_path_factory.mktemp("demo") / "my project")
-    project.repeat_once()
-    run("make", "demo", cwd=project.folder)
+    project.printed = project.short_demo()
     return project
 
 
-def test_each_source_has_a_measured_cold_row_at_one_and_two_ranks(demo):
+def test_it_answers_in_a_few_lines_and_keeps_the_rest_in_a_log(demo):
+    said = demo.printed.stdout
+    assert demo.printed.stderr == ""
+    assert len(said.splitlines()) < 16
+    for part in ("same weights", "emulated compute", "small-files: 1,000 of", "\nVerdict: "):
+        assert part in said
+    log = (demo.folder / "logs/demo.log").read_text()
+    assert "rule measure_point" in log
+    assert log.count("1,000 reads: 100% local") == 2
+    with (demo.folder / "reports/demo.csv").open() as table:
+        runs = [(row["source"], row["cache"]) for row in csv.DictReader(table)]
+    assert runs == [("files", "cold"), ("memory", "warm"), ("pack", "cold")] * 2 + [
+        ("cache", "cold")
+    ]
+    assert not list(demo.folder.glob("demo-*"))
+
+
+@pytest.mark.parametrize(
+    ("files_s", "memory_s", "pack_s", "cache", "expected"),
+    [
+        ([5, 5.5, 4.7], [1.7, 1.6, 1.8], [2, 1.9, 2.1], "cold", "From a pack it is 2.53 times"),
+        ([5, 5.5, 4.7], [1.7, 1.6, 1.8], [2, 1.9, 2.1], "warm", "could not be made cold: why"),
+        ([5, 5.5, 4.7], [1.7, 1.6, 1.8], [2, 1.9, 2.1], "unverified", "could not be made cold"),
+        ([2, 2.1, 2], [1.7, 1.7, 1.7], [2, 2.2, 2], "cold", "a pack was not shown to help"),
+        ([1.7, 1.71, 1.7], [1.7, 1.7, 1.71], [2, 2, 2], "cold", "too fast to hold the job back"),
+        # A pack that wins where storage is not at fault is no cure.
+        ([3, 3.01, 3], [3, 3, 3.01], [2, 2, 2], "cold", "too fast to hold the job back"),
+        ([2, 6, 3], [1.7, 4, 1.8], [2, 1.9, 2.1], "cold", "cannot tell whether this disk"),
+    ],
+)
+def test_the_verdict_claims_only_what_the_runs_support(files_s, memory_s, pack_s, cache, expected):
+    runs = [Run("files", job_s, cache, "why") for job_s in files_s]
+    runs += [Run("memory", job_s, "warm") for job_s in memory_s]
+    runs += [Run("pack", job_s, "cold") for job_s in pack_s]
+    assert expected in answer.verdict(runs)
+
+
+def test_a_failed_step_names_the_log(tmp_path):
+    assert "logs/demo.log says why" in refusal("stoker", "internal", "demo", cwd=tmp_path)
+
+
+def test_each_source_has_a_measured_cold_row(demo):
     rows = demo.rows()
     points = [(row["source"], row["ranks"]) for row in rows]
-    assert points == [("shared", "1"), ("shared", "2"), ("store", "1"), ("store", "2")]
+    assert points == [("shared", "2"), ("store", "2")]
     states = {(row["kind"], row["cache"], row["status"], row["launcher"]) for row in rows}
     assert states == {("measured", "cold", "ok", "local")}
     assert all(float(row["val_accuracy"]) > 0.85 for row in rows)
 
 
-def test_weights_are_the_same_from_each_source_and_on_each_rank(demo):
-    weights = {1: [], 2: []}
-    for record in demo.records("local"):
-        weights[record["ranks"]] += [note["weights"] for note in record["notes"]]
-    assert weights[1] == [weights[1][0]] * 2
-    assert weights[2] == [weights[2][0]] * 4
-    assert weights[1][0] != weights[2][0]
-
-
-def test_a_second_run_does_nothing(demo):
-    assert "Nothing to be done" in run("make", "demo", cwd=demo.folder).stderr
+def test_a_second_sweep_does_nothing(demo):
+    assert "Nothing to be done" in demo.snakemake(*DEMO, "--", "scaling_sweep").stderr
 
 
 def test_local_records_do_not_stand_in_for_slurm_points(demo):
     planned = demo.snakemake("--profile=slurm", "--dry-run", *DEMO, "--", "scaling_sweep").stdout
-    assert planned.count("rule measure_point") == 4
+    assert planned.count("rule measure_point") == 2
 
 
 def test_a_repack_reruns_the_points(demo):
     planned = demo.snakemake(
         "--dry-run", *DEMO, "--forcerun", "results/packs/mnist.json", "--", "all"
     )
-    assert planned.stdout.count("rule measure_point") == 4
+    assert planned.stdout.count("rule measure_point") == 2
 
 
 def test_the_report_needs_only_results(demo, tmp_path):
@@ -62,13 +97,23 @@ def test_the_report_needs_only_results(demo, tmp_path):
 
 
 def test_the_store_trains_after_the_source_has_moved_away(demo, tmp_path):
-    record = demo.folder / "results/scaling/local/digits/store/1-1.json"
-    before = demo.records("local")[2]["notes"]
+    record = demo.folder / "results/scaling/local/digits/store/2-1.json"
+    before = demo.records("local")[1]["notes"]
     shutil.move(demo.folder / "data", tmp_path / "away")
     record.unlink()
     demo.snakemake(*DEMO, "--", record.relative_to(demo.folder))
     assert not (demo.folder / "data").exists()
-    assert demo.records("local")[2]["notes"] == before
+    assert demo.records("local")[1]["notes"] == before
+
+
+def test_weights_are_the_same_from_each_source_and_on_each_rank(demo):
+    alone = demo.folder / "results/scaling/local/digits/store/1-1.json"
+    demo.snakemake(*DEMO, "--config", "scaling={nodes: 1}", "--", alone.relative_to(demo.folder))
+    weights = {1: [], 2: []}
+    for record in demo.records("local"):
+        weights[record["ranks"]] += [note["weights"] for note in record["notes"]]
+    assert weights[2] == [weights[2][0]] * 4
+    assert weights[1][0] != weights[2][0]
 
 
 def test_init_overwrites_nothing(tmp_path):

@@ -1,0 +1,46 @@
+"""The demo's real model: a CNN that Horovod trains from plain files and through the store."""
+
+from __future__ import annotations
+
+import csv
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from stoker.errors import StokerError
+from stoker.project.demo import transcript
+
+CONFIG = "workflow/studies/demo.yaml"
+
+
+@dataclass(frozen=True)
+class Training:
+    ranks: int
+    accuracy: float
+
+
+def train() -> Training:
+    """Run the sweep, and check that the store changed nothing of what the model learned."""
+    transcript.run("snakemake", "--cores=all", "--configfile", CONFIG, "--", "scaling_sweep")
+    with Path("results/scaling.csv").open() as table:
+        rows = [row for row in csv.DictReader(table) if row["kind"] == "measured"]
+    for row in rows:
+        if row["status"] != "ok":
+            raise StokerError(
+                f"the training from `{row['source']}` failed: {row['status']} "
+                "See logs/scaling/, and remove results/scaling/ to try again."
+            )
+    stored = [row for row in rows if row["source"] == "store"][-1]
+    if len({w for row in rows if row["ranks"] == stored["ranks"] for w in _weights(row)}) != 1:
+        raise StokerError(
+            "the weights differ between the sources or the ranks. "
+            "Please report this, with results/scaling/."
+        )
+    return Training(int(stored["ranks"]), float(stored["val_accuracy"]))
+
+
+def _weights(row: dict[str, str]) -> list[str]:
+    """Return a digest of each rank's weights."""
+    size = row["ranks" if row["launcher"] == "local" else "nodes"]
+    path = "results/scaling/{launcher}/{workload}/{source}/{0}-{repeat}.json".format(size, **row)
+    return [note["weights"] for note in json.loads(Path(path).read_bytes())["notes"]]
