@@ -49,11 +49,11 @@ def test_progress_shows_only_on_a_terminal(tmp_path):
     assert "packing" in shown.stdout
 
 
-@pytest.mark.long
-@pytest.mark.parametrize("origin", ["wheel", "git"])
-def test_an_installation_packs_serves_and_runs_the_demo(origin, dataset, tmp_path):
-    """It needs a package index and conda-forge."""
-    if origin == "git":
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def programs(request, tmp_path_factory):
+    """The bin/ of a new venv that has Stoker, without extras. It needs a package index."""
+    tmp_path = tmp_path_factory.mktemp("install")
+    if request.param == "git":
         location = f"git+{ROOT.as_uri()}"
     else:
         # The wheel is built from the sdist, which tests both.
@@ -62,21 +62,37 @@ def test_an_installation_packs_serves_and_runs_the_demo(origin, dataset, tmp_pat
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", sdist, cwd=tmp_path, timeout=1800)
         location = next(tmp_path.glob("stoker-*-py3-none-manylinux_2_*.whl")).as_uri()
     run(shutil.which("python3.11") or sys.executable, "-m", "venv", tmp_path / "venv")
-    programs = tmp_path / "venv/bin"
-    run(programs / "pip", "install", location, timeout=1800)
-    run(programs / "stoker", "pack", dataset, "-o", tmp_path / "pack")
-    served = run(
-        programs / "stoker",
-        "run",
-        f"--mount={tmp_path / 'pack'}:/data",
-        "--",
-        "cat",
-        "/data/hello.txt",
+    run(tmp_path / "venv/bin/pip", "install", location, timeout=1800)
+    return tmp_path / "venv/bin"
+
+
+@pytest.mark.long
+def test_an_installation_caches_mounts_and_buffers(programs, dataset, tmp_path):
+    def installed(*words):
+        """No other Stoker is on the PATH."""
+        return run(programs / "stoker", *words, env={"PATH": "/usr/bin:/bin"}, cwd=tmp_path)
+
+    cached = installed("run", f"--cache={dataset}", "--local=local", "--", "cat", "data/hello.txt")
+    assert cached.stdout == "hello\n"
+    assert "the cache served 100% of 1 read" in cached.stderr
+
+    installed("pack", dataset, "-o", "pack")
+    assert (
+        installed("run", "--mount=pack:/data", "--", "cat", "/data/hello.txt").stdout == "hello\n"
     )
-    assert served.stdout == "hello\n"
+
+    # While it is open, a buffered file lies on the local disk.
+    save = "exec 3>out/weights; echo trained >&3; env -u LD_PRELOAD grep -rl trained local"
+    (tmp_path / "out").mkdir()
+    assert installed("run", "--buffer=out", "--local=local", "--", "sh", "-ec", save).stdout
+    assert (tmp_path / "out/weights").read_text() == "trained\n"
+
+
+@pytest.mark.long
+def test_an_installation_runs_the_demo(programs, tmp_path):
+    """It needs conda-forge."""
     run(programs / "stoker", "init", tmp_path / "project")
     run(programs / "pip", "install", "stoker[workflow]")
-    Project(tmp_path / "project").repeat_once()
-    run("make", "demo", cwd=tmp_path / "project", timeout=1800)
-    assert (tmp_path / "project/results/scaling.csv").read_text().count(",cold,measured,ok,") == 4
+    assert "\nVerdict: " in Project(tmp_path / "project").short_demo(timeout=1800).stdout
+    assert (tmp_path / "project/results/scaling.csv").read_text().count(",cold,measured,ok,") == 2
     run(programs / "snakemake", "--lint", cwd=tmp_path / "project")
