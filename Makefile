@@ -1,7 +1,7 @@
 TOOLS := scripts/with-tools
 SHELL_FILES = .ci/run $(shell find scripts slurm/templates tests/bats -type f ! -name "*.conf")
 
-.PHONY: setup demo report test test-long lint bench dist checkout
+.PHONY: setup demo report test test-long lint bench race race-figures dist checkout
 
 setup:
 	@scripts/setup train
@@ -39,8 +39,18 @@ lint: checkout
 	cd native && ../$(TOOLS) cargo clippy --locked --quiet --all-targets -- --deny warnings
 
 bench: checkout
-	@scripts/setup train bench imports
+	@scripts/setup train bench imports race dlio
 	$(TOOLS) python tests/bench $(ONLY)
+
+# One round of the race's first job. `make bench ONLY=race` runs all of it.
+race: checkout
+	@scripts/setup race
+	$(TOOLS) python tests/bench quick_race
+
+# Puts the figures of the last full race in the README and the manual.
+race-figures: checkout
+	@scripts/setup
+	$(TOOLS) python tests/bench/race_figures.py reports/race.csv
 
 # The environment's compilers make the wheel run on glibc 2.28 and later.
 dist: checkout

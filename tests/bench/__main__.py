@@ -17,7 +17,7 @@ SECTIONS = {
 
 
 def main():
-    chosen = sys.argv[1:] or list(SECTIONS)
+    chosen = sys.argv[1:] or [name for name in SECTIONS if name != "quick_race"]
     if unknown := set(chosen) - set(SECTIONS):
         sys.exit(f"There is no section {unknown.pop()}. Use some of: {' '.join(SECTIONS)}")
     with tempfile.TemporaryDirectory(prefix="stoker-bench-") as folder:

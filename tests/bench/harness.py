@@ -15,6 +15,7 @@ import numpy as np
 ROOT = Path(__file__).parents[2]
 CLIENTS = Path(__file__).parent / "clients"
 PEERS = ROOT / ".envs/bench/bin"
+RIVALS = ROOT / ".envs/race/bin"
 TRAIN_PYTHON = ROOT / ".envs/train/bin/python"
 MOUNT = "/stoker-bench/data"
 ROUNDS = 5
@@ -29,6 +30,11 @@ SIZES = {
 
 class CannotRun(Exception):
     """This machine lacks what a section needs. The message says what, and how to get it."""
+
+
+def require_environment(name):
+    if not (ROOT / ".envs" / name / ".made-from").exists():
+        raise CannotRun(f"The environment `{name}` is missing. Run `scripts/setup {name}`.")
 
 
 def run(*words, **options):

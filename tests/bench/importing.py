@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 from harness import PEERS, interleave, quoted, run
-from racing import ROUNDS, SHARED, STATE, limit_link, remount, sent_bytes
+from link import ROUNDS, SHARED, STATE, limit_link, remount, sent_bytes
 
 FOLDER, PACK, IMAGE, ARCHIVE = (SHARED / f"torch{end}" for end in ("", ".pack", ".sqfs", ".tar.gz"))
 LOCAL, LOCAL_ARCHIVE = Path("/dev/shm/torch"), Path("/dev/shm/torch.tar.gz")

@@ -1,107 +1,96 @@
 """The halves of the benchmarks of whole jobs that run in an allocation. Each prints one JSON object.
 
-The shared file system's one link carries 124 MB/s, and the links between nodes are not limited.
+To race chosen contestants on a folder, where EPOCHS and FILES_PER_S may list several jobs as `3,1`:
+
+    scripts/test-cluster --shared-fs 4 salloc --nodes=4 \\
+        python tests/bench/racing.py race FOLDER EPOCHS FILES_PER_S [ROUNDS [CONTESTANT...]]
 """
 
 import json
-import os
-import shutil
 import sys
 import time
-from pathlib import Path
 
-from harness import CLIENTS, interleave, run, run_json
+from contestants import CONTESTANTS
+from harness import CLIENTS, interleave, run_json
+from link import (
+    CACHED,
+    DATA,
+    ROUNDS,
+    STAGED,
+    STATE,
+    STOKER,
+    after,
+    broadcast,
+    job,
+    make_pack,
+    publish,
+)
 
-SHARED, STATE = Path(os.environ["SHARED_FS"]), Path(os.environ["CLUSTER_STATE"])
-DATA, PACK = SHARED / "data", SHARED / "pack"
-STOKER = ["stoker", "run", f"--mount={PACK}"]
-STAGED = [*STOKER, "--local=/dev/shm"]
-CACHED = ["stoker", "run", f"--cache={DATA}", "--local=/dev/shm"]
-ROUNDS = 3
-
-
-def publish(folder, packs=True):
-    shutil.copytree(folder, DATA)
-    if packs:
-        run("stoker", "pack", DATA, "-o", PACK)
-    limit_link()
-
-
-def limit_link():
-    limit = ["tbf", "rate", "1040mbit", "burst", "1mb", "latency", "50ms"]
-    run("tc", "qdisc", "replace", "dev", "br0", "root", *limit)
+EACH_NODE = ["srun", sys.executable]
+# These run in every round. Another contestant drops out once it has taken this much longer than a pack.
+REGULARS, HOPELESS = ("direct", "stoker", "cache"), 1.5
 
 
-def remount():
-    """Makes names cold as well as data."""
-    for pid_file in STATE.glob("n*/pid"):
-        on_node = ["nsenter", "--target", pid_file.read_text().strip(), "--mount", "--net"]
-        run(*on_node, "umount", "--lazy", SHARED)
-        run(*on_node, "mfsmount", SHARED, "-H", "head", "-o", "mfsnice=0")
-
-
-def sent_bytes():
-    (link,) = run_json("ip", "-json", "-statistics", "link", "show", "br0")
-    return link["stats64"]["tx"]["bytes"]
-
-
-def job(before, *command):
-    """Returns what measures one cold run of `command` on every node, from launch to exit."""
-
-    def measure():
-        remount()
-        sent_before, start = sent_bytes(), time.time()
-        printed = run(*before, "srun", sys.executable, *command)
-        total_s, ranks = time.time() - start, list(map(json.loads, printed.splitlines()))
-        return {
-            "total_s": total_s,
-            "first_batch_s": max(rank.get("first_batch_at", start) for rank in ranks) - start,
-            "sent_bytes": sent_bytes() - sent_before,
-            "checksum": sum(rank["checksum"] for rank in ranks),
-        }
-
-    return measure
-
-
-def race(folder, epochs, files_per_s, rounds=ROUNDS):
+def race(folder, epochs, files_per_s, rounds=ROUNDS, *names):
+    if unknown := set(names) - set(CONTESTANTS):
+        sys.exit(f"There is no contestant {unknown.pop()}. Use some of: {' '.join(CONTESTANTS)}")
+    chosen = {name: CONTESTANTS[name] for name in names or REGULARS}
     publish(folder)
-    trainer = [CLIENTS / "trainer.py", DATA, epochs, files_per_s]
-    ways = {"direct": [], "stoker": STAGED, "cache": CACHED}
-    return interleave({name: job(way, *trainer) for name, way in ways.items()}, int(rounds))
+    prepare_s = {None: 0}
+    for prepare in (contestant.prepare for contestant in chosen.values()):
+        if prepare not in prepare_s:
+            start = time.perf_counter()
+            prepare()
+            prepare_s[prepare] = time.perf_counter() - start
+    jobs = [
+        take_turns({name: one.job(*settings) for name, one in chosen.items()}, int(rounds))
+        for settings in zip(epochs.split(","), files_per_s.split(","), strict=True)
+    ]
+    return {
+        "prepare_s": {name: prepare_s[one.prepare] for name, one in chosen.items()},
+        "jobs": jobs,
+    }
+
+
+def take_turns(jobs, rounds):
+    got = interleave(jobs, 1)
+
+    def is_hopeless(name):
+        if name in REGULARS or "stoker" not in got:
+            return False
+        return got[name][0]["total_s"] > HOPELESS * got["stoker"][0]["total_s"]
+
+    later = interleave({name: jobs[name] for name in jobs if not is_hopeless(name)}, rounds - 1)
+    return {name: got[name] + later.get(name, []) for name in jobs}
 
 
 def weights(folder):
-    publish(folder, packs=False)
-    loader, copy = CLIENTS / "map_weights.py", "/dev/shm/weights"
-    # From a node, as in a batch script. The head's own link is the file system's.
-    broadcast = (
-        f"srun --nodes=1 --ntasks=1 sbcast --force --jobid=$SLURM_JOB_ID {DATA}/large {copy}"
-    )
-    by_sbcast = job(["sh", "-ec", f'{broadcast}; "$@"', "sh"], loader, copy)
-
-    def sbcast():
-        result = by_sbcast()
-        run("srun", "rm", copy)
-        return result
-
-    ways = {"direct": [], "cache": CACHED}
-    jobs = {name: job(way, loader, DATA / "large") for name, way in ways.items()}
-    return interleave(jobs | {"sbcast": sbcast}, ROUNDS)
+    publish(folder)
+    loader, copy = [*EACH_NODE, CLIENTS / "map_weights.py"], "/dev/shm/weights"
+    jobs = {
+        "direct": job(*loader, DATA / "large"),
+        "cache": job(*CACHED, *loader, DATA / "large"),
+        "sbcast": job(
+            *after(broadcast(DATA / "large", copy)), *loader, copy, clean_up=f"rm {copy}"
+        ),
+    }
+    return interleave(jobs, ROUNDS)
 
 
 def tokens(folder):
-    publish(folder, packs=False)
-    loader = [CLIENTS / "token_loader.py", DATA / "train.bin", "train", 300, 50]
-    return interleave({"direct": job([], *loader), "cache": job(CACHED, *loader)}, ROUNDS)
+    publish(folder)
+    loader = [*EACH_NODE, CLIENTS / "token_loader.py", DATA / "train.bin", "train", 300, 50]
+    return interleave({"direct": job(*loader), "cache": job(*CACHED, *loader)}, ROUNDS)
 
 
 def half_room(folder, capacity):
     publish(folder)
+    make_pack()
     stats = STATE / "stats.json"
     cramped = [*STAGED, f"--capacity={capacity}", f"--stats={stats}"]
 
     def measure(epochs):
-        result = job(cramped, CLIENTS / "trainer.py", DATA, epochs, 750)()
+        result = job(*cramped, *EACH_NODE, CLIENTS / "trainer.py", DATA, epochs, 750)()
         nodes = json.loads(stats.read_text())["nodes"]
         return result | {"shared_bytes": sum(node["shared_bytes"] for node in nodes)}
 
@@ -110,10 +99,12 @@ def half_room(folder, capacity):
 
 def mappings(folder, capacity):
     publish(folder)
+    make_pack()
     loader = [CLIENTS / "token_loader.py", DATA / "train.bin"]
     ways = {"staged": STAGED, "spread": [*STAGED, f"--capacity={capacity}"], "unstaged": STOKER}
     jobs = {
-        name: job(way, *loader, "train", 300, 50) for name, way in ({"direct": []} | ways).items()
+        name: job(*way, *EACH_NODE, *loader, "train", 300, 50)
+        for name, way in ({"direct": []} | ways).items()
     }
 
     def memory(way, workers):

@@ -13,52 +13,26 @@ ROWS = [(8000, 112_000, 1, 220), (8000, 112_000, 3, 750), (24_000, 12_000, 1, 15
 TOKEN_FILE_BYTES = 10**9
 
 
-def race(bench):
-    """trainer.py on 4 nodes, from cold shared files, a pack and the cache, with --local /dev/shm"""
-    for count, file_bytes, epochs, rate in ROWS:
-        folder = images(bench, count, file_bytes)
-        if not (got := on_cluster(NODES, "race", folder, epochs, rate, script="racing.py")):
-            return
-        compute_s, data_bytes = count / NODES / rate, count * file_bytes
-        ideal_s = max(compute_s, data_bytes / LINK_BYTES_PER_S) + (epochs - 1) * compute_s
-        ours = got["stoker"]
-        print(f"  {count:,} x {file_bytes // 1000} KB, {epochs} epochs, {rate} files/s a node")
-        never_worse(bench, "time", got, "stoker")
-        limit_s = round(1.15 + 1 / ideal_s, 3)
-        ideal = [ideal_s] * len(ours)
-        bench.ratio("time, over the ideal", column(ours, "total_s"), ideal, "s", most=limit_s)
-        first_s = statistics.median(column(ours, "first_batch_s"))
-        bench.check(f"the first batch, after {first_s:.2f} s, comes within 1.5 s", first_s <= 1.5)
-        traffic(bench, "traffic", column(ours, "sent_bytes"), data_bytes, most=1.15)
-        traffic(bench, "traffic without Stoker", column(got["direct"], "sent_bytes"), data_bytes)
-        cached = got["cache"]
-        never_worse(bench, "with no pack, time", got, "cache")
-        times = column(got["direct"], "total_s"), column(cached, "total_s")
-        if epochs > 1:
-            bench.ratio("with no pack, the direct job's time over it", *times, "s", least=1.4)
-        traffic(bench, "with no pack, traffic", column(cached, "sent_bytes"), data_bytes, most=1.15)
-
-
 def many_nodes(bench):
     """the traffic of the race's first dataset on 16 nodes, over two epochs"""
     count, file_bytes, *_ = ROWS[0]
     folder = images(bench, count, file_bytes)
-    if got := on_cluster(16, "race", folder, 2, 55, 1, script="racing.py"):
-        for name, way in (("stoker", "pack"), ("cache", "cache")):
-            never_worse(bench, f"{way}, time", got, name)
-            sent = column(got[name], "sent_bytes")
-            traffic(bench, f"{way}, traffic", sent, count * file_bytes, most=1.15)
+    (got,) = on_cluster(16, "race", folder, 2, 55, 1, script="racing.py")["jobs"]
+    for name, way in (("stoker", "pack"), ("cache", "cache")):
+        never_worse(bench, f"{way}, time", got, name)
+        sent = column(got[name], "sent_bytes")
+        traffic(bench, f"{way}, traffic", sent, count * file_bytes, most=1.15)
 
 
 def half_room(bench):
     """the third and fourth epochs' traffic, when 4 nodes together have room for half of the data"""
     count, file_bytes, *_ = ROWS[0]
     folder, data_bytes = images(bench, count, file_bytes), count * file_bytes
-    if got := on_cluster(NODES, "half_room", folder, data_bytes // 2 // NODES, script="racing.py"):
-        # The nodes' page caches hold some of the shared pack, and flatter the link's figure.
-        for label, key in (("read from the shared pack", "shared"), ("traffic", "sent")):
-            later_bytes = (got["4"][f"{key}_bytes"] - got["2"][f"{key}_bytes"]) / 2
-            traffic(bench, f"a later epoch, {label}", [later_bytes], data_bytes, most=0.55)
+    got = on_cluster(NODES, "half_room", folder, data_bytes // 2 // NODES, script="racing.py")
+    # The nodes' page caches hold some of the shared pack, and flatter the link's figure.
+    for label, key in (("read from the shared pack", "shared"), ("traffic", "sent")):
+        later_bytes = (got["4"][f"{key}_bytes"] - got["2"][f"{key}_bytes"]) / 2
+        traffic(bench, f"a later epoch, {label}", [later_bytes], data_bytes, most=0.55)
 
 
 def mappings(bench):
@@ -70,11 +44,11 @@ def mappings(bench):
         for _ in range(100):
             (rng.zipf(1.3, TOKEN_FILE_BYTES // 200) % 50_000).astype("u2").tofile(file)
     capacity = TOKEN_FILE_BYTES * 6 // 10
-    if got := on_cluster(2, "mappings", folder, capacity, script="racing.py"):
-        for way, (one, eight) in got["memory"].items():
-            never_worse(bench, f"{way}, time", got["jobs"], way)
-            label = f"{way}, memory of 8 workers over that of 1"
-            bench.ratio(label, [eight / 1e6], [one / 1e6], "MB", most=1.1)
+    got = on_cluster(2, "mappings", folder, capacity, script="racing.py")
+    for way, (one, eight) in got["memory"].items():
+        never_worse(bench, f"{way}, time", got["jobs"], way)
+        label = f"{way}, memory of 8 workers over that of 1"
+        bench.ratio(label, [eight / 1e6], [one / 1e6], "MB", most=1.1)
 
 
 def images(bench, count, file_bytes):
@@ -86,7 +60,8 @@ def images(bench, count, file_bytes):
 
 def never_worse(bench, label, got, name):
     """At most 1.05 times the direct job's time, plus 0.5 s."""
-    assert len({run["checksum"] for runs in got.values() for run in runs}) == 1
+    # DLIO prints no checksum.
+    assert len({run.get("checksum") for runs in got.values() for run in runs}) == 1
     ours, direct = column(got[name], "total_s"), column(got["direct"], "total_s")
     limit = round(1.05 + 0.5 / statistics.median(direct), 3)
     bench.ratio(f"{label}, over the direct job's", ours, direct, "s", most=limit)
@@ -97,4 +72,4 @@ def traffic(bench, label, sent_bytes, data_bytes, most=None):
     bench.ratio(label, sent_mb, [data_bytes / 1e6] * len(sent_mb), "MB", most=most)
 
 
-SECTIONS = [race, many_nodes, half_room, mappings]
+SECTIONS = [many_nodes, half_room, mappings]

@@ -1,0 +1,95 @@
+"""Cold jobs on the test cluster, whose shared file system has one link of 124 MB/s.
+
+The links between nodes are not limited. This can be imported only on the cluster's head.
+"""
+
+import json
+import os
+import shutil
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from harness import run, run_json
+
+SHARED, STATE = Path(os.environ["SHARED_FS"]), Path(os.environ["CLUSTER_STATE"])
+DATA, PACK = SHARED / "data", SHARED / "pack"
+STOKER = ["stoker", "run", f"--mount={PACK}"]
+STAGED = [*STOKER, "--local=/dev/shm"]
+CACHED = ["stoker", "run", f"--cache={DATA}", "--local=/dev/shm"]
+ROUNDS = 3
+_COPIERS = 8
+
+
+def publish(folder):
+    """Copies a folder to DATA. The head's own reads and writes do not cross the link."""
+
+    def copy(entry):
+        (shutil.copytree if entry.is_dir() else shutil.copy2)(entry, DATA / entry.name)
+
+    DATA.mkdir()
+    with ThreadPoolExecutor(_COPIERS) as pool:
+        list(pool.map(copy, Path(folder).iterdir()))
+    limit_link()
+
+
+def make_pack():
+    run("stoker", "pack", DATA, "-o", PACK)
+
+
+def limit_link():
+    limit = ["tbf", "rate", "1040mbit", "burst", "1mb", "latency", "50ms"]
+    run("tc", "qdisc", "replace", "dev", "br0", "root", *limit)
+
+
+def remount():
+    """Makes names cold as well as data."""
+    for pid_file in STATE.glob("n*/pid"):
+        on_node = ["nsenter", "--target", pid_file.read_text().strip(), "--mount", "--net"]
+        run(*on_node, "umount", "--lazy", SHARED)
+        run(*on_node, "mfsmount", SHARED, "-H", "head", "-o", "mfsnice=0")
+
+
+def sent_bytes():
+    (link,) = run_json("ip", "-json", "-statistics", "link", "show", "br0")
+    return link["stats64"]["tx"]["bytes"]
+
+
+def after(script):
+    """The words that run a shell script, and then the command that follows them."""
+    return ["sh", "-ec", f'{script}; exec "$@"', "sh"]
+
+
+def broadcast(source, copy):
+    """sbcast runs on a node, as in a batch script. The head's own link is the file system's."""
+    return f"srun --nodes=1 --ntasks=1 sbcast --force --jobid=$SLURM_JOB_ID {source} {copy}"
+
+
+def job(*words, clean_up=None):
+    """Returns what measures one cold run of a command, from launch to exit.
+
+    Each rank prints a JSON object. The shell script `clean_up` then runs on each node, untimed.
+    """
+
+    def measure():
+        remount()
+        sent_before, start = sent_bytes(), time.time()
+        printed = run(*words)
+        total_s, sent = time.time() - start, sent_bytes() - sent_before
+        if clean_up:
+            run("srun", "sh", "-ec", clean_up)
+        ranks = [json.loads(line) for line in printed.splitlines() if line.startswith(b"{")]
+
+        def latest(key):
+            return max(rank.get(key, start) for rank in ranks)
+
+        # See clients/streaming_trainer.py.
+        untimed_s = latest("imported_at") - latest("importing_at")
+        return {
+            "total_s": total_s - untimed_s,
+            "first_batch_s": latest("first_batch_at") - start - untimed_s,
+            "sent_bytes": sent,
+            "checksum": sum(rank["checksum"] for rank in ranks),
+        }
+
+    return measure
