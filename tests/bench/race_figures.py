@@ -24,6 +24,7 @@ NAMES = {
 }
 STOKERS, REWRITTEN = ("stoker", "cache"), ("webdataset", "litdata")
 COLOURS = {"Stoker": "#d55e00", "Unchanged loader": "#8c96a0", "Rewritten loader": "#56b4e9"}
+TIMES = "\N{MULTIPLICATION SIGN}"
 EPOCHS = {1: "One epoch", 3: "Three epochs"}
 
 
@@ -55,7 +56,9 @@ def losses(rows):
     for ours in STOKERS:
         faster = times_s[times_s < times_s[ours]].drop(list(STOKERS), errors="ignore")
         if len(faster):
-            shares = (f"{NAMES[name]} ({times_s[ours] / s:.2f}×)" for name, s in faster.items())
+            shares = (
+                f"{NAMES[name]} ({times_s[ours] / s:.2f}{TIMES})" for name, s in faster.items()
+            )
             yield f"{NAMES[ours]} takes longer than {', '.join(shares).replace('Direct', 'direct')}."
 
 
@@ -97,8 +100,12 @@ def headline(table):
         best = [
             ratios[list(names)].idxmin() for names in (("tar", "sbcast", "squashfuse"), REWRITTEN)
         ]
-        plain = [f"{ratios[name]:.2f}×" for name in ("direct", *STOKERS)]
-        return [title(rows), *plain, *(f"{ratios[name]:.2f}× ({NAMES[name]})" for name in best)]
+        plain = [f"{ratios[name]:.2f}{TIMES}" for name in ("direct", *STOKERS)]
+        return [
+            title(rows),
+            *plain,
+            *(f"{ratios[name]:.2f}{TIMES} ({NAMES[name]})" for name in best),
+        ]
 
     header = ["Time over the ideal", "Direct", "From a pack", "`--cache`"]
     header += ["Best other tool", "Best with a rewritten loader"]
