@@ -23,7 +23,11 @@ NAMES = {
     "litdata": "LitData",
 }
 STOKERS, REWRITTEN = ("stoker", "cache"), ("webdataset", "litdata")
-COLOURS = {"Stoker": "#d55e00", "Unchanged loader": "#8c96a0", "Rewritten loader": "#56b4e9"}
+COLOURS = {
+    "Stoker, with the same loader": "#d55e00",
+    "Others, with the same loader": "#8c96a0",
+    "Others, with a rewritten loader": "#56b4e9",
+}
 TIMES = "\N{MULTIPLICATION SIGN}"
 EPOCHS = {1: "One epoch", 3: "Three epochs"}
 
