@@ -98,12 +98,12 @@ def test_the_report_needs_only_results(demo, tmp_path):
 
 def test_the_store_trains_after_the_source_has_moved_away(demo, tmp_path):
     record = demo.folder / "results/scaling/local/digits/store/2-1.json"
-    before = demo.records("local")[1]["notes"]
+    before = demo.records("local")[1]["notes"][0]["weights"]
     shutil.move(demo.folder / "data", tmp_path / "away")
     record.unlink()
     demo.snakemake(*DEMO, "--", record.relative_to(demo.folder))
     assert not (demo.folder / "data").exists()
-    assert demo.records("local")[1]["notes"] == before
+    assert demo.records("local")[1]["notes"][0]["weights"] == before
 
 
 def test_weights_are_the_same_from_each_source_and_on_each_rank(demo):

@@ -21,7 +21,7 @@ _LABELS: dict[Source, str] = {
 def diagnosis(advice: Mapping[str, Any]) -> list[str]:
     """Sum up the JSON of `stoker advise`."""
     lines = []
-    if (time := advice.get("time")) and time["input_wait_s"] is not None:
+    if time := advice.get("time"):
         waited_s, total_s = time["input_wait_s"], time["total_s"]
         lines.append(f"It waited for input for {waited_s:.1f} s of {total_s:.1f} s.")
     for finding in advice["findings"]:
