@@ -82,11 +82,12 @@ stoker_check_horovod() {
 }
 
 # stoker_profile FOLDER [OPTION]... -- COMMAND...
-# Runs `srun COMMAND` as stoker_end_on_signal does, and records every rank's I/O in FOLDER.
+# Like stoker_launch under stoker_end_on_signal, and records every rank's I/O in FOLDER.
 stoker_profile() {
     local wrapper words
     _stoker_parse "${@:2}" || return
-    stoker_end_on_signal "${wrapper[@]}" stoker profile --out "$1" -- srun "${words[@]}"
+    stoker_end_on_signal "${wrapper[@]}" stoker profile --out "$1" -- \
+        stoker internal launch -- "${words[@]}"
 }
 
 # _stoker_parse [OPTION]... -- COMMAND... | _stoker_parse COMMAND...

@@ -35,7 +35,8 @@ def sizes(folder):
 
 
 def sidecars(out):
-    return sorted(map(sidecar.read_beside, out.glob("*.darshan")), key=lambda found: found.start_s)
+    found = (process for log in out.glob("*.darshan") for process in sidecar.read_beside(log))
+    return sorted(found, key=lambda process: process.start_s)
 
 
 def tracks(out):

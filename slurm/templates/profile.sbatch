@@ -15,5 +15,6 @@ source "$(stoker shell-lib)"
 out=profiles/$SLURM_JOB_ID-${SLURM_RESTART_COUNT:-0}
 status=0
 stoker_profile "$out" "$@" || status=$?
-stoker advise "$out"
+# The job keeps its own status, even if a full disk has left no logs.
+stoker advise "$out" || true
 exit "$status"

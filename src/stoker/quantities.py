@@ -37,6 +37,13 @@ def format_size(size_bytes: float) -> str:
     return f"{size_bytes:.3g} PB"
 
 
+def format_time(seconds: float) -> str:
+    """Return a duration such as "0.42 s", "12.5 min" or "3.1 h"."""
+    if seconds < 99.95:
+        return f"{seconds:.2f} s" if seconds < 9.995 else f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
 def counted(number: int, noun: str) -> str:
     """Return a count with its noun, such as "1 node" or "2,048 processes"."""
     ending = "" if number == 1 else "es" if noun.endswith(("s", "ch")) else "s"

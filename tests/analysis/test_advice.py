@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from running import REFERENCE, on_cluster, public_files, run, stoker, stoker_json
 
-from stoker.analysis.advice import checkpoints, ranking
+from stoker.analysis.advice import checkpoints, ranking, startup
 from stoker.analysis.advice.training import Training
 
 TRAIN = [sys.executable, str(Path(__file__).parent / "clients/train.py")]
@@ -51,10 +51,7 @@ def advised(tmp_path, data):
 
 
 def pasted(fix):
-    """Run the fix's `stoker pack`, and return the words that run its last line."""
-    *before, last = fix.splitlines()
-    run("bash", "-ec", "\n".join(before))
-    return ["bash", "-c", last]
+    return ["bash", "-c", fix]
 
 
 def two_ranks(first, second):
@@ -93,15 +90,15 @@ def test_a_large_file_that_every_rank_reads_gets_the_cache_alone(
 
 
 @pytest.mark.parametrize(
-    ("word", "is_repeated"),
-    [('--out=it\'s $(my) "out"', True), ("--out=a\nb", False), ("--out=" + "x" * 1024, False)],
+    "word",
+    ['--out=it\'s $(my) "out"', "--out=a\nb", "--out=" + "x" * 1024],
     ids=["quotes", "lines", "long"],
 )
-def test_a_fix_repeats_the_command_exactly_or_not_at_all(data, advised, word, is_repeated):
+def test_a_fix_repeats_the_command_exactly(data, advised, word):
     data([1000] * 600)
-    words = [*TRAIN, word, "--no-steps", "--decode=0.001"]
+    words = [*TRAIN, word, "--no-steps"]
     repeated = advised(*words)["small-files"].fix.partition(" -- ")[-1]
-    assert shlex.split(repeated) == (words if is_repeated else ["COMMAND"])
+    assert run("bash", "-c", f"printf '%s\\0' {repeated}").stdout.split("\0")[:-1] == words
 
 
 def test_small_files_among_large_ones_until_they_are_staged(data, advised):
@@ -119,6 +116,62 @@ def test_one_reader_or_no_prefetching(data, advised):
     in_turn = advised(*slow, "--threads=4", "--in-turn")["single-reader"]
     assert "Nothing prefetches" in in_turn.evidence
     assert not advised(*slow, "--threads=8")
+
+
+def test_slow_decoding_behind_the_store_is_found_and_gets_no_more_readers_than_cores(
+    data, tmp_path
+):
+    served = [
+        "stoker",
+        "run",
+        f"--cache={data([1000] * 256)}",
+        f"--local={tmp_path / 'local'}",
+        "--",
+    ]
+    slow = [*TRAIN, f"--data={data.folder}", "--decode=0.03", "--threads=4", "--batch=8"]
+    one_core = ["taskset", "--cpu-list", min(os.sched_getaffinity(0))]
+    stoker("profile", "--out", tmp_path / "out", "--", *one_core, *served, *slow)
+    advice = ranking.advise([tmp_path / "out"])
+    (finding,) = advice.findings
+    assert finding.rule == "slow-decoding" and not advice.command
+    assert "num_workers=1," in finding.fix and "--cpus-per-task" in finding.fix
+    assert advice.time_details.decoding_s == pytest.approx(256 * 0.03 / 4, rel=0.35)
+
+
+def test_a_long_start_is_no_clean_bill_of_health(data, advised, monkeypatch):
+    data([1000] * 8)
+    monkeypatch.setattr(startup, "_LONG_START_S", 1)
+    late = ["sh", "-c", 'sleep 2; exec "$@"', "sh", *TRAIN, "--batch=2"]
+    assert advised(*late)["slow-start"].cost_s > 2
+
+
+def test_a_loader_that_starts_slowly_in_each_epoch_is_not_blamed_for_decoding(data, tmp_path):
+    code = """
+import functools, time
+from stoker.runtime.timing.reports import Pass
+for epoch in range(4):
+    current = Pass("mine", is_training=True, workers=1)
+    current.timed(functools.partial(time.sleep, 0.4), is_batch=False)
+    for _ in range(5):
+        current.timed(list)
+        time.sleep(0.02)
+"""
+    stoker("profile", "--out", tmp_path / "out", "--", sys.executable, "-c", code)
+    (finding,) = ranking.advise([tmp_path / "out"]).findings
+    assert finding.rule == "slow-epoch-start" and finding.cost_s == pytest.approx(1.2, abs=0.2)
+
+
+@pytest.mark.parametrize("name", ["run", "link"])
+def test_saves_that_are_buffered_and_still_slow_get_no_second_buffer(data, advised, tmp_path, name):
+    data([1000] * 96)
+    (tmp_path / "run").mkdir()
+    (tmp_path / "link").symlink_to("run")
+    out = tmp_path / name
+    buffered = ["stoker", "run", f"--buffer={out}", f"--local={tmp_path / 'local'}", "--"]
+    found = advised(
+        *buffered, *TRAIN, "--batch=4", "--compute=0.04", f"--out={out}", "--save=inline"
+    )
+    assert found["slow-saves"].cost_s > 0.6 and "checkpoint-stall" not in found
 
 
 def test_too_many_readers_of_large_files(data, advised):
@@ -235,9 +288,7 @@ def test_imports_and_saves_on_a_network_file_system(data, tmp_path):
         done > "$PYTHONPATH/big/__init__.py"
         advised() { stoker profile --out "$1" -- "${@:2}"; stoker advise "$1" --json > "$1.json"; }
         advised imports "$1" -B -m big.m1
-        "$1" -c 'import json; print(json.load(open("imports.json"))["findings"][0]["fix"])' > fix
-        bash -ec "$(head -n -1 fix)"
-        advised served bash -c "$(tail -n 1 fix)"
+        advised served bash -c "$(stoker advise imports | tail -n 1)"
         for save in plain drained; do
             advised $save "$@" --batch=4 --compute=0.25 --save=$save --out="$SHARED_FS/saves"
         done

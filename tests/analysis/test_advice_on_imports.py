@@ -26,7 +26,7 @@ def test_the_folder_to_pack_is_the_environment_if_there_is_one(folders, expected
 
 
 @pytest.mark.long
-def test_the_two_lines_run_the_job_from_the_pack(tmp_path):
+def test_the_line_runs_the_job_from_the_pack(tmp_path):
     script = """
         venv=$SHARED_FS/venv; "$1" -m venv --without-pip "$venv"
         big=$(echo "$venv"/lib/python*/site-packages)/big; mkdir "$big"
@@ -36,14 +36,14 @@ def test_the_two_lines_run_the_job_from_the_pack(tmp_path):
         done > "$big/__init__.py"
         stoker profile --out imports -- "$venv/bin/python" -c 'import big; print(big.m150.x)'
         stoker advise imports --json > advice.json
-        "$1" -c 'import json; print(json.load(open("advice.json"))["findings"][0]["fix"])' > fix
-        bash -ec "$(head -n 1 fix)" >&2; rm -r "$venv"; bash -ec "$(tail -n 1 fix)"; echo "$venv"
+        stoker advise imports | tail -n 1 > fix
+        bash -e fix >&2; rm -r "$venv"; bash -e fix; echo "$venv"
     """
     words = ["srun", "bash", "-ec", script, "-", sys.executable]
     done = on_cluster(1, *words, shared_fs=True, strict=False, cwd=tmp_path)
     *printed, venv = done.stdout.splitlines()
     (finding,) = json.loads((tmp_path / "advice.json").read_text())["findings"]
-    packing, running = finding["fix"].splitlines()
+    packing, running = finding["fix"].splitlines()[-1].split(" && ")
     assert printed == ["150", "150"]
-    assert packing == f"stoker pack {venv} -o {venv}.pack"
+    assert f"stoker pack {venv} -o {venv}.pack" in packing
     assert running.startswith(f"stoker run --mount {venv}.pack --local auto -- {venv}/bin/python")

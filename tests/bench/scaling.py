@@ -82,6 +82,7 @@ def inference(bench):
     """inferred throughput against an unchanged, endless DDP script's own count"""
     command = quoted(PEERS / "python") + " examples/torch_ddp.py --data {data} --out {out} --small"
     own = {"command": f"{command} --batch 16 --workers 1", "batch": 16, "duration": "20s"}
+    own["timing"] = False
     project = make_project(
         bench.folder / "ddp",
         site="mine.yaml",

@@ -174,9 +174,7 @@ def test_the_pytorch_example_sweeps_in_both_ways_on_a_drafted_site(project):
     (project.folder / "short.yaml").write_text(json.dumps(overlay))
     draft = "(cd .. && stoker doctor --draft project/mine.yaml)"
     on_head(project, 2, f"{draft}\n{SWEEP} --configfile {example} short.yaml")
-    assert [(row["status"], row["throughput"]) for row in project.rows()] == [
-        ("ok", "inferred")
-    ] * 2
+    assert [(row["status"], row["throughput"]) for row in project.rows()] == [("ok", "steps")] * 2
 
 
 def test_the_manuals_rule_gets_the_account_and_its_resources_from_inside_a_job(project):

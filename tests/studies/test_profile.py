@@ -53,7 +53,7 @@ def test_the_cases_count_the_true_io_and_reach_the_report(tmp_path):
 
 
 def test_a_newer_or_damaged_digest_is_refused(tmp_path):
-    for text, cause in [('{"format_version": 2}', "newer version"), ("[", "damaged")]:
+    for text, cause in [('{"format_version": 3}', "newer version"), ("[", "damaged")]:
         (tmp_path / "digest.json").write_text(text)
         with pytest.raises(StokerError, match=cause):
             digest.read(tmp_path / "digest.json")

@@ -61,6 +61,11 @@ DIR *fdopendir(int fd) {
                  recorder_path(LISTING, fd, ".", 0, fd, start));
 }
 
+struct dirent *readdir(DIR *folder) {
+    return WATCH(recorder_begin(), NEXT(readdir)(folder), recorder_was_slow(start),
+                 recorder_listed(dirfd(folder), start));
+}
+
 /* glibc closes the descriptor without our knowing. */
 int closedir(DIR *folder) {
     DIR *volatile given = folder; /* It may be null, whatever the header declares. */
@@ -73,3 +78,4 @@ ALIAS(openat64, openat);
 ALIAS(__open64_2, __open_2);
 ALIAS(__openat64_2, __openat_2);
 ALIAS(creat64, creat);
+ALIAS(readdir64, readdir);

@@ -16,7 +16,7 @@
 
 enum api { POSIX, STDIO, LISTING };
 enum direction { READ, WRITE };
-enum call { OPEN, DUPLICATE, SEEK, STAT, MAP, SYNC, DATA_SYNC, CLOSE };
+enum call { OPEN, DUPLICATE, SEEK, STAT, MAP, SYNC, DATA_SYNC, CLOSE, LIST };
 enum { OWN_OFFSET = -1 };
 
 #pragma GCC visibility push(hidden)
@@ -24,13 +24,18 @@ void recorder_start(bool (*store_serves)(int fd));
 void recorder_publish(void);
 bool recorder_switch(uint32_t window, const char *folder, bool traces);
 void recorder_step(uint64_t samples, uint64_t wait_ns);
-void recorder_summarize(const char **paths, uint32_t window, const char **folders, void *out);
+void recorder_phase(const void *phase);
+void recorder_summarize(const char **paths, const size_t *offsets, uint32_t window,
+                        const char **folders, void *out);
 
 uint64_t recorder_begin(void);
 uint64_t recorder_begin_on(int fd);
 void recorder_path(enum api, int folder, const char *path, int flags, int fd, uint64_t start);
 void recorder_transfer(enum api, enum direction, int fd, uint64_t bytes, off_t, uint64_t start);
 void recorder_call(enum api, enum call, int fd, uint64_t position, uint64_t start);
+void recorder_mapped(int fd, uint64_t start);
+bool recorder_was_slow(uint64_t start);
+void recorder_listed(int fd, uint64_t start);
 uint64_t recorder_closing(enum api, int fd);
 void recorder_closed(uint64_t closing, uint64_t start);
 void recorder_forget(unsigned first, unsigned last);

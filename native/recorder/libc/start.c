@@ -1,8 +1,23 @@
 /* Start-up, and the entry points that src/stoker/runtime/profile/library.py calls. */
 #include "recorder.h"
 #include <dlfcn.h>
+#include <stdlib.h>
 
 static bool is_preloaded = true;
+
+/* Puts the folder of Stoker's sitecustomize first on a Python's path. That is done as each one
+ * starts, since job scripts often set PYTHONPATH anew. */
+static void offer_sitecustomize(void) {
+    const char *program = program_invocation_short_name;
+    if (strncmp(program, "python", 6) || program[6] == '2') return;
+    const char *folder = getenv("STOKER_SITECUSTOMIZE"), *rest = getenv("PYTHONPATH") ?: "";
+    if (!folder || !*folder || !strncmp(rest, folder, strlen(folder))) return;
+    char *path = malloc(strlen(folder) + strlen(rest) + 2);
+    if (!path) return;
+    strcpy(stpcpy(stpcpy(path, folder), *rest ? ":" : ""), rest);
+    setenv("PYTHONPATH", path, true);
+    free(path);
+}
 
 /* A library that Python has loaded is not among the program's own. */
 __attribute__((constructor)) static void start(void) {
@@ -13,6 +28,7 @@ __attribute__((constructor)) static void start(void) {
     recorder_start(dlsym(RTLD_DEFAULT, "stoker_serves"));
     /* Only the program's handle leaves such a library out of the search. */
     start_forwarding(is_preloaded ? RTLD_NEXT : dlopen(NULL, RTLD_LAZY));
+    if (is_preloaded) offer_sitecustomize();
     errno = saved;
 }
 
@@ -30,7 +46,9 @@ void stoker_recorder_attach(void) {
 
 void stoker_recorder_step(uint64_t samples, uint64_t wait_ns) { recorder_step(samples, wait_ns); }
 
-void stoker_recorder_summarize(const char **paths, uint32_t window, const char **folders,
-                               void *out) {
-    recorder_summarize(paths, window, folders, out);
+void stoker_recorder_phase(const void *phase) { recorder_phase(phase); }
+
+void stoker_recorder_summarize(const char **paths, const size_t *offsets, uint32_t window,
+                               const char **folders, void *out) {
+    recorder_summarize(paths, offsets, window, folders, out);
 }

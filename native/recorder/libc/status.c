@@ -29,6 +29,11 @@ __attribute__((visibility("hidden"))) uint32_t recorder_mode_of(int fd) {
     return forward_open(fd, &status) ? 0 : status.st_mode;
 }
 
+__attribute__((visibility("hidden"))) uint64_t recorder_size_of(int fd) {
+    struct stat status;
+    return forward_open(fd, &status) ? 0 : status.st_size;
+}
+
 static void report(int folder, const char *path, uint64_t start) {
     if (path && *path) recorder_path(POSIX, folder, path, 0, -1, start);
     else if (recorder_begin_on(folder)) recorder_call(POSIX, STAT, folder, 0, start);

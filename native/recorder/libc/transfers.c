@@ -77,7 +77,7 @@ void *mmap(void *address, size_t length, int protection, int flags, int fd, off_
     return (void *)WATCH(flags & MAP_ANONYMOUS ? 0 : recorder_begin_on(fd),
                          ONCE_STARTED(NEXT(mmap)(address, length, protection, flags, fd, offset),
                                       SYS_mmap, address, length, protection, flags, fd, offset),
-                         result != -1, recorder_call(POSIX, MAP, fd, 0, start));
+                         result != -1, recorder_mapped(fd, start));
 }
 
 int fsync(int fd) { return WATCH_CALL(SYNC, fd, NEXT(fsync)(fd)); }

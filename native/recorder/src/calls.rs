@@ -27,6 +27,7 @@ pub enum Call {
     Sync,
     DataSync,
     Close,
+    List,
 }
 
 impl File {
@@ -37,7 +38,7 @@ impl File {
             self.opens = self.opens.saturating_add(1);
         }
         let counter = match call {
-            Call::Open => return,
+            Call::Open | Call::List => return,
             Call::Close => return widen(&mut self.first_close_ns, &mut self.last_close_ns, span),
             Call::Duplicate => &mut self.duplicates,
             Call::Seek => &mut self.seeks,

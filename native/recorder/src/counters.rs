@@ -5,14 +5,14 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{Ordering::Release, fence};
 
 use bytemuck::Pod;
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{self, FlockOperation, Mode, OFlags};
 use rustix::io::{Errno, Result};
 use rustix::process::{Resource, getrlimit};
 
 use crate::layout::{self, Entry, EntryOffset, Header, Tag, WORD_BYTES};
 use crate::names::Name;
-use crate::process;
 use crate::region::Region;
+use crate::{place, process};
 
 const MAX_BYTES: usize = EntryOffset::MAX as usize * WORD_BYTES;
 const LEAST_GROWTH_BYTES: usize = 64 << 10;
@@ -37,6 +37,10 @@ impl Counters {
             .and_then(|()| path.write_all(b".counters\0"))
             .map_err(|_| Errno::NAMETOOLONG)?;
         let file = open(&path, OFlags::CREATE | OFlags::EXCL)?;
+        if place::local_folder().is_some_and(|local| local[..] == *folder) {
+            // The mapping keeps the lock, so the collector sees when the process has ended.
+            fs::flock(&file, FlockOperation::LockShared)?;
+        }
         let region = Region::of_file(&file, max_mapping_bytes(), true)?;
         let mut counters = Self { path, region, file_bytes: 0 };
         counters.grow()?;

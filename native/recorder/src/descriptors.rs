@@ -15,13 +15,13 @@ const UNKNOWN_POSITION: u64 = u64::MAX;
 const MAX_DESCRIPTORS: usize = 1 << 20;
 
 pub struct Descriptor {
-    /// For POSIX calls, and for a stream on it.
-    files: [AtomicU32; 2],
+    /// For POSIX calls, for a stream on it, and for listing it.
+    files: [AtomicU32; 3],
     position: AtomicU64,
 }
 
 static TABLE: [Descriptor; MAX_DESCRIPTORS] = [const {
-    Descriptor { files: [const { AtomicU32::new(UNKNOWN) }; 2], position: AtomicU64::new(0) }
+    Descriptor { files: [const { AtomicU32::new(UNKNOWN) }; 3], position: AtomicU64::new(0) }
 }; MAX_DESCRIPTORS];
 static HIGHEST: AtomicUsize = AtomicUsize::new(0);
 static GENERATION: AtomicU32 = AtomicU32::new(0);

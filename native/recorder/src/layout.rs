@@ -4,7 +4,7 @@
 use bytemuck::{Pod, Zeroable};
 
 pub const MAGIC: [u8; 8] = *b"STOKERIO";
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const WORD_BYTES: usize = 8;
 /// The upper ends of Darshan's size bins. A last bin holds the rest.
 const BIN_LIMITS: [u64; 9] =
@@ -50,7 +50,15 @@ pub struct Header {
     pub job_id: u64,
     /// Where the entries of the latest two windows start.
     pub window_starts: [EntryOffset; 2],
-    pub host: [u8; 128],
+    /// In version 1 it ran on, as zeros, over the next five fields.
+    pub host: [u8; 96],
+    pub unused: u64,
+    /// When the process first held a mapping of a file, and its major faults until then.
+    pub first_map_ns: u64,
+    pub faults_before: u64,
+    /// How many CPUs it may use, and a hash of which.
+    pub cores: u32,
+    pub cpu_set: u32,
     /// The start of /proc/self/cmdline.
     pub command: [u8; 1024],
 }
@@ -60,7 +68,7 @@ pub struct Header {
 pub struct Tag {
     pub kind: u16,
     pub words: u16,
-    /// The `File` that a `Transfers` or a `Segment` belongs to, or the window of a `Step`.
+    /// The `File` that a `Transfers`, `Segment` or `Phase` belongs to, or the window of a `Step`.
     pub file: EntryOffset,
 }
 
@@ -141,6 +149,23 @@ pub struct Step {
     pub wait_ns: u64,
 }
 
+/// Something that the process did for a while. src/stoker/runtime/profile/phases.py lists the
+/// kinds, and what the numbers mean in each.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Phase {
+    pub tag: Tag,
+    pub kind: u32,
+    pub number: u32,
+    pub start_ns: u64,
+    pub end_ns: u64,
+    pub count: u64,
+    pub detail: u64,
+}
+
+pub const WRITING: u32 = 4;
+pub const MAPPING: u32 = 5;
+
 impl Entry for File {
     const KIND: u16 = 1;
 }
@@ -152,6 +177,9 @@ impl Entry for Segment {
 }
 impl Entry for Step {
     const KIND: u16 = 4;
+}
+impl Entry for Phase {
+    const KIND: u16 = 5;
 }
 
 pub fn entry<T: Pod>(bytes: &[u8], at: EntryOffset) -> &T {

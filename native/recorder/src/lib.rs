@@ -11,6 +11,8 @@ mod layout;
 mod lookup;
 mod names;
 mod opens;
+mod phases;
+mod place;
 mod process;
 mod recorder;
 mod region;

@@ -26,7 +26,11 @@ const SYSTEM_FOLDERS: [&[u8]; 14] = [
 ];
 
 pub fn is_of_the_system(name: &[u8]) -> bool {
-    SYSTEM_FOLDERS.iter().any(|folder| name.starts_with(folder)) && !name.starts_with(b"/dev/shm/")
+    match name.strip_prefix(b"/dev/shm/") {
+        // PyTorch's workers hand each batch over in a new file.
+        Some(rest) => rest.starts_with(b"torch_"),
+        None => SYSTEM_FOLDERS.iter().any(|folder| name.starts_with(folder)),
+    }
 }
 
 pub fn is_under(name: &[u8], folder: &[u8]) -> bool {

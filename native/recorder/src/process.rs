@@ -7,12 +7,19 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use bytemuck::Zeroable;
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatxFlags};
 use rustix::process::{Pid, getpid, getppid};
+use xxhash_rust::xxh3::xxh3_64;
 
 use crate::layout::{Header, MAGIC, VERSION, WORD_BYTES};
 
 /// The innermost launcher comes first: torchrun or mpiexec may run under srun.
 const RANK_VARIABLES: [&CStr; 5] =
     [c"RANK", c"OMPI_COMM_WORLD_RANK", c"PMI_RANK", c"PMIX_RANK", c"SLURM_PROCID"];
+
+// libc/status.c has these. They ask the store too, and give 0 on failure.
+unsafe extern "C" {
+    safe fn recorder_mode_of(fd: c_int) -> u32;
+    pub safe fn recorder_size_of(fd: c_int) -> u64;
+}
 
 static START_NS: AtomicU64 = AtomicU64::new(0);
 static STORE_SERVES: OnceLock<extern "C" fn(c_int) -> bool> = OnceLock::new();
@@ -52,10 +59,27 @@ pub fn is_regular_file(fd: c_int) -> bool {
             return FileType::from_raw_mode(found.stx_mode.into()).is_file();
         }
     }
-    unsafe extern "C" {
-        safe fn recorder_mode_of(fd: c_int) -> u32;
-    }
     FileType::from_raw_mode(recorder_mode_of(fd)).is_file()
+}
+
+pub fn major_faults() -> u64 {
+    // SAFETY: all zeros is a valid rusage, which the call then fills.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        libc::getrusage(libc::RUSAGE_SELF, &mut usage);
+        usage.ru_majflt as u64
+    }
+}
+
+/// The number of CPUs that this process may use, and a hash of which.
+fn cpus() -> (u32, u32) {
+    let mut mask = [0u64; 128];
+    // SAFETY: the mask is as long as the call is told.
+    unsafe { libc::sched_getaffinity(0, size_of_val(&mask), mask.as_mut_ptr().cast()) };
+    let allowed: u32 = mask.iter().map(|word| word.count_ones()).sum();
+    // A site may hand out CPUs without binding tasks to them.
+    let given = number(c"SLURM_CPUS_ON_NODE").map_or(allowed, |count| count as u32);
+    (allowed.min(given), xxh3_64(bytemuck::bytes_of(&mask)) as u32)
 }
 
 pub fn variable(name: &CStr) -> Option<&'static [u8]> {
@@ -80,6 +104,7 @@ pub fn describe() -> Header {
         job_id: number(c"SLURM_JOB_ID").unwrap_or(0),
         ..Header::zeroed()
     };
+    (header.cores, header.cpu_set) = cpus();
     header.window_starts = [header.end; 2];
     let system = rustix::system::uname();
     let host = system.nodename().to_bytes();

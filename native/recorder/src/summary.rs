@@ -61,15 +61,15 @@ impl Hasher for Id {
     }
 }
 
-/// Counts the files under any of `folders`.
+/// Counts the files under any of `folders`. A place is a path, and where a process starts in it.
 pub fn summarize<'a>(
-    paths: impl Iterator<Item = &'a [u8]>,
+    places: impl Iterator<Item = (&'a [u8], usize)>,
     window: u32,
     folders: &[&[u8]],
 ) -> Summary {
     let mut sum = Sum { window, folders, summary: Summary::zeroed(), extents: HashMap::default() };
-    for path in paths {
-        if sum.add_process(path).is_none() {
+    for (path, offset) in places {
+        if sum.add_process(path, offset).is_none() {
             sum.summary.is_partial = 1;
         }
     }
@@ -81,14 +81,15 @@ pub fn summarize<'a>(
 
 impl Sum<'_> {
     /// `None` if anything is missing.
-    fn add_process(&mut self, path: &[u8]) -> Option<()> {
+    fn add_process(&mut self, path: &[u8], offset: usize) -> Option<()> {
         let file = fs::open(path, OFlags::CLOEXEC, Mode::empty()).ok()?;
         let length = Some(fs::fstat(&file).ok()?.st_size as usize).filter(|&length| length > 0)?;
         let region = Region::of_file(&file, length, false).ok()?;
         // A worker may still be adding entries, past what is mapped here.
-        let bytes = region.first(length);
+        let bytes = region.first(length).get(offset..)?;
         let header: Header = *bytemuck::from_bytes(bytes.get(..size_of::<Header>())?);
-        let end = header.end.min((length / WORD_BYTES) as EntryOffset);
+        let end = (header.end as usize).min(bytes.len() / WORD_BYTES) as EntryOffset;
+        let bytes = &bytes[..end as usize * WORD_BYTES];
         let first = (size_of::<Header>() / WORD_BYTES) as EntryOffset;
         let mut at = if self.window == EVERY_WINDOW { first } else { header.window_starts[0] };
         self.extents.reserve(end.saturating_sub(at) as usize / 32);

@@ -15,14 +15,14 @@ from stoker.errors import notice
 @under_option
 @json_option
 def advise(logs: tuple[Path, ...], under: str | None, as_json: bool) -> None:
-    """Say what slows a training's I/O, worst first, with evidence and a fix to paste.
+    """Say where a training's time goes and what slows it, and print one command that cures it.
 
     The logs come from `stoker profile` or from a site's Darshan. Give the dataset's path as
     PREFIX: checkpoints, imports and partial logs are judged wherever they are.
     """
-    from stoker.analysis.advice import ranking
+    from stoker.analysis.advice import ranking, text
 
     advice = ranking.advise(logs, under)
     for message in advice.notices:
         notice(message)
-    print_result(asdict(advice), ranking.render(advice), as_json)
+    print_result(asdict(advice), text.render(advice), as_json)

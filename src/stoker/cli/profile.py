@@ -15,6 +15,9 @@ MAX_LIVE_S = 24 * 3600
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.option("--out", metavar="DIR", type=PATH, required=True, help="A folder that all nodes see.")
 @click.option("--trace", is_flag=True, help="Also record each read and write, for a timeline.")
+@click.option(
+    "--no-timing", is_flag=True, help="Do not time imports, loaders and saves inside Python."
+)
 @click.option("--darshan", is_flag=True, help="Use the site's Darshan, not Stoker's recorder.")
 @click.option(
     "--max-files",
@@ -33,13 +36,14 @@ MAX_LIVE_S = 24 * 3600
 def profile(
     out: Path,
     trace: bool,
+    no_timing: bool,
     darshan: bool,
     max_files: int | None,
     live: float | None,
     convert: bool,
     argv: tuple[str, ...],
 ) -> int:
-    """Record COMMAND's I/O as Darshan logs, one for each process.
+    """Record COMMAND's I/O as a Darshan log for each node, and time PyTorch's and Keras's steps.
 
     COMMAND may be `srun ...` or `stoker run ...`. The status is COMMAND's, or 125 if Stoker fails,
     126 if COMMAND cannot run and 127 if it is not found.
@@ -52,6 +56,8 @@ def profile(
         raise StokerError("a site's Darshan takes this form: --darshan [--max-files N] -- COMMAND.")
     if trace and convert:
         raise StokerError("--trace applies while recording. Leave it out of --convert.")
+    if no_timing and not argv:
+        raise StokerError("--no-timing applies to a command. Leave it out.")
     out = out.expanduser().resolve()
     if darshan:
         library = site_darshan.require()
@@ -64,7 +70,7 @@ def profile(
 
     if argv:
         output_folder.prepare(out)
-        return run.record(argv, out, trace)
+        return run.record(argv, out, trace, times_steps=not no_timing)
     if live is not None:
         for name, window in running_job.ask(out, live, trace).items():
             click.echo(f"{name}: {window}")

@@ -46,6 +46,8 @@ class Workload(JobSettings):
     launch: Annotated[Literal["per-rank", "per-node"], AnyCase] = "per-rank"
     overwrites_nothing: bool = False
     """Confirms that a command without `{out}` may be run many times, and stopped."""
+    timing: bool = True
+    """Whether a command's DataLoader or Keras `fit` is timed from inside its process."""
     files_per_sample: Positive | None = None
     threads: Annotated[Count, Field(le=1024)] | None = None
     """The readers of each rank, for a model or the emulator."""
@@ -76,6 +78,7 @@ class Workload(JobSettings):
             "small": self.model is not None,
             "accelerator": self.emulate is not None,
             "files_per_sample": self.model is None,
+            "timing": is_own,
             "threads": not is_own,
             "prefetch": not is_own,
         }

@@ -14,6 +14,8 @@ from typing import Any, TypeVar
 from stoker.runtime.profile import library
 
 FOLDER_VARIABLE = "STOKER_STEPS"
+# Starts the name of a log whose steps Stoker timed itself.
+TIMED_PREFIX = "timed-"
 _FLUSH_EVERY_S = 5.0
 # A point that is stopped loses what was not written: at most this share of its time.
 _UNWRITTEN_SHARE = 0.05
@@ -38,11 +40,8 @@ def step(samples: int, wait_s: float = 0.0) -> None:
     """Report a step that has just ended, and how long it waited for its input."""
     now = time.perf_counter()
     library.note_step(samples, wait_s)
-    if _log.first_step is None:
-        _log.first_step = time.monotonic()
-        if joined := _joined_ranks():
-            _log.pending.append({"notes": joined})
-    _log.add({"epoch": _log.epoch, "end_s": now, "samples": int(samples), "wait_s": float(wait_s)})
+    figures = {"end_s": now, "samples": int(samples), "wait_s": float(wait_s)}
+    _log.add_step({"epoch": _log.epoch, **figures})
 
 
 def end_epoch() -> None:
@@ -76,29 +75,37 @@ def _joined_ranks() -> dict[str, int]:
     return {}
 
 
-class _Log:
+class Log:
     """Logs steps as JSON lines. Writes are rare, since the folder is on the shared file system."""
 
-    def __init__(self) -> None:
+    def __init__(self, file_name: Callable[[], str]) -> None:
         self.epoch = 0
-        self.pending: list[dict[str, Any]] = []
-        self.flushed = time.monotonic()
-        self.first_step: float | None = None
+        self._file_name = file_name
+        self._pending: list[dict[str, Any]] = []
+        self._flushed = time.monotonic()
+        self._first_step: float | None = None
+        atexit.register(self.flush)
+        os.register_at_fork(after_in_child=lambda: self._pending.clear())
+
+    def add_step(self, step: dict[str, Any]) -> None:
+        if self._first_step is None:
+            self._first_step = time.monotonic()
+            if joined := _joined_ranks():
+                self._pending.append({"notes": joined})
+        self.add(step)
 
     def add(self, event: dict[str, Any]) -> None:
-        self.pending.append(event)
+        self._pending.append(event)
         now = time.monotonic()
-        running_s = now - (self.first_step or 0)
-        if now - self.flushed > min(_FLUSH_EVERY_S, _UNWRITTEN_SHARE * running_s):
+        running_s = now - (self._first_step or 0)
+        if now - self._flushed > min(_FLUSH_EVERY_S, _UNWRITTEN_SHARE * running_s):
             self.flush()
 
     def flush(self) -> None:
-        events, self.pending, self.flushed = self.pending, [], time.monotonic()
+        events, self._pending, self._flushed = self._pending, [], time.monotonic()
         if events and (folder := os.environ.get(FOLDER_VARIABLE)):
-            with Path(folder, f"rank-{os.environ.get('RANK', '0')}.jsonl").open("a") as file:
+            with Path(folder, self._file_name()).open("a") as file:
                 file.writelines(json.dumps(event, default=float) + "\n" for event in events)
 
 
-_log = _Log()
-atexit.register(_log.flush)
-os.register_at_fork(after_in_child=lambda: _log.pending.clear())
+_log = Log(lambda: f"rank-{os.environ.get('RANK', '0')}.jsonl")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 from profiles import column, counts, sidecars, sizes, tracks
-from running import ROOT, on_cluster, refusal, stoker
+from running import ROOT, on_cluster, refusal, stoker, stoker_json
 
 from stoker.analysis.recorder import conversion, sidecar, site_darshan
 from stoker.errors import StokerError
@@ -40,7 +40,7 @@ def test_bad_requests_are_refused(tmp_path, words, cause):
 
 
 def test_files_of_format_1_still_open(tmp_path):
-    conversion.convert([GOLDEN / "node.1.1.1.counters"], tmp_path)
+    conversion.convert([GOLDEN / "node.1.1.1.counters"], conversion.Target(tmp_path))
     file = Path("/data/train/digits.txt")
     assert column(counts(tmp_path, "/data"), "BYTES_READ") == {file: 11_000}
     assert sidecars(tmp_path) == [sidecar.read(GOLDEN / "process.stoker.json")]
@@ -48,13 +48,21 @@ def test_files_of_format_1_still_open(tmp_path):
     assert windows.read(GOLDEN / "window.json").posix.bytes_read == 11_000
 
 
+def test_a_profile_of_format_1_gets_advice_that_admits_its_age(tmp_path):
+    target = conversion.Target(tmp_path)
+    (log,) = conversion.convert([GOLDEN / "node.1.1.1.counters"], target).logs
+    shutil.copy(GOLDEN / "process.stoker.json", sidecar.path_for(log))
+    advice = stoker_json("advise", tmp_path)
+    assert advice["time"] is None and "Stoker 0.1" in advice["unseen"][0]
+
+
 def test_newer_formats_are_refused(tmp_path, capsys):
     for name, read in ("process.stoker.json", sidecar.read), ("window.json", windows.read):
-        (tmp_path / name).write_text('{"format_version": 2}')
+        (tmp_path / name).write_text('{"format_version": 3}')
         with pytest.raises(StokerError, match="newer version"):
             read(tmp_path / name)
-    (tmp_path / "counters").write_bytes(b"STOKERIO\2" + bytes(2000))
-    assert conversion.convert([tmp_path / "counters"], tmp_path).damaged
+    (tmp_path / "counters").write_bytes(b"STOKERIO\3" + bytes(2000))
+    assert conversion.convert([tmp_path / "counters"], conversion.Target(tmp_path)).damaged
     assert "newer version" in capsys.readouterr().err
 
 
@@ -65,7 +73,7 @@ def test_damaged_counters_are_named_or_converted_and_never_crash(tmp_path, capsy
         content = bytearray(whole[: rng.choice([len(whole)] * 3 + [rng.randrange(1, len(whole))])])
         content[rng.randrange(-min(len(content), 800), 0)] = rng.randrange(256)
         path.write_bytes(content)
-        refused += len(conversion.convert([path], tmp_path).damaged)
+        refused += len(conversion.convert([path], conversion.Target(tmp_path)).damaged)
     assert capsys.readouterr().err.count(str(path)) == refused > 10
 
 
@@ -108,6 +116,5 @@ def test_a_folder_that_refuses_shared_mappings_still_gets_every_log(dataset, tmp
         cp -r dvs/out out
     """
     done = on_cluster(2, "bash", "-ec", script, dataset / "hello.txt", shared_fs=True, cwd=tmp_path)
-    assert "cannot be mapped" in done.stderr
     assert done.stdout.endswith("hello\nhello\n")
     assert len(list(tmp_path.glob("out/*cat*.darshan"))) == 2

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from projects import Project
-from running import quoted, run
+from running import frameworks_python, quoted, run
 
 from stoker.analysis.recorder.samples import Mark
 from stoker.cluster.processes import describe_exit
 from stoker.errors import StokerError
-from stoker.studies.scaling import commands, estimated_throughput
+from stoker.studies.scaling import commands, estimated_throughput, throughput
 
 CLIENTS = Path(__file__).parent / "clients"
 ODD = "a 'b' \"c\" $(touch ran)"
@@ -91,3 +91,40 @@ def test_an_endless_script_is_stopped_and_failures_are_retried_only_on_request(t
     assert json.loads(profile.read_text())["name"].startswith(ODD)
     planned = project.snakemake("-n", "results/scaling.csv", "--config", "retry_failed=true").stdout
     assert planned.count("rule measure_point") == planned.count("workload=stuck") == 1
+
+
+@pytest.mark.long
+def test_an_unchanged_pytorch_script_has_exact_figures_unless_timing_is_off(tmp_path):
+    project = Project.create(tmp_path)
+    command = quoted(frameworks_python(), CLIENTS / "torch_reader.py") + " {data}"
+    own = {"dataset": "d", "batch": 4, "command": command, "overwrites_nothing": True, "epochs": 2}
+    project.configure(
+        datasets={"d": {"synthetic": "tokamak", "files": 80}},
+        workloads={"timed": own, "untimed": own | {"timing": False}},
+        scaling={"workloads": ["timed", "untimed"], "nodes": 1, "sources": "shared"},
+    )
+    project.snakemake("results/scaling.csv")
+    timed, untimed = project.rows()
+    assert (timed["throughput"], untimed["throughput"]) == ("steps", "inferred")
+    # A batch of 4 takes 0.1 s to load and 0.1 s to train on.
+    for key in "samples_per_s", "later_samples_per_s":
+        assert float(timed[key]) == pytest.approx(20, rel=0.15)
+    assert float(timed["utilization"]) == pytest.approx(0.5, abs=0.07)
+    (record,) = tmp_path.glob("results/scaling/local/timed/shared/1-1.json")
+    assert json.loads(record.read_text())["samples"] == 2 * 80
+
+
+def test_timed_steps_count_only_the_training_loader_and_only_on_all_ranks(tmp_path):
+    def steps(loader, epoch, start_s, step_s, count):
+        ends = (start_s + step_s * n for n in range(count))
+        return [
+            {"loader": loader, "epoch": epoch, "end_s": s, "samples": 8, "wait_s": 0.25}
+            for s in ends
+        ]
+
+    log = steps("check", 0, 0, 0.5, 3) + steps("train", 1, 5, 1, 9) + steps("train", 2, 20, 0.5, 9)
+    (tmp_path / "timed-n1-7.jsonl").write_text("".join(json.dumps(step) + "\n" for step in log))
+    found = throughput.read_timed(tmp_path, ranks=1, stopped=False)
+    keys = ("samples_per_s", "later_samples_per_s", "utilization", "samples")
+    assert [found[key] for key in keys] == [8, 16, 0.75, 144]
+    assert throughput.read_timed(tmp_path, ranks=2, stopped=False) is None

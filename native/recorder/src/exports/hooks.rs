@@ -7,7 +7,7 @@ use stoker_interpose::in_vfork_child;
 use super::text;
 use crate::calls::{Call, Span};
 use crate::descriptors::{self, Descriptor, IGNORED, UNKNOWN};
-use crate::layout::{Api, Direction, EntryOffset};
+use crate::layout::{Api, Direction, EntryOffset, File};
 use crate::names::{self, Name};
 use crate::recorder::{self, Recorder};
 use crate::{control, opens, process, threads};
@@ -63,8 +63,8 @@ unsafe extern "C" fn recorder_path(
         recorder::with(|recorder| {
             let file = recorder.file(api, name, is_served)?;
             recorder.add_call(file, if fd < 0 { Call::Stat } else { Call::Open }, span);
-            let descriptor = descriptor.filter(|_| api != Api::Listing)?;
-            descriptor.reset(UNKNOWN);
+            let descriptor = descriptor?;
+            descriptor.reset(if api == Api::Listing { IGNORED } else { UNKNOWN });
             descriptor.set_file(api, file);
             descriptor.set_position((flags & libc::O_APPEND == 0).then_some(0));
             Some(())
@@ -150,6 +150,39 @@ extern "C" fn recorder_call(api: Api, call: Call, fd: c_int, position: u64, star
     threads::outermost(|| with_descriptor(api, fd, add));
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn recorder_mapped(fd: c_int, start_ns: u64) {
+    let span = since(start_ns);
+    let count = |recorder: &mut Recorder, file, _: &Descriptor| {
+        recorder.add_call(file, Call::Map, span);
+        (recorder.counters.at::<File>(file).maps == 1).then_some(())
+    };
+    threads::outermost(|| {
+        with_descriptor(Api::Posix, fd, count)?;
+        let file_bytes = process::recorder_size_of(fd);
+        with_descriptor(Api::Posix, fd, |recorder, file, _| {
+            recorder.note_mapped(file, file_bytes, span.end_ns);
+            Some(())
+        })
+    });
+}
+
+/// Whether a `readdir` took long enough to have asked the kernel. Most answer from a buffer.
+#[unsafe(no_mangle)]
+extern "C" fn recorder_was_slow(start_ns: u64) -> bool {
+    start_ns != UNTIMED && process::now_ns().saturating_sub(start_ns) > 2_000
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn recorder_listed(fd: c_int, start_ns: u64) {
+    let span = since(start_ns);
+    let add = |recorder: &mut Recorder| {
+        let folder = descriptors::get(fd)?.file(Api::Listing);
+        (folder > IGNORED).then(|| recorder.add_call(folder, Call::List, span))
+    };
+    threads::outermost(|| recorder::with(add));
+}
+
 /// Called before the close, since another thread may get the number as soon as it is free.
 /// Returns what `recorder_closed` needs, or 0.
 #[unsafe(no_mangle)]
@@ -169,8 +202,10 @@ extern "C" fn recorder_closed(closing: u64, start_ns: u64) {
     let (generation, file, span) =
         ((closing >> 32) as u32, closing as EntryOffset, since(start_ns));
     let add = |recorder: &mut Recorder| {
-        (generation == descriptors::generation())
-            .then(|| recorder.add_call(file, Call::Close, span))
+        (generation == descriptors::generation()).then(|| {
+            recorder.add_call(file, Call::Close, span);
+            recorder.note_closed(file, span.end_ns);
+        })
     };
     threads::outermost(|| recorder::with(add));
 }

@@ -6,9 +6,9 @@ use std::ffi::{CStr, c_char, c_int};
 
 use bytemuck::Zeroable;
 
-use crate::layout::Step;
+use crate::layout::{Phase, Step};
 use crate::summary::{self, Summary};
-use crate::{control, opens, process, recorder, threads};
+use crate::{control, opens, phases, place, process, recorder, threads};
 
 /// The window of a process that is recorded from its start.
 const FIRST_WINDOW: u32 = 1;
@@ -26,16 +26,23 @@ extern "C" fn recorder_start(store_serves: Option<extern "C" fn(c_int) -> bool>)
         threads::after_fork();
         process::note_start();
         recorder::restart_after_fork();
+        // A worker may read through an inherited mapping, and never make a call.
+        if phases::has_mapped() {
+            threads::outermost(|| {
+                recorder::with(|recorder| {
+                    recorder.ask_for_sampling();
+                    Some(())
+                })
+            });
+        }
     }
     process::note_start();
     if let Some(serves) = store_serves {
         process::use_store(serves);
     }
     opens::read_environment();
-    if let Some((control, folder)) =
-        control::become_leader().zip(process::variable(c"STOKER_COUNTERS"))
-    {
-        control.switch(FIRST_WINDOW, folder, process::variable(c"STOKER_TRACE").is_some());
+    if let Some((control, folder)) = control::become_leader().zip(place::folder()) {
+        control.switch(FIRST_WINDOW, &folder, process::variable(c"STOKER_TRACE").is_some());
     }
     // SAFETY: the handler is a plain function, and the library is never unloaded.
     unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) };
@@ -72,11 +79,18 @@ extern "C" fn recorder_step(samples: u64, wait_ns: u64) {
     });
 }
 
+#[unsafe(no_mangle)]
+extern "C" fn recorder_phase(phase: &Phase) {
+    threads::outermost(|| recorder::with(|recorder| recorder.counters.append(0, *phase, &[])));
+}
+
 /// # Safety
-/// `paths` and `folders` are arrays of C strings that end with null.
+/// `paths` and `folders` are arrays of C strings that end with null. `offsets` has a number for
+/// each path.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn recorder_summarize(
     paths: *const *const c_char,
+    offsets: *const usize,
     window: u32,
     folders: *const *const c_char,
     out: &mut Summary,
@@ -85,5 +99,7 @@ unsafe extern "C" fn recorder_summarize(
         // SAFETY: as the caller promises.
         (0..).map_while(move |n| unsafe { (*array.add(n)).as_ref().map(|start| text(start)) })
     };
-    *out = summary::summarize(texts(paths), window, &texts(folders).collect::<Vec<_>>());
+    // SAFETY: as the caller promises.
+    let places = texts(paths).enumerate().map(|(n, path)| (path, unsafe { *offsets.add(n) }));
+    *out = summary::summarize(places, window, &texts(folders).collect::<Vec<_>>());
 }

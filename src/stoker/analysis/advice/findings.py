@@ -4,6 +4,18 @@ from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
+class Remedy:
+    """What `stoker run` is to do. The remedies of all findings add up to one command."""
+
+    cache: tuple[str, ...] = ()
+    # Folders to pack and mount.
+    mount: tuple[str, ...] = ()
+    buffer: tuple[str, ...] = ()
+    pack_options: tuple[str, ...] = ()
+    run_options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
 class Finding:
     """One fault that a rule found, with its evidence and a fix to paste."""
 
@@ -16,6 +28,8 @@ class Finding:
     figures: dict[str, float] = field(default_factory=dict)
     # What gains more than the fix, at the price of some preparation.
     next_step: str = ""
+    # None if the fix is a change to the script or to the job's request.
+    remedy: Remedy | None = None
 
 
 class RuleSkipped(Exception):

@@ -1,10 +1,11 @@
 """Rules on how many threads read a rank's samples, and when."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from stoker.analysis.advice import concurrency, waiting
 from stoker.analysis.advice.findings import Finding
 from stoker.analysis.advice.training import Training
 from stoker.analysis.darshan.summary import span_s
@@ -16,12 +17,6 @@ _LEAST_FILES, _LEAST_FILES_WITHOUT_STEPS, _LEAST_STEPS = 16, 200, 3
 # A share of the time from which waiting, reading or computing matters.
 _MATTERS = 0.1
 
-_MORE_READERS = """\
-# tf.data
-dataset = dataset.map(load, num_parallel_calls={count}).batch(batch_size).prefetch(10)
-# PyTorch
-loader = DataLoader(dataset, batch_size, num_workers={count}, persistent_workers=True)"""
-
 
 @dataclass(frozen=True)
 class RankReads:
@@ -32,6 +27,7 @@ class RankReads:
     median_bytes: float
     is_served: bool
     readers: int
+    cores: int | None
     span_s: float
     busy_s: float
     steps_s: float
@@ -43,7 +39,13 @@ class RankReads:
 
 def single_reader(training: Training) -> Finding | None:
     found = filter(None, map(_starved, _reads_by_rank(training)))
-    return max(found, key=lambda finding: finding.cost_s, default=None)
+    if not (worst := max(found, key=lambda finding: finding.cost_s, default=None)):
+        return None
+    pace = training.pace(int(worst.figures["rank"]))
+    if not (pace and pace.knows_waits):
+        return worst
+    causes = waiting.causes(waiting.split(training, pace))
+    return replace(worst, evidence=f"{worst.evidence} {causes}")
 
 
 def _starved(reading: RankReads) -> Finding | None:
@@ -51,7 +53,7 @@ def _starved(reading: RankReads) -> Finding | None:
     threads = (
         f"Rank {reading.rank} read {reading.files:,} files, at most {reading.readers} at a time"
     )
-    figures: dict[str, float] = {"readers": reading.readers}
+    figures: dict[str, float] = {"rank": reading.rank, "readers": reading.readers}
     if waits is None:
         is_single = reading.readers == 1 and reading.files >= _LEAST_FILES_WITHOUT_STEPS
         is_busy = reading.busy_s >= _MATTERS * reading.span_s
@@ -71,7 +73,8 @@ def _starved(reading: RankReads) -> Finding | None:
         evidence = f"{threads}, and its steps waited for input {waits:.0%} of the time."
         if is_synchronous:
             evidence += f" Nothing prefetches: {ahead:.0%} of the files were read ahead."
-    fix = _MORE_READERS.format(count=max(reading.readers, 8) if is_small else 4)
+    wanted = max(reading.readers, 8) if is_small else 4
+    fix = waiting.readers_fix(wanted, reading.readers, reading.cores)
     return Finding("single-reader", evidence, fix, cost_s, figures)
 
 
@@ -95,7 +98,8 @@ def too_many_readers(training: Training) -> Finding | None:
             f"{worst.readers} threads, {worst.busy_s / worst.span_s:.1f} of them inside a call on "
             "average. A few streams of large files fill a disk or a link, and more make a disk seek."
         ),
-        fix="# Try 1, 2 and 4, and keep the fastest.\n" + _MORE_READERS.format(count=4),
+        fix="# Try this many and fewer, and keep the fastest.\n"
+        + waiting.readers_fix(4, 0, worst.cores),
         cost_s=worst.span_s * (worst.wait_share or 1),
         figures={"readers": worst.readers, "median_bytes": worst.median_bytes},
     )
@@ -114,44 +118,22 @@ def _rank_reads(training: Training, rank: int, data: pd.DataFrame) -> RankReads:
     steps = training.steps(rank)
     steps_s = span_s(steps.start_s, steps.end_s)
     knows_waits = len(steps) >= _LEAST_STEPS and steps_s > 0 and steps.wait_s.any()
+    # A loader that is slow only to start has a rule of its own.
+    pace = training.pace(rank)
+    starts_s = pace.first_batch_waits_s().iloc[1:].sum() if pace else 0.0
     return RankReads(
         rank=rank,
         files=data.file.nunique(),
         median_bytes=float(data.size_bytes.median()),
         is_served=bool(data.is_served.mean() > 0.5),
-        readers=_readers(training, data),
+        readers=concurrency.readers(training, data),
+        cores=training.cores(training.by_rank[rank][0]),
         span_s=span_s(data.open_start_s.fillna(data.read_start_s), data.read_end_s) or 1e-9,
         busy_s=float(data.busy_s.sum()),
         steps_s=steps_s,
-        wait_share=min(steps.wait_s.sum() / steps_s, 1.0) if knows_waits else None,
+        wait_share=min((steps.wait_s.sum() - starts_s) / steps_s, 1.0) if knows_waits else None,
         ahead_share=_ahead_share(data.read_start_s, steps) if knows_waits else None,
     )
-
-
-def _readers(training: Training, data: pd.DataFrame) -> int:
-    """Return the number of threads that read at the same time.
-
-    A pool may pass one task among many threads, and workers may be replaced each epoch, so the
-    recorder's count is an upper bound. The files' times can prove it too high or too low.
-    """
-    begun = data.open_start_s.fillna(data.read_start_s)
-    overlap = most_at_once(begun, data.read_end_s, np.ones(len(data), int))
-    if overlap == 1:
-        return 1
-    processes = data.groupby("log").agg(start=("read_start_s", "min"), end=("read_end_s", "max"))
-    threads = []
-    for _, own in data.groupby("log"):
-        process = training.job.sidecars[own.log.iloc[0]]
-        reading, folders = process.reading if process else {}, set(training.folders(own.file))
-        threads.append(max((reading[f].threads for f in folders if f in reading), default=1))
-    counted = most_at_once(processes.start, processes.end, np.array(threads))
-    # The times of a file that is read in several epochs span them all.
-    return max(counted, overlap) if (data.opens <= 1).all() else counted
-
-
-def most_at_once(starts: pd.Series, ends: pd.Series, weights: np.ndarray) -> int:
-    order = np.argsort(np.concatenate([ends, starts]), kind="stable")
-    return int(np.concatenate([-weights, weights])[order].cumsum().max(initial=1))
 
 
 def _ahead_share(begun: pd.Series, steps: pd.DataFrame) -> float | None:

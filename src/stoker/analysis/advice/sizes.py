@@ -1,30 +1,15 @@
 """Rules on the sizes of the files that a training reads."""
 
-import shlex
-
 import pandas as pd
 
-from stoker.analysis.advice.findings import Finding
+from stoker.analysis.advice.findings import Finding, Remedy
 from stoker.analysis.advice.training import Training
 from stoker.quantities import format_size
-from stoker.runtime.checkpoint.buffer import DEFAULT_LOCAL
 
 MIB = 1 << 20
 _SMALL_BYTES, _MANY_FILES = MIB, 500
 _STAGING_LIMITS = (MIB // 4, MIB, 2 * MIB, 4 * MIB)
 _STAGING_FILES, _LEAST_FILE_SHARE, _MOST_BYTE_SHARE = 50, 0.25, 0.15
-
-
-def cache_command(training: Training, root: str) -> str:
-    return f"stoker run --cache {shlex.quote(root)} -- {training.command}"
-
-
-def store_commands(training: Training, root: str, packing: str = "", staging: str = "") -> str:
-    pack = shlex.quote(f"{root}.pack")
-    return (
-        f"stoker pack {shlex.quote(root)} -o {pack}{packing}\n"
-        f"stoker run --mount {pack} --local '{DEFAULT_LOCAL}'{staging} -- {training.command}"
-    )
 
 
 def small_files(training: Training) -> Finding | None:
@@ -34,6 +19,10 @@ def small_files(training: Training) -> Finding | None:
         return None
     root, median = training.dataset(training.folders(small.index)), small.size_bytes.median()
     opens = int(training.data.opens[training.data.file.isin(small.index)].sum())
+    remedy, packed = Remedy(cache=(root,)), training.serving(root)
+    remark = (
+        "# If you train on these files often, a pack also spares the first opens: `stoker pack`.\n"
+    )
     return Finding(
         rule="small-files",
         evidence=(
@@ -41,12 +30,12 @@ def small_files(training: Training) -> Finding | None:
             f"with a median of {format_size(median)}. They took {opens:,} opens, and on a parallel "
             "file system each open is a request to a metadata server that all users share."
         ),
-        fix="# This needs no preparation, and opens each file once for the job.\n"
-        + cache_command(training, root),
+        fix="# The cache needs no preparation, and opens each file once for the job.\n"
+        + training.launch.with_remedy(remedy),
         cost_s=training.per_rank(small.busy_s.sum()),
         figures={"files": len(small), "opens": opens, "median_bytes": float(median)},
-        next_step="# If you train on these files often, a pack also spares those first opens.\n"
-        + store_commands(training, root),
+        next_step=remark + training.launch.with_remedy(packed) if packed.mount else "",
+        remedy=remedy,
     )
 
 
@@ -67,7 +56,11 @@ def stage_small_files(training: Training) -> Finding | None:
     small_bytes = int(files.size_bytes[is_small].sum())
     capacity_mib = int(1.15 * small_bytes / MIB) + 2
     partition_mib = min(max(capacity_mib // 16, 1), 256)
-    options = f" --partition-size {partition_mib}M", f" --capacity {capacity_mib}M"
+    remedy = training.serving(
+        training.dataset(training.folders(files.index)),
+        pack_options=("--partition-size", f"{partition_mib}M"),
+        run_options=(f"--capacity={capacity_mib}M",),
+    )
     return Finding(
         rule="stage-small-files",
         evidence=(
@@ -77,7 +70,7 @@ def stage_small_files(training: Training) -> Finding | None:
         ),
         fix=(
             "# The store stages the smallest files first, and reads the rest from the pack.\n"
-            + store_commands(training, training.dataset(training.folders(files.index)), *options)
+            + training.launch.with_remedy(remedy)
         ),
         cost_s=training.per_rank(files.busy_s[is_small].sum()),
         figures={
@@ -87,6 +80,7 @@ def stage_small_files(training: Training) -> Finding | None:
             "bytes": small_bytes,
             "capacity_bytes": capacity_mib * MIB,
         },
+        remedy=remedy,
     )
 
 

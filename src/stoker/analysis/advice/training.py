@@ -2,16 +2,21 @@
 
 import collections
 import re
-import shlex
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
-from stoker.analysis.advice.findings import RuleSkipped
+from stoker.analysis.advice import faults, launch, pace
+from stoker.analysis.advice.findings import Remedy, RuleSkipped
+from stoker.analysis.advice.launch import Launch
+from stoker.analysis.advice.pace import Pace
 from stoker.analysis.darshan import log, ranks
 from stoker.analysis.darshan.job import JobLogs
+from stoker.analysis.recorder.invocation import Invocation
 from stoker.analysis.recorder.sidecar import Sidecar
 
 _CODE = re.compile(r"\.(pyc?|pyi|so(\.\d+)*)\Z|/(site|dist)-packages(/|\Z)|/lib(64)?/python\d")
@@ -20,6 +25,13 @@ _COLUMNS = ["log", "file", "opens", "bytes_read", "bytes_written", "size_bytes",
 # A fix names the deepest folder that holds this share of the files.
 _MOST = 0.9
 _FEW_FILES = 5
+_SHARED_TYPES = re.compile(
+    r"(fuse\.)?(lustre|gpfs|nfs\d?|beegfs|ceph(-fuse|fs)?|panfs|wekafs|dvs|cifs|smb\d?|glusterfs"
+    r"|mfs|moosefs|pvfs2|orangefs|daos|dfuse|quobyte|sshfs)|fuse"
+)
+_MAPPED = {"path": str, "rank": int, "host": str, "size_bytes": int, "first_s": float}
+_MAPPED |= {"is_served": bool, "is_shared": bool}
+LARGE_BYTES, LEAST_SPARED_BYTES = 1 << 20, 64 << 20
 
 
 def is_code(path: str) -> bool:
@@ -78,13 +90,40 @@ class Training:
         )
 
     @cached_property
-    def data(self) -> pd.DataFrame:
-        """The records of the files under the prefix that the job read, and did not write."""
+    def inputs(self) -> pd.DataFrame:
+        """The records of the files that the job read and did not write, other than code."""
         records = self.records
         written = records.file.isin(records.file[records.bytes_written > 0])
-        covered = self.job.where(self.job.covers)[records.file]
-        others = records.is_code | records.is_system | written
-        read = records[(records.bytes_read > 0) & covered & ~others]
+        return records[(records.bytes_read > 0) & ~(records.is_code | records.is_system | written)]
+
+    def reads(self, rank: int) -> pd.DataFrame:
+        return self.inputs.take(self._rows_by_rank.get(rank, []))
+
+    @cached_property
+    def _rows_by_rank(self) -> dict[Any, Any]:
+        return self.inputs.groupby("rank").indices
+
+    @cached_property
+    def written(self) -> set[str]:
+        records = self.records
+        files = records.file[(records.bytes_written > 0) & ~records.is_code].unique()
+        return {self.job.paths[file] for file in files}
+
+    @cached_property
+    def large_writes(self) -> pd.DataFrame:
+        records = self.records
+        return records[
+            (records.bytes_written >= LARGE_BYTES) & ~records.is_system & ~records.is_code
+        ]
+
+    def is_input(self, path: str) -> bool:
+        is_other = is_code(path) or is_system(path) or path.startswith("/dev/shm/")
+        return not (is_other or path in self.written or path.endswith(" (deleted)"))
+
+    @cached_property
+    def data(self) -> pd.DataFrame:
+        """The inputs under the prefix: the training's samples."""
+        read = self.inputs[self.job.where(self.job.covers)[self.inputs.file]]
         return read[~read.file.isin(self._incidental_files(read))] if len(read) else read
 
     def _incidental_files(self, read: pd.DataFrame) -> list[int]:
@@ -128,29 +167,129 @@ class Training:
             path = folder_of(path)
         return path, mounts.get(path, "")
 
+    def shared_type(self, number: int, folder: str) -> str:
+        """Return the type of a folder's file system if that is a network's, or else nothing."""
+        kind = self.mount_of(number, folder)[1]
+        return kind if _SHARED_TYPES.fullmatch(kind) else ""
+
+    def is_shared(self, records: pd.DataFrame) -> NDArray[np.bool_]:
+        places = list(zip(records.log, self.folders(records.file), strict=True))
+        shared = {place for place in set(places) if self.shared_type(*place)}
+        return np.array([place in shared for place in places], bool)
+
+    def roots(self, paths: Sequence[str]) -> tuple[str, ...]:
+        """Return what to cache: a few files themselves, or else the folder of many."""
+        if len(paths) < _FEW_FILES:
+            return tuple(paths)
+        return (self.dataset(map(folder_of, paths)),)
+
+    def serving(self, root: str, **options: tuple[str, ...]) -> Remedy:
+        """Return the remedy that packs a folder. If the job writes there, it is cached."""
+        is_written = any(path.startswith(f"{root}/") for path in self.written)
+        return Remedy(cache=(root,)) if is_written else Remedy(mount=(root,), **options)
+
     @cached_property
-    def command(self) -> str:
-        """The training's command line, quoted for a shell."""
-        logs, read = self.job.logs, self.records.groupby("log").bytes_read.sum()
-        program = logs[read.index[int(read.argmax())] if len(read) else 0].command.split()[:1]
-        # Workers run the same program as the process that started them.
-        family = [n for n, header in enumerate(logs) if header.command.split()[:1] == program]
-        first = min(family, key=lambda n: logs[n].start_s)
-        # Darshan joins the words with spaces, so only a sidecar has their quotes.
-        process = self.job.sidecars[first]
-        command = process.command if process else shlex.join(logs[first].command.split())
-        # A fix is printed indented, which would change a word of several lines.
-        if not command or "\n" in command:
-            command = "COMMAND"
-        is_launched = ranks.knows_ranks(self.job) and ranks.count(self.job) > 1
-        return f"srun {command}" if is_launched else command
+    def by_rank(self) -> dict[int, list[Sidecar]]:
+        found = collections.defaultdict(list)
+        for process in filter(None, self.job.sidecars):
+            found[process.rank].append(process)
+        return dict(found)
+
+    @cached_property
+    def invocation(self) -> Invocation | None:
+        return next((one.invocation for one in self.job.sidecars if one and one.invocation), None)
+
+    @cached_property
+    def launch(self) -> Launch:
+        if found := self.invocation and launch.of_invocation(self.invocation):
+            return found
+        read = self.records.groupby("log").bytes_read.sum()
+        return launch.of_processes(self.job, read.index[int(read.argmax())] if len(read) else 0)
+
+    @cached_property
+    def nodes(self) -> int:
+        """The nodes of the job's allocation, even if its srun made that, or 0 if it had none."""
+        if not self.invocation:
+            return 0
+        hosts = {process.host for process in self.job.sidecars if process}
+        return self.invocation.nodes or len(hosts) * ("srun" in self.launch.command.split())
+
+    @cached_property
+    def span_s(self) -> tuple[float, float]:
+        """When the command began and ended. Time in Slurm's queue is no part of it."""
+        processes = [process for process in self.job.sidecars if process]
+        commands = [process.invocation for process in processes if process.invocation]
+        was_queued = self.invocation and not self.invocation.nodes and self.nodes
+        starts = [header.start_s for header in self.job.logs]
+        starts += [] if was_queued else [command.start_s for command in commands]
+        ends = [process.start_s + process.end_s for process in processes]
+        ends += [command.end_s for command in commands if command.end_s]
+        ends += [self.records[key].max() for key in ("read_end_s", "write_end_s")]
+        return min(starts), float(np.nanmax([min(starts), *ends]))
+
+    @property
+    def total_s(self) -> float:
+        return self.span_s[1] - self.span_s[0]
+
+    @cached_property
+    def paces(self) -> list[Pace]:
+        """One for each process that made steps."""
+        return list(filter(None, map(pace.of_process, filter(None, self.job.sidecars))))
+
+    def pace(self, rank: int) -> Pace | None:
+        own = (found for found in self.paces if found.process.rank == rank)
+        return max(own, key=lambda found: len(found.waits), default=None)
 
     def steps(self, rank: int) -> pd.DataFrame:
-        """Return a rank's steps but the first, which holds the start-up.
+        """Return a rank's steps but the first, which holds the start-up. Empty if none was seen."""
+        found = self.pace(rank)
+        columns = ["start_s", "end_s", "wait_s"]
+        return found.steps() if found else pd.DataFrame(columns=columns, dtype=float)
 
-        Empty if it reported none.
-        """
-        process = max((s for s in self.sidecars() if s.rank == rank), key=lambda s: len(s.steps))
-        ends = np.array([process.start_s + step.end_s for step in process.steps])
-        waits = np.array([step.wait_s for step in process.steps[1:]])
-        return pd.DataFrame({"start_s": ends[:-1], "end_s": ends[1:], "wait_s": waits})
+    def cores(self, process: Sidecar) -> int | None:
+        """Return a rank's share of the cores that it may use, if the logs tell."""
+        place = process.host, process.cpu_set
+        trainers = [found.process for found in self.paces]
+        # Under torch.multiprocessing.spawn, several trainers have the same rank.
+        sharing = sum((one.host, one.cpu_set) == place for one in trainers)
+        processes = () if sharing else filter(None, self.job.sidecars)
+        sharing += len({one.rank for one in processes if (one.host, one.cpu_set) == place})
+        return max(process.cores // sharing, 1) if process.cores else None
+
+    def faults(self, rank: int) -> pd.DataFrame:
+        return self._faults[rank]
+
+    @cached_property
+    def _faults(self) -> dict[int, pd.DataFrame]:
+        return {rank: faults.of_processes(own) for rank, own in self.by_rank.items()}
+
+    @cached_property
+    def mapped(self) -> pd.DataFrame:
+        """A row for each rank and each input that it mapped, with its share of the faults."""
+        rows = [
+            (
+                *(path, one.rank, one.host, file.size_bytes, one.start_s + file.first_s),
+                *(path in one.served, bool(self.shared_type(number, folder_of(path)))),
+            )
+            for number, one in enumerate(self.job.sidecars)
+            if one
+            for path, file in one.mapped.items()
+            if self.is_input(path)
+        ]
+        table = pd.DataFrame(rows, columns=list(_MAPPED)).astype(_MAPPED)
+        table = table.sort_values("first_s").drop_duplicates(["path", "rank"])
+        parts = [
+            faults.apportioned(own, self.faults(int(own["rank"].iloc[0])))
+            for _, own in table.groupby("rank")
+        ]
+        return pd.concat(parts) if parts else table.assign(faults=np.nan, fault_s=np.nan)
+
+    @cached_property
+    def mapped_by_every_node(self) -> pd.DataFrame:
+        """The large files of `mapped` that several nodes fetched from a shared file system."""
+        mapped = self.mapped
+        large = mapped[mapped.is_shared & ~mapped.is_served & (mapped.size_bytes > LARGE_BYTES)]
+        large = large[large.groupby("path").host.transform("nunique") > 1]
+        copies = large.drop_duplicates(["path", "host"])
+        spared_bytes = copies.size_bytes[copies.path.duplicated()].sum()
+        return large if spared_bytes >= LEAST_SPARED_BYTES else large[:0]

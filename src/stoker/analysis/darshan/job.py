@@ -29,7 +29,8 @@ from stoker.errors import StokerError
 class JobLogs:
     """All that a job's logs record, as tables to filter and sum.
 
-    In each table, `file` counts into `paths` and `log` into `logs` and `sidecars`.
+    In each table, `file` counts into `paths` and `log` into `logs` and `sidecars`. A node's log
+    from Stoker's recorder is in those once for each of its processes.
 
     Moments are seconds since 1970. A `rank` of -1 marks a file that all of an MPI log's ranks used.
     """
@@ -97,23 +98,38 @@ def load(locations: Iterable[str | os.PathLike[str]]) -> JobLogs:
         )
     stale = discovery.superseded([one.header for one in logs])
     logs = [one for one in logs if one.header.path not in stale]
-    headers = [one.header for one in logs]
     numbers: dict[str, int] = {}
-    for number, one in enumerate(logs):
+    headers: list[log.LogHeader] = []
+    sidecars: list[sidecar.Sidecar | None] = []
+    for one in logs:
         files = np.array([numbers.setdefault(name, len(numbers)) for name in one.names], np.int32)
+        processes = _processes(one.header)
         for table in one.tables.values():
             table["file"] = files[table["file"]]
-            table["log"] = np.full(len(table["file"]), number, np.int32)
+            table["log"] = np.full(len(table["file"]), len(headers), np.int32)
+            if processes:
+                table["log"] += np.maximum(table["rank"], 0).astype(np.int32)
+                table["rank"][:] = 0
+        own = (dataclasses.replace(one.header, nprocs=1, start_s=p.start_s) for p in processes)
+        headers += list(own) or [one.header]
+        sidecars += processes or [None]
     return JobLogs(
         logs=headers,
-        sidecars=[sidecar.read_beside(one.path) for one in headers],
+        sidecars=sidecars,
         unfinished=unfinished,
         paths=list(numbers),
         posix=_joined([one.tables["POSIX"] for one in logs]),
         stdio=_joined([one.tables["STDIO"] for one in logs]),
         dxt=_joined([one.tables["DXT_POSIX"] for one in logs]),
-        notices=_notices(headers, unfinished),
+        notices=_notices([one.header for one in logs], unfinished),
     )
+
+
+def _processes(header: log.LogHeader) -> list[sidecar.Sidecar]:
+    processes = sidecar.read_beside(header.path)
+    if processes and len(processes) != header.nprocs:
+        raise StokerError(f"{sidecar.path_for(header.path)} is not that log's. Remove it.")
+    return processes
 
 
 def _read_in_subprocess(paths: Sequence[Path]) -> list[log.Log]:
@@ -158,7 +174,7 @@ def _notices(logs: list[log.LogHeader], unfinished: list[Path]) -> tuple[str, ..
     notices = [f"skipped {path}: its process ended while writing it." for path in unfinished]
     if flagged := [one.path for one in logs if one.partial_modules]:
         notices.append(
-            f"{_first_and_count(flagged)}: Darshan ran out of room, so the totals are too low."
+            f"{_first_and_count(flagged)}: some records were lost, so the totals are too low."
         )
     if killed := [one.path for one in logs if not one.finished]:
         notices.append(

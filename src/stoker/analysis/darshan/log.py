@@ -34,7 +34,14 @@ READ_SIZES = tuple(f"size_read_{name.lower()}" for name in SIZE_BINS)
 DURATIONS = {"read_s": "F_READ_TIME", "write_s": "F_WRITE_TIME", "meta_s": "F_META_TIME"}
 MOMENTS = {
     f"{moment}_s": f"F_{moment.upper()}_TIMESTAMP"
-    for moment in ("open_start", "read_start", "read_end", "write_start", "write_end")
+    for moment in (
+        "open_start",
+        "close_start",
+        "read_start",
+        "read_end",
+        "write_start",
+        "write_end",
+    )
 }
 _STRUCTS = {"POSIX": "struct darshan_posix_file", "STDIO": "struct darshan_stdio_file"}
 _CURRENT_VERSIONS = {"POSIX": 4, "STDIO": 2}
@@ -58,6 +65,12 @@ class LogHeader:
     has_newer_trace: bool
     # The type of the file system at each mount point.
     mounts: dict[str, str]
+    # Whether Stoker's recorder made it. Its ranks are then a node's processes.
+    is_stokers: bool = False
+
+    @property
+    def is_mpi(self) -> bool:
+        return self.nprocs > 1 and not self.is_stokers
 
 
 @dataclass(frozen=True)
@@ -131,6 +144,7 @@ def _header(handle: Any, path: Path, modules: dict[str, Any]) -> LogHeader:
         traced=trace_version == _TRACE_VERSION,
         has_newer_trace=trace_version > _TRACE_VERSION,
         mounts=types,
+        is_stokers=b"lib_ver=stoker\n" in ffi.string(job.metadata),
     )
 
 
@@ -183,6 +197,7 @@ def _columns(records: NDArray[Any], module: str, header: LogHeader) -> Columns:
     moved = columns["bytes_read"] + columns["bytes_written"] > 0
     columns["size_bytes"] = np.where(moved, np.maximum(reached, 1), 0)
     if module == "POSIX":
+        columns["maps"] = np.maximum(records["MMAPS"], 0)
         columns["zero_reads"], columns["zero_reads_exact"] = _zero_reads(records, columns)
     return columns
 

@@ -33,7 +33,7 @@ class Balance:
 
 
 def knows_ranks(job: JobLogs) -> bool:
-    return all(job.sidecars) or all(header.nprocs > 1 for header in job.logs)
+    return all(job.sidecars) or all(header.is_mpi for header in job.logs)
 
 
 def count(job: JobLogs) -> int:

@@ -21,7 +21,7 @@ def summarize(job: JobLogs) -> dict[str, Any]:
         "nprocs": sum(header.nprocs for header in job.logs),
         "partial": job.partial,
         "partial_modules": sorted({name for one in job.logs for name in one.partial_modules}),
-        "logs": [str(header.path) for header in job.logs],
+        "logs": list(dict.fromkeys(str(header.path) for header in job.logs)),
         "skipped": [str(path) for path in job.unfinished],
         "posix": _totals(job.posix, "POSIX") | _pattern(job),
         "stdio": _totals(job.stdio, "STDIO"),

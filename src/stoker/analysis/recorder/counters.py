@@ -1,18 +1,20 @@
-"""Reads one process's counters file, whose layout native/recorder/src/layout.rs defines."""
+"""Reads processes' counters, whose layout native/recorder/src/layout.rs defines."""
 
 import os
 from array import array
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from stoker.analysis.recorder.layout import GATHERING, MAGIC, OWN, WORD_BYTES
 from stoker.errors import StokerError
+from stoker.runtime.profile.phases import Phase
 
-FORMAT_VERSION = 1
-MAGIC = b"STOKERIO"
+FORMAT_VERSION = 2
 POSIX, STDIO, LISTING = range(3)
 READ, WRITE = range(2)
 
@@ -30,7 +32,9 @@ HEADER = np.dtype(
         *_fields("u4", "version is_partial end rank pid parent_pid"),
         *_fields("i8", "start_ns job_id"),
         ("window_starts", "u4", 2),
-        ("host", "S128"),
+        ("host", "S96"),
+        *_fields("i8", "unused first_map_ns faults_before"),
+        *_fields("u4", "cores cpu_set"),
         ("command", "S1024"),
     ]
 )
@@ -59,8 +63,10 @@ SEGMENT = np.dtype(
     [*_TAG, *_fields("u4", "direction thread"), *_fields("i8", "offset bytes start_ns end_ns")]
 )
 STEP = np.dtype([*_TAG, *_fields("i8", "end_ns samples wait_ns")])
-_KINDS = {1: FILE, 2: TRANSFERS, 3: SEGMENT, 4: STEP}
-_WORD_BYTES = 8
+PHASE = np.dtype(
+    [*_TAG, *_fields("u4", "phase number"), *_fields("i8", "start_ns end_ns count detail")]
+)
+_KINDS = {1: FILE, 2: TRANSFERS, 3: SEGMENT, 4: STEP, 5: PHASE}
 
 
 @dataclass(frozen=True)
@@ -74,13 +80,27 @@ class Process:
     is_command_cut: bool
     start_ns: int
     is_partial: bool
+    version: int
+    cores: int
+    cpu_set: int
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where one process's counters lie. A node's collector puts many into one file."""
+
+    path: Path
+    offset: int
+    length: int
+    process: Process
 
 
 @dataclass(frozen=True)
 class Counters:
     """All that the recorder counted in one process.
 
-    `files` has a row for each path, API and window. A segment's `file` is a row of it.
+    `files` has a row for each path, API and window. A segment's `file` is a row of it, and so is
+    that of a phase which concerns a file.
     """
 
     process: Process
@@ -90,25 +110,48 @@ class Counters:
     transfers: tuple[Table, Table]
     segments: Table
     steps: Table
+    phases: Table
+
+    def end_ns(self) -> int:
+        """Return the last moment at which the process was seen."""
+        ends = [self.files["last_open_ns"], self.files["last_close_ns"], self.steps["end_ns"]]
+        ends += [self.phases["end_ns"], *(table["last_ns"] for table in self.transfers)]
+        return max(int(times.max(initial=self.process.start_ns)) for times in ends)
 
 
-def process_of(path: Path) -> Process | None:
-    """Return whose counters these are, or None if the process ended before it wrote anything."""
+def places_in(path: Path) -> Iterator[Place]:
+    """Yield the processes in a file. One that ended before it wrote anything is left out."""
     with path.open("rb") as file:
-        start = file.read(HEADER.itemsize)
-    return _process(_header(path, start)) if start.strip(b"\0") else None
+        offset, size = 0, os.fstat(file.fileno()).st_size
+        while (start := os.pread(file.fileno(), HEADER.itemsize, offset)).strip(b"\0"):
+            # A collector that was killed, or found the disk full, leaves its last copy cut short.
+            may_be_cut = path.suffix == GATHERING
+            if may_be_cut and len(start) < HEADER.itemsize:
+                return
+            header = _header(path, start)
+            length, process = int(header["end"]) * WORD_BYTES, _process(header)
+            if may_be_cut and offset + length > size:
+                length, process = size - offset, replace(process, is_partial=True)
+            yield Place(path, offset, length, process)
+            if path.suffix == OWN:
+                return
+            offset += length
 
 
-def read(path: Path) -> Counters:
-    content = path.read_bytes()
+def read(place: Place) -> Counters:
+    with place.path.open("rb") as file:
+        file.seek(place.offset)
+        content = file.read(place.length)
     try:
-        return _parse(_header(path, content), content)
+        if len(content) < place.length:
+            raise ValueError
+        return _parse(place.process, content)
     except (ValueError, IndexError, KeyError, TypeError):
-        raise _damaged(path) from None
+        raise _damaged(place.path) from None
 
 
 def _damaged(path: Path) -> StokerError:
-    return StokerError(f"{path} is damaged, so its process gets no log. Remove it.")
+    return StokerError(f"{path} is damaged, so a process is missing from the logs. Remove it.")
 
 
 def _header(path: Path, content: bytes) -> Any:
@@ -117,35 +160,43 @@ def _header(path: Path, content: bytes) -> Any:
     header = np.frombuffer(content, HEADER, 1)[0]
     if header["version"] > FORMAT_VERSION:
         raise StokerError(f"{path} is from a newer version of Stoker. Upgrade to read it.")
+    if int(header["end"]) * WORD_BYTES < HEADER.itemsize:
+        raise _damaged(path)
     return header
 
 
-def _parse(header: Any, content: bytes) -> Counters:
-    offsets = _entry_offsets(content, int(header["end"]))
-    files, transfers, segments, steps = (_gather(content, _KINDS[k], offsets[k]) for k in _KINDS)
-    starts = (offsets[1] * _WORD_BYTES + FILE.itemsize).tolist()
+def _parse(process: Process, content: bytes) -> Counters:
+    offsets = _entry_offsets(content, may_be_cut=process.is_partial)
+    files, transfers, segments, steps, phases = (
+        _gather(content, _KINDS[kind], offsets[kind]) for kind in _KINDS
+    )
+    starts = (offsets[1] * WORD_BYTES + FILE.itemsize).tolist()
     if (files["api"] > LISTING).any():
         raise ValueError
     lengths = files["name_bytes"].tolist()
     segments["file"] = _rows(offsets[1], segments["file"])
+    filed = of_files(phases)
+    phases["file"][filed] = _rows(offsets[1], phases["file"][filed])
     by_direction = np.zeros(len(files), TRANSFERS), np.zeros(len(files), TRANSFERS)
     for direction, table in enumerate(by_direction):
         linked = files["transfers"][:, direction]
         # A running process may have linked entries past the end that was read.
-        used = (linked != 0) & (linked < header["end"])
+        used = (linked != 0) & (linked <= offsets[2].max(initial=0))
         table[used] = transfers[_rows(offsets[2], linked[used])]
     return Counters(
-        process=_process(header),
+        process=process,
         names=[content[at : at + length] for at, length in zip(starts, lengths, strict=True)],
         files=files,
         transfers=by_direction,
         segments=segments,
         steps=steps,
+        phases=phases,
     )
 
 
 def _process(header: Any) -> Process:
-    numbers = {key: int(header[key]) for key in ("pid", "parent_pid", "rank", "job_id", "start_ns")}
+    keys = ("pid", "parent_pid", "rank", "job_id", "start_ns", "version", "cores", "cpu_set")
+    numbers = {key: int(header[key]) for key in keys}
     return Process(
         host=os.fsdecode(header["host"]),
         command=os.fsdecode(header["command"]).split("\0"),
@@ -156,22 +207,32 @@ def _process(header: Any) -> Process:
     )
 
 
-def _entry_offsets(content: bytes, end: int) -> dict[int, Table]:
+def _entry_offsets(content: bytes, may_be_cut: bool) -> dict[int, Table]:
     """Return where the entries of each kind start, in words."""
-    halves = memoryview(content)[: end * _WORD_BYTES].cast("H")
+    end = len(content) // WORD_BYTES
+    halves = memoryview(content)[: end * WORD_BYTES].cast("H")
     found = {kind: array("q") for kind in _KINDS}
-    offset = HEADER.itemsize // _WORD_BYTES
+    offset, kind = HEADER.itemsize // WORD_BYTES, 0
     while offset < end:
-        found[halves[offset * 4]].append(offset)
+        found[kind := halves[offset * 4]].append(offset)
         if not (words := halves[offset * 4 + 1]):
             raise ValueError
         offset += words
+    if offset > end:
+        if not may_be_cut:
+            raise ValueError
+        found[kind].pop()
     return {kind: np.frombuffer(offsets, "i8") for kind, offsets in found.items()}
 
 
+def of_files(phases: Table) -> Table:
+    """Return which phases concern a file."""
+    return np.isin(phases["phase"], (Phase.WRITING, Phase.MAPPING))
+
+
 def _gather(content: bytes, layout: np.dtype[Any], offsets: Table) -> Table:
-    count = (len(content) - layout.itemsize) // _WORD_BYTES + 1
-    at_each_word = np.ndarray(count, f"V{layout.itemsize}", content, strides=_WORD_BYTES)
+    count = (len(content) - layout.itemsize) // WORD_BYTES + 1
+    at_each_word = np.ndarray(count, f"V{layout.itemsize}", content, strides=WORD_BYTES)
     return at_each_word[offsets].view(layout)
 
 

@@ -1,17 +1,18 @@
-"""Writes a process's Darshan log, through the libdarshan-util that PyDarshan has loaded."""
+"""Makes a node's Darshan log, through the libdarshan-util that PyDarshan has loaded."""
 
 import ctypes
 import functools
 import os
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from stoker.analysis.recorder import darshan_records
-from stoker.analysis.recorder.counters import LISTING, Counters
+from stoker.analysis.recorder.counters import LISTING, Counters, Process
+from stoker.analysis.recorder.darshan_records import MODULES, Module
 from stoker.errors import StokerError
 
 _ZLIB = 0
@@ -20,32 +21,70 @@ _JOB = struct.Struct("=7q1024s")
 _TEXT_BYTES = 4096 - _JOB.size - 1
 _MOUNT = struct.Struct(f"{_TEXT_BYTES}s{_TEXT_BYTES}s")
 _MOST_BYTES_AT_ONCE = 1 << 30
+# Past this many, counters are read again for each module and not kept in memory.
+_MOST_KEPT_ROWS = 300_000
 # A darshan_name_record_ref, as words: the record's address, then a uthash handle with the next's.
 _LINK_WORDS, _RECORD_WORD, _NEXT_WORD = 8, 0, 3
 
 
-def write(path: Path, counters: Counters) -> None:
-    """Write one process's log, from counters that have one row for each path and API."""
-    library = _library()
-    modules = (
-        darshan_records.POSIX_MODULE,
-        darshan_records.STDIO_MODULE,
-        darshan_records.TRACE_MODULE,
-    )
-    flags = sum(1 << module.number for module in modules) if counters.process.is_partial else 0
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
-    try:
-        log = ctypes.c_void_p(library.darshan_log_create(os.fsencode(draft), _ZLIB, flags))
-        is_written = bool(log) and not any(_put_all(library, log, counters))
-        if log:
-            library.darshan_log_close(log)
-        if not (is_written and draft.exists()):
-            raise StokerError(f"cannot write {path}. Check the free space, and use --convert.")
-        # The library makes it private. The folder's permissions say who may read a profile.
-        draft.chmod(path.parent.stat().st_mode & 0o666)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+class Draft:
+    """A log of several processes. Each is one of Darshan's ranks, in the order of their adding."""
+
+    def __init__(self) -> None:
+        self._names: dict[int, bytes] = {}
+        self._readers: list[tuple[Callable[[], Counters], list[Module]]] = []
+        self._start_ns = self._end_ns = 0
+        self._kept_rows = 0
+
+    def add(self, counters: Counters, read_again: Callable[[], Counters]) -> None:
+        """Take counters that have one row for each path and API. The earliest come first."""
+        rows = np.flatnonzero(counters.files["api"] != LISTING)
+        names = (counters.names[row] for row in rows.tolist())
+        self._names.update(zip(counters.files["id"][rows].tolist(), names, strict=True))
+        self._start_ns = self._start_ns or counters.process.start_ns
+        self._end_ns = max(self._end_ns, counters.end_ns())
+        self._kept_rows += len(counters.files) + len(counters.segments)
+        is_kept = not self._readers or self._kept_rows <= _MOST_KEPT_ROWS
+        modules = [one for one in MODULES if darshan_records.has_records(counters, one)]
+        self._readers.append(((lambda: counters) if is_kept else read_again, modules))
+
+    def encode(self, process: Process, is_partial: bool) -> bytes:
+        """Return the log, with the command and the ids of `process`. It needs no room on a disk."""
+        library = _library()
+        flags = sum(1 << module.number for module in MODULES) if is_partial else 0
+        # conda's Python is built without os.memfd_create.
+        with os.fdopen(ctypes.CDLL(None).memfd_create(b"darshan", 0), "rb") as memory:
+            path = f"/proc/self/fd/{memory.fileno()}".encode()
+            log = ctypes.c_void_p(library.darshan_log_create(path, _ZLIB, flags))
+            is_written = bool(log) and not any(self._put_all(library, log, process))
+            if log:
+                library.darshan_log_close(log)
+            if not is_written:
+                raise StokerError("cannot make a Darshan log. Check the memory and `ulimit -f`.")
+            return memory.read()
+
+    def _put_all(
+        self, library: ctypes.CDLL, log: ctypes.c_void_p, process: Process
+    ) -> Iterator[int]:
+        """Yield each call's status."""
+        command = os.fsencode(" ".join(process.command)).replace(b"\n", b" ")
+        names = list(self._names.values())
+        mounts = _mounts(names, _TEXT_BYTES - len(command) - 2)
+        yield library.darshan_log_put_job(log, self._job(process))
+        yield library.darshan_log_put_exe(log, command)
+        yield library.darshan_log_put_mounts(log, b"".join(mounts), len(mounts))
+        yield _put_names(library, log, list(self._names), names)
+        for module in MODULES:
+            for rank, (read, modules) in enumerate(self._readers):
+                if module in modules:
+                    for chunk in darshan_records.chunks(read(), module, rank, self._start_ns):
+                        yield from _put_records(library, log, module, chunk)
+
+    def _job(self, process: Process) -> bytes:
+        notes = f"lib_ver=stoker\nhost={process.host}\npid={process.pid}\nrank={process.rank}\n"
+        times = [*divmod(self._start_ns, 10**9), *divmod(self._end_ns, 10**9)]
+        ids = len(self._readers), process.job_id or process.pid
+        return _JOB.pack(os.getuid(), *times, *ids, os.fsencode(notes))
 
 
 @functools.cache
@@ -57,32 +96,12 @@ def _library() -> ctypes.CDLL:
     return library
 
 
-def _put_all(library: ctypes.CDLL, log: ctypes.c_void_p, counters: Counters) -> Iterator[int]:
-    """Yield each call's status."""
-    command = os.fsencode(" ".join(counters.process.command)).replace(b"\n", b" ")
-    rows = np.flatnonzero(counters.files["api"] != LISTING)
-    _, firsts = np.unique(counters.files["id"][rows], return_index=True)
-    rows = rows[np.sort(firsts)]
-    names = [counters.names[row] for row in rows.tolist()]
-    mounts = _mounts(names, _TEXT_BYTES - len(command) - 2)
-    yield library.darshan_log_put_job(log, _job(counters))
-    yield library.darshan_log_put_exe(log, command)
-    yield library.darshan_log_put_mounts(log, b"".join(mounts), len(mounts))
-    yield _put_names(library, log, counters.files["id"][rows].tolist(), names)
-    for module, chunk in darshan_records.chunks(counters):
-        for start in range(0, len(chunk), _MOST_BYTES_AT_ONCE):
-            part = chunk[start : start + _MOST_BYTES_AT_ONCE]
-            yield library.darshan_log_put_mod(log, module.number, part, len(part), module.version)
-
-
-def _job(counters: Counters) -> bytes:
-    process = counters.process
-    ends = [counters.files["last_open_ns"], counters.files["last_close_ns"]]
-    ends += [counters.steps["end_ns"], *(table["last_ns"] for table in counters.transfers)]
-    end_ns = max(int(times.max(initial=process.start_ns)) for times in ends)
-    notes = f"lib_ver=stoker\nhost={process.host}\npid={process.pid}\nrank={process.rank}\n"
-    times = [*divmod(process.start_ns, 10**9), *divmod(end_ns, 10**9)]
-    return _JOB.pack(os.getuid(), *times, 1, process.job_id or process.pid, os.fsencode(notes))
+def _put_records(
+    library: ctypes.CDLL, log: ctypes.c_void_p, module: Module, chunk: bytes
+) -> Iterator[int]:
+    for start in range(0, len(chunk), _MOST_BYTES_AT_ONCE):
+        part = chunk[start : start + _MOST_BYTES_AT_ONCE]
+        yield library.darshan_log_put_mod(log, module.number, part, len(part), module.version)
 
 
 def _put_names(

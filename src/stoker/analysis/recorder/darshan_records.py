@@ -1,8 +1,10 @@
 """Lays counters out as the records of Darshan's POSIX, STDIO and DXT modules."""
 
+import functools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from darshan.backend.cffi_backend import counter_names, fcounter_names
@@ -27,23 +29,33 @@ class Module:
 
 
 POSIX_MODULE, STDIO_MODULE, TRACE_MODULE = Module(1, 4), Module(9, 2), Module(10, 1)
+MODULES = (POSIX_MODULE, STDIO_MODULE, TRACE_MODULE)
+_APIS = {POSIX_MODULE: (POSIX, "POSIX"), STDIO_MODULE: (STDIO, "STDIO")}
 
 
-def chunks(counters: Counters) -> Iterator[tuple[Module, bytes]]:
-    """Yield the modules' contents in the log's order, a few megabytes at a time."""
-    for api, name, module in (POSIX, "POSIX", POSIX_MODULE), (STDIO, "STDIO", STDIO_MODULE):
-        rows = np.flatnonzero(counters.files["api"] == api)
-        for start in range(0, len(rows), _ROWS_AT_ONCE):
-            yield module, _records(name, _columns(counters, rows[start : start + _ROWS_AT_ONCE]))
-    for chunk in _traces(counters):
-        yield TRACE_MODULE, chunk
+def has_records(counters: Counters, module: Module) -> bool:
+    if module == TRACE_MODULE:
+        return len(counters.segments) > 0
+    return bool((counters.files["api"] == _APIS[module][0]).any())
 
 
-def _columns(counters: Counters, rows: Table) -> dict[str, Table]:
+def chunks(counters: Counters, module: Module, rank: int, origin_ns: int) -> Iterator[bytes]:
+    """Yield a process's records, a few megabytes at a time. Times count from `origin_ns`."""
+    if module == TRACE_MODULE:
+        yield from _traces(counters, rank, origin_ns)
+        return
+    api, name = _APIS[module]
+    rows = np.flatnonzero(counters.files["api"] == api)
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        columns = _columns(counters, rows[start : start + _ROWS_AT_ONCE], origin_ns)
+        yield _records(name, columns | {"RANK": np.array(rank)})
+
+
+def _columns(counters: Counters, rows: Table, origin_ns: int) -> dict[str, Table]:
     """Return the rows' figures under Darshan's names. Each module takes those that it has."""
 
     def since_start(times_ns: Table) -> Table:
-        return np.asarray(np.maximum(times_ns - counters.process.start_ns, 0) / 1e9)
+        return np.asarray(np.maximum(times_ns - origin_ns, 0) / 1e9)
 
     files = counters.files[rows]
     counted = {"ID": "id", "OPENS": "opens", "SEEKS": "seeks", "STATS": "stats", "MMAPS": "maps"}
@@ -56,7 +68,7 @@ def _columns(counters: Counters, rows: Table) -> dict[str, Table]:
         columns[f"F_{call.upper()}_END_TIMESTAMP"] = since_start(files[f"last_{call}_ns"])
     for direction, verb, past in (READ, "READ", "READ"), (WRITE, "WRITE", "WRITTEN"):
         moved = counters.transfers[direction][rows]
-        bins = [n.removeprefix("POSIX_") for n in counter_names("POSIX") if f"SIZE_{verb}_" in n]
+        bins = [name for name in _layout("POSIX").names or () if f"SIZE_{verb}_" in name]
         columns |= dict(zip(bins, moved["sizes"].T, strict=True))
         columns |= {
             f"{verb}S": moved["count"],
@@ -73,27 +85,33 @@ def _columns(counters: Counters, rows: Table) -> dict[str, Table]:
     return columns
 
 
-def _records(module: str, columns: dict[str, Table]) -> bytes:
+@functools.cache
+def _layout(module: str) -> np.dtype[Any]:
     layout = [("ID", "u8"), ("RANK", "i8")]
     for kind, names in ("i8", counter_names(module)), ("f8", fcounter_names(module)):
         layout += [(name.removeprefix(f"{module}_"), kind) for name in names]
-    records = np.zeros(len(columns["ID"]), layout)
-    for name, _ in layout:
+    return np.dtype(layout)
+
+
+def _records(module: str, columns: dict[str, Table]) -> bytes:
+    records = np.zeros(len(columns["ID"]), _layout(module))
+    for name in records.dtype.names or ():
         records[name] = _NOT_MONITORED if name.startswith(_UNKEPT) else columns.get(name, 0)
     return records.tobytes()
 
 
-def _traces(counters: Counters) -> Iterator[bytes]:
+def _traces(counters: Counters, rank: int, origin_ns: int) -> Iterator[bytes]:
     """Yield DXT records: for each POSIX file a head, then its writes, then its reads."""
     segments = counters.segments[counters.files["api"][counters.segments["file"]] == POSIX]
     segments = segments[np.lexsort([segments["direction"] == READ, segments["file"]])]
     rows, starts, counts = np.unique(segments["file"], return_index=True, return_counts=True)
     heads = np.zeros(len(rows), _TRACE_HEAD)
     heads["id"] = counters.files["id"][rows]
+    heads["rank"] = rank
     heads["host"] = os.fsencode(counters.process.host)[:63]
     writes = np.add.reduceat((segments["direction"] == WRITE).astype("i8"), starts)
     heads["counts"] = np.column_stack([writes, counts - writes])
-    times = [(segments[key] - counters.process.start_ns) / 1e9 for key in ("start_ns", "end_ns")]
+    times = [(segments[key] - origin_ns) / 1e9 for key in ("start_ns", "end_ns")]
     bodies = np.rec.fromarrays([segments["offset"], segments["bytes"], *times]).view(np.ndarray)
     chunk = bytearray()
     for row, (start, end) in enumerate(

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from stoker.analysis.recorder.counters import Counters, Table
+from stoker.analysis.recorder.counters import Counters, Table, of_files
 
 _HIGHEST = {"id", "api", "is_served", "highest_end", "slowest_ns"}
 _NEVER_NS = np.iinfo("i8").max
@@ -18,6 +18,8 @@ def merge_windows(counters: Counters) -> Counters:
         return counters
     segments = counters.segments.copy()
     segments["file"] = groups[segments["file"]]
+    phases, filed = counters.phases.copy(), of_files(counters.phases)
+    phases["file"][filed] = groups[phases["file"][filed]]
     reads, writes = (merge(table, groups) for table in counters.transfers)
     return replace(
         counters,
@@ -25,6 +27,7 @@ def merge_windows(counters: Counters) -> Counters:
         files=merge(counters.files, groups),
         transfers=(reads, writes),
         segments=segments,
+        phases=phases,
     )
 
 

@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from stoker.analysis.recorder import layout
 from stoker.cluster.slurm import allocation
 from stoker.errors import StokerError
 from stoker.quantities import counted
@@ -16,7 +17,8 @@ def prepare(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
     if not os.access(out, os.W_OK):
         raise StokerError(f"cannot write in {out}. Give --out another folder.")
-    if not is_shared_by_tasks() and any([*out.glob("*.darshan"), *counters_in(out)]):
+    earlier = counters_under(out / COUNTERS_FOLDER)
+    if not is_shared_by_tasks() and any([*out.glob("*.darshan"), *earlier]):
         raise StokerError(f"{out} already holds a profile. Remove it, or give --out a new folder.")
 
 
@@ -27,8 +29,8 @@ def is_shared_by_tasks() -> bool:
     return any(os.environ.get(name, "1") != "1" for name in _TASK_COUNT_VARIABLES)
 
 
-def counters_in(out: Path) -> list[Path]:
-    return sorted((out / COUNTERS_FOLDER).rglob("*.counters"))
+def counters_under(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.rglob("*") if path.suffix in layout.SUFFIXES)
 
 
 def summary_line(logs: int, out: Path) -> str:

@@ -1,16 +1,21 @@
-"""Reads and writes a sidecar: what the recorder knows of a process that Darshan cannot count.
+"""Reads and writes a sidecar: what the recorder knows of processes that Darshan cannot count.
 
-It lies beside the process's log: NAME.darshan has NAME.stoker.json. A site's logs have none.
-Times are seconds from the start of the process's log, like Darshan's own timestamps.
+It lies beside their log: NAME.darshan has NAME.stoker.json. A site's logs have none. Version 1
+held one process. Version 2 holds a node's, in the order of their ranks in the log.
+Times are seconds from the start of each process.
 """
 
-from dataclasses import dataclass, field
+import collections
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from stoker.files import read_versioned, write_versioned
+from stoker.analysis.recorder.invocation import Invocation
+from stoker.files import read_versioned
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 SUFFIX = ".stoker.json"
 
 
@@ -45,9 +50,51 @@ class Step(NamedTuple):
     wait_s: float
 
 
+class Span(NamedTuple):
+    start_s: float
+    end_s: float
+
+
+class Wait(NamedTuple):
+    """A wait for a framework's loader. With no samples, it was for a pass to start or end."""
+
+    start_s: float
+    end_s: float
+    samples: int
+    # Counts the passes over any loader.
+    number: int
+    is_training: bool
+    workers: int
+
+
+class Writing(NamedTuple):
+    """A large or slow file, from its opening to its close."""
+
+    start_s: float
+    end_s: float
+    # The part of that inside calls.
+    busy_s: float
+    path: str
+    is_buffered: bool
+
+
+class MappedFile(NamedTuple):
+    size_bytes: int
+    first_s: float
+
+
+class Faults(NamedTuple):
+    """A period's major page faults, and the sampled time for which they blocked the process."""
+
+    start_s: float
+    end_s: float
+    faults: int
+    blocked_s: float
+
+
 @dataclass(frozen=True)
 class Sidecar:
-    """One process's identity, listings, reader threads and steps."""
+    """One process's identity, listings, reader threads, steps and mappings."""
 
     host: str
     pid: int
@@ -64,29 +111,87 @@ class Sidecar:
     reading: dict[str, FolderReads] = field(default_factory=dict)
     served: dict[str, ServedFile] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
+    # The rest is new in version 2. Processes with the same `cpu_set` on a host share their cores.
+    cores: int = 0
+    cpu_set: int = 0
+    # The last moment at which it was seen.
+    end_s: float = 0.0
+    # The time inside the calls that listed each folder.
+    listing_s: dict[str, float] = field(default_factory=dict)
+    imports: list[Span] = field(default_factory=list)
+    saves: list[Span] = field(default_factory=list)
+    waits: list[Wait] = field(default_factory=list)
+    # None in version 1.
+    writings: list[Writing] | None = None
+    mapped: dict[str, MappedFile] = field(default_factory=dict)
+    # Empty unless the process held a mapping, and a collector sampled it.
+    faults: list[Faults] = field(default_factory=list)
+    # None for windows, which cover only a part of their command.
+    invocation: Invocation | None = None
+
+
+_TABLES = {"reading": FolderReads, "served": ServedFile, "mapped": MappedFile}
+_LISTS = {"steps": Step, "imports": Span, "saves": Span, "waits": Wait}
+_LISTS |= {"writings": Writing, "faults": Faults}
 
 
 def path_for(log: Path) -> Path:
     return log.with_suffix(SUFFIX)
 
 
-def read_beside(log: Path) -> Sidecar | None:
-    """Return the sidecar of a log, if it has one."""
+def read_beside(log: Path) -> list[Sidecar]:
+    """Return the processes of a log, or none if it has no sidecar."""
     path = path_for(log)
-    return read(path) if path.exists() else None
+    return read_processes(path) if path.exists() else []
 
 
-def read(path: Path) -> Sidecar:
-    def build(reading: Any, served: Any, steps: Any, **rest: Any) -> Sidecar:
-        return Sidecar(
-            reading={name: FolderReads(*row) for name, row in reading.items()},
-            served={name: ServedFile(*row) for name, row in served.items()},
-            steps=[Step(*row) for row in steps],
-            **rest,
-        )
+def read_processes(path: Path) -> list[Sidecar]:
+    def build(processes: Any = None, invocation: Any = None, **only: Any) -> list[Sidecar]:
+        started = invocation and Invocation(**invocation)
+        return [_process(fields, started) for fields in processes or [only]]
 
     return read_versioned(path, FORMAT_VERSION, build, "Remove it, or profile the job again.")
 
 
-def write(path: Path, process: Sidecar) -> None:
-    write_versioned(path, FORMAT_VERSION, vars(process))
+def _process(fields: dict[str, Any], invocation: Invocation | None) -> Sidecar:
+    for key in _TABLES.keys() & fields.keys():
+        fields[key] = {name: _TABLES[key](*row) for name, row in fields[key].items()}
+    for key in _LISTS.keys() & fields.keys():
+        fields[key] = fields[key] and [_LISTS[key](*row) for row in fields[key]]
+    return Sidecar(**fields, invocation=invocation)
+
+
+def read(path: Path) -> Sidecar:
+    """Return the process with the most steps, with the listings and reads of all added up."""
+    processes = read_processes(path)
+    main = max(processes, key=lambda process: len(process.steps) + len(process.waits))
+    if len(processes) == 1:
+        return main
+    listings = collections.Counter[str]()
+    reading, served = collections.defaultdict(list), collections.defaultdict(list)
+    for process in processes:
+        listings.update(process.listings)
+        shift_s = process.start_s - main.start_s
+        for name, row in process.reading.items():
+            reading[name].append((*row[:-2], row.first_s + shift_s, row.last_s + shift_s))
+        for name, file in process.served.items():
+            served[name].append(file)
+    return replace(
+        main,
+        listings=dict(listings),
+        served_listings=sorted({name for one in processes for name in one.served_listings}),
+        reading={name: _all_reads(rows) for name, rows in reading.items()},
+        served={n: ServedFile(*map(sum, zip(*rows, strict=True))) for n, rows in served.items()},
+    )
+
+
+def _all_reads(rows: Sequence[tuple[Any, ...]]) -> FolderReads:
+    *counts, firsts, lasts = zip(*rows, strict=True)
+    return FolderReads._make([*map(sum, counts), min(firsts), max(lasts)])
+
+
+def encode(processes: Sequence[Sidecar], invocation: Invocation | None) -> bytes:
+    rows = [{k: v for k, v in vars(one).items() if k != "invocation"} for one in processes]
+    fields = {"invocation": invocation and asdict(invocation), "processes": rows}
+    text = json.dumps({"format_version": FORMAT_VERSION, **fields}, separators=(",", ":"))
+    return f"{text}\n".encode()

@@ -2,12 +2,24 @@
 
 import os
 import shlex
+from typing import Any
 
 import numpy as np
 
 from stoker.analysis.recorder import merging
 from stoker.analysis.recorder.counters import LISTING, READ, Counters
-from stoker.analysis.recorder.sidecar import FolderReads, ServedFile, Sidecar, Step
+from stoker.analysis.recorder.sidecar import (
+    Faults,
+    FolderReads,
+    MappedFile,
+    ServedFile,
+    Sidecar,
+    Span,
+    Step,
+    Wait,
+    Writing,
+)
+from stoker.runtime.profile.phases import Phase
 
 
 def from_counters(counters: Counters) -> Sidecar:
@@ -27,7 +39,43 @@ def from_counters(counters: Counters) -> Sidecar:
         reading=_reading(counters),
         served=_served(counters),
         steps=[Step((end - process.start_ns) / 1e9, n, wait / 1e9) for end, n, wait in steps],
+        **(_since_version_2(counters) if process.version > 1 else {}),
     )
+
+
+def _since_version_2(counters: Counters) -> dict[str, Any]:
+    process, files = counters.process, counters.files
+    listed = np.flatnonzero(files["api"] == LISTING)
+    imports, saves, waits, writings, faults = [], [], [], [], []
+    mapped: dict[str, MappedFile] = {}
+    for _, _, file, phase, number, start_ns, end_ns, count, detail in counters.phases.tolist():
+        span = Span(*(round((ns - process.start_ns) / 1e9, 6) for ns in (start_ns, end_ns)))
+        match phase:
+            case Phase.IMPORT:
+                imports.append(span)
+            case Phase.SAVE:
+                saves.append(span)
+            case Phase.TRAINING_INPUT | Phase.EVALUATION_INPUT:
+                waits.append(Wait(*span, count, number, phase == Phase.TRAINING_INPUT, detail))
+            case Phase.WRITING:
+                path = os.fsdecode(counters.names[file])
+                writings.append(Writing(*span, detail / 1e9, path, bool(count)))
+            case Phase.MAPPING:
+                mapped.setdefault(os.fsdecode(counters.names[file]), MappedFile(count, span.end_s))
+            case Phase.FAULTS:
+                faults.append(Faults(*span, count, detail / 1e9))
+    return {
+        "cores": process.cores,
+        "cpu_set": process.cpu_set,
+        "end_s": (counters.end_ns() - process.start_ns) / 1e9,
+        "listing_s": {os.fsdecode(counters.names[r]): files["meta_ns"][r] / 1e9 for r in listed},
+        "imports": imports,
+        "saves": saves,
+        "waits": waits,
+        "writings": writings,
+        "mapped": mapped,
+        "faults": faults,
+    }
 
 
 def _reading(counters: Counters) -> dict[str, FolderReads]:

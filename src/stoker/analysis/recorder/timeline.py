@@ -1,9 +1,9 @@
 """Writes a timeline in the Trace Event format, which Perfetto opens."""
 
 import gzip
+import io
 import itertools
 import json
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,11 +14,19 @@ import numpy as np
 from stoker.analysis.recorder import tensorflow_trace
 from stoker.analysis.recorder.counters import Counters
 from stoker.errors import StokerError, notice
+from stoker.files import write_atomically
+from stoker.runtime.profile.phases import Phase
 
 NAME = "timeline.json.gz"
 # For each process. A viewer cannot open many more.
 MAX_FILES = 20_000
 MAX_CALLS = 500_000
+_PHASE_NAMES = {
+    Phase.IMPORT: "import",
+    Phase.SAVE: "save",
+    Phase.TRAINING_INPUT: "input wait",
+    Phase.EVALUATION_INPUT: "input wait, evaluation",
+}
 
 Event = dict[str, Any]
 
@@ -37,6 +45,7 @@ class Tracks:
             program = Path(process.command[0]).name
             self._start_group(f"rank {process.rank}, {process.host}, {program} {process.pid}")
             self._write(self._steps(counters))
+            self._write(self._phases(counters))
             self._write(self._calls(counters))
 
     def add_tensorflow(self, path: Path) -> None:
@@ -64,6 +73,13 @@ class Tracks:
             yield self._span(1, f"step {number + 1}", start_ns, end_ns, samples=samples)
             if wait_ns:
                 yield self._span(1, "input wait", start_ns, min(start_ns + wait_ns, end_ns))
+
+    def _phases(self, counters: Counters) -> Iterator[Event]:
+        phases = counters.phases[np.isin(counters.phases["phase"], list(_PHASE_NAMES))]
+        if len(phases):
+            yield self._label(0, "imports, waits and saves")
+        for phase, start_ns, end_ns in phases[["phase", "start_ns", "end_ns"]].tolist():
+            yield self._span(0, _PHASE_NAMES[phase], start_ns, end_ns)
 
     def _calls(self, counters: Counters) -> Iterator[Event]:
         segments = counters.segments[:MAX_CALLS]
@@ -111,18 +127,17 @@ def writing(path: Path, origin_ns: int) -> Iterator[Tracks]:
 
     Without any trace, no file is left.
     """
-    with tempfile.TemporaryDirectory(prefix=".timeline", dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        with gzip.open(draft, "wt", compresslevel=1) as file:
-            file.write('{"traceEvents":[{"ph":"M","name":"trace_name","args":{"name":"Stoker"}}\n')
-            tracks = Tracks(file, origin_ns)
-            yield tracks
-            traces = sorted(path.parent.rglob("*.xplane.pb"))
-            for trace in traces:
-                tracks.add_tensorflow(trace)
-            file.write("]}\n")
-        if tracks.has_calls or traces:
-            draft.replace(path)
+    draft = io.BytesIO()
+    with gzip.open(draft, "wt", compresslevel=1) as file:
+        file.write('{"traceEvents":[{"ph":"M","name":"trace_name","args":{"name":"Stoker"}}\n')
+        tracks = Tracks(file, origin_ns)
+        yield tracks
+        traces = sorted(path.parent.rglob("*.xplane.pb"))
+        for trace in traces:
+            tracks.add_tensorflow(trace)
+        file.write("]}\n")
+    if tracks.has_calls or traces:
+        write_atomically(path, draft.getvalue())
     if tracks.is_cut:
         notice(
             f"{path} shows each process's first {MAX_FILES:,} files and {MAX_CALLS:,} calls. "

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from stoker.analysis import digest
+from stoker.analysis.advice.text import no_findings
 from stoker.analysis.darshan import text
 from stoker.report import activity, caveats, plots
 from stoker.report.blocks import Block, Code, Items, Plot, Section, Table, Text
@@ -161,7 +162,9 @@ def _advice(digests: Sequence[digest.Digest]) -> Iterator[Block]:
     shown = set()
     for found in digests:
         lines = [f"{finding.rule}: {finding.evidence}" for finding in found.findings]
-        yield Items(f"Advice: {found.name}", lines or ["No findings."])
+        unseen = [f"Not seen: {what}" for what in found.unseen]
+        yield Items(f"Advice: {found.name}", [*(lines or [no_findings(found.unseen)]), *unseen])
+        yield from map(Code, filter(None, [found.time_table]))
         for finding in found.findings:
             if finding.fix not in shown:
                 yield from map(Code, filter(None, [finding.fix, finding.next_step]))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import os
+import struct
 import threading
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,11 +14,14 @@ from stoker.errors import StokerError
 
 PATH = Path(__file__).parents[2] / "native" / "libstoker-recorder.so"
 FOLDER_VARIABLE = "STOKER_COUNTERS"
+LOCAL_VARIABLE = "STOKER_LOCAL_COUNTERS"
 TRACE_VARIABLE = "STOKER_TRACE"
 # As a window to record, none. As one to add up, all.
 NO_WINDOW = 0
 # struct Summary in native/recorder/src/summary.rs.
 _SUMMARY_NUMBERS = 43
+# struct Phase in native/recorder/src/layout.rs.
+_PHASE = struct.Struct("=8xII4Q")
 
 _has_steps = threading.Event()
 
@@ -50,16 +54,31 @@ def note_step(samples: int, wait_s: float) -> None:
         _loaded().stoker_recorder_step(*map(ctypes.c_uint64, numbers))
 
 
+def note_phase(
+    kind: int, start_ns: int, end_ns: int, number: int = 0, count: int = 0, detail: int = 0
+) -> None:
+    """Record one of phases.py's kinds, if `stoker profile` is recording the process."""
+    if os.environ.get(FOLDER_VARIABLE):
+        phase = _PHASE.pack(kind, number, start_ns, end_ns, count, detail)
+        _loaded().stoker_recorder_phase((ctypes.c_uint64 * 6).from_buffer_copy(phase))
+
+
 def note_bare_step() -> None:
     """Mark a step's end, unless the program reports its steps itself."""
     if not _has_steps.is_set():
         _loaded().stoker_recorder_step(ctypes.c_uint64(0), ctypes.c_uint64(0))
 
 
-def summarize(paths: Sequence[Path], window: int, folders: Sequence[str]) -> list[int]:
-    """Add up the files under any of `folders`, from several processes' counters."""
+def summarize(places: Sequence[tuple[Path, int]], window: int, folders: Sequence[str]) -> list[int]:
+    """Add up the files under any of `folders`. A place is a process's file and its offset."""
+    offsets = (ctypes.c_size_t * len(places))(*(offset for _, offset in places))
     numbers = (ctypes.c_uint64 * _SUMMARY_NUMBERS)()
-    arguments = _texts(paths), ctypes.c_uint32(window), _texts(folders)
+    arguments = (
+        _texts([path for path, _ in places]),
+        offsets,
+        ctypes.c_uint32(window),
+        _texts(folders),
+    )
     _loaded().stoker_recorder_summarize(*arguments, numbers)
     return list(numbers)
 

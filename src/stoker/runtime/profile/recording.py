@@ -82,7 +82,7 @@ def stop(*, step: int | None = None, name: str | None = None) -> Window:
         _stop_counting(opened.counters)
         _state.closed += 1
         paths = list(opened.counters.glob(f"{process_name()}.*.counters"))
-        numbers = library.summarize(paths, opened.id, opened.folders)
+        numbers = library.summarize([(path, 0) for path in paths], opened.id, opened.folders)
         place = _state.closed if step is None else step
         window = windows.from_summary(place, opened.start_s, end_s, numbers)
         if opened.out:
@@ -97,7 +97,14 @@ def process_name() -> str:
 
 
 def _recorded_throughout() -> str | None:
-    """Return the counters' folder, if `stoker profile` is recording the whole process."""
+    """Return the counters' folder, if `stoker profile` is recording the whole process.
+
+    native/recorder/src/place.rs chooses the same one.
+    """
+    prefixes = filter(None, os.environ.get(library.LOCAL_VARIABLE, "").split(":"))
+    for folder in (Path(prefix + os.uname().nodename) for prefix in prefixes):
+        if folder.is_dir() and folder.lstat().st_uid == os.geteuid():
+            return str(folder)
     return os.environ.get(library.FOLDER_VARIABLE)
 
 

@@ -69,10 +69,18 @@ def measure(point: Point, work: Path, out: Path, profile: Path) -> dict[str, Any
     return figures
 
 
+def _from_steps(point: Point, work: Path, stopped: bool) -> dict[str, Any] | None:
+    if point.command is None or throughput.has_steps(work):
+        return throughput.read(work, point.ranks, stopped)
+    found = throughput.read_timed(work, point.ranks, stopped)
+    # A loader that fell silent long before the stop was not the training's.
+    is_other = found and stopped and found["stepping_s"] < point.option("duration") / 2
+    return None if is_other else found
+
+
 def _training_figures(point: Point, work: Path, stopped: bool, ran_s: float) -> dict[str, Any]:
     pack, files_per_sample = packs.info(point.dataset.pack), point.files_per_sample
-    if point.command is None or throughput.has_steps(work):
-        found = throughput.read(work, point.ranks, stopped)
+    if found := _from_steps(point, work, stopped):
         notes = found["notes"][0]
         if (joined := notes.get("joined_ranks", point.ranks)) != point.ranks:
             raise StokerError(steps.lone_ranks_message(joined, point.ranks))

@@ -54,6 +54,11 @@ class Point(BaseModel, frozen=True):
         size = counted(self.nodes, "node" if self.launcher == "slurm" else "rank")
         return f"{self.workload}, {self.source}, {size}, repeat {self.repeat}"
 
+    @property
+    def times_steps(self) -> bool:
+        """Whether Stoker times the training from inside. Built-in drivers report their steps."""
+        return self.command is not None and bool(self.option("timing", 1))
+
     def option(self, name: str, default: int = 0) -> int:
         """Return one of `driver_options`, such as the batch or the duration."""
         return int(self._options().get(f"--{name}", default))

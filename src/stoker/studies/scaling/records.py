@@ -43,7 +43,7 @@ class PointRecord(JobRecord, frozen=True):
     store: list[dict[str, Any]] = []
     """Each node's figures, as from `stoker run --stats`."""
     throughput: Literal["steps", "inferred"] = "steps"
-    """Whether the training reported its steps, or its speed was inferred from opened files."""
+    """Whether steps were reported or timed, or the speed was inferred from opened files."""
     step_ms: float | None = None
     """The median step, without its wait for input."""
     startup_s: float | None = None

@@ -1,7 +1,8 @@
-"""Turns what the ranks reported through `stoker.steps` into a point's figures."""
+"""Turns the ranks' steps, reported through `stoker.steps` or timed by Stoker, into figures."""
 
 from __future__ import annotations
 
+import collections
 import itertools
 import json
 import statistics
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from stoker.errors import StokerError
+from stoker.runtime.steps import TIMED_PREFIX
 
 Event = dict[str, Any]
 
@@ -27,6 +29,33 @@ class Span:
 def has_steps(folder: Path) -> bool:
     first = folder / "rank-0.jsonl"
     return first.exists() and b'"samples"' in first.read_bytes()
+
+
+def has_any_steps(folder: Path) -> bool:
+    return has_steps(folder) or any(folder.glob(f"{TIMED_PREFIX}*.jsonl"))
+
+
+def read_timed(folder: Path, ranks: int, stopped: bool) -> dict[str, Any] | None:
+    """Return the figures of each rank's training loader, or None unless all ranks had one."""
+    paths = sorted(folder.glob(f"{TIMED_PREFIX}*.jsonl"))
+    logs = [list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) for path in paths]
+    chosen = map(_of_longest_loader, logs)
+    events = [log for log in chosen if any("samples" in event for event in log)]
+    if len(events) != ranks:
+        return None
+    try:
+        return summarise(_common_steps(events) if stopped else events)
+    except StokerError:
+        return None
+
+
+def _of_longest_loader(log: Sequence[Event]) -> list[Event]:
+    """Leave out the steps of other loaders, such as a validation's."""
+    spent_s: dict[str, float] = collections.defaultdict(float)
+    for a, b in itertools.pairwise(event for event in log if "loader" in event):
+        spent_s[b["loader"]] += (b["end_s"] - a["end_s"]) * (a["epoch"] == b["epoch"])
+    longest = max(spent_s, key=spent_s.__getitem__, default=None)
+    return [event for event in log if event.get("loader", longest) == longest]
 
 
 def read(folder: Path, ranks: int, stopped: bool = False) -> dict[str, Any]:

@@ -13,7 +13,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from stoker.analysis.recorder import samples
+from stoker.analysis.recorder import samples, step_timing
 from stoker.cluster.supervisor import Child, unwind_on_signals
 from stoker.errors import StokerError
 from stoker.studies.engine import progress
@@ -29,6 +29,8 @@ def run(point: Point, work: Path, data: Path, argv: Sequence[str]) -> int:
     unwind_on_signals()
     is_own, duration_s = point.command is not None, point.option("duration")
     environment = samples.environment(os.environ, data, work / "opens") if is_own else os.environ
+    if is_own:
+        environment = {**environment, **step_timing.variables(point.times_steps)}
     # The built-in drivers stop themselves, so for them this only ends a hang.
     limit_s = duration_s + (0 if is_own else point.startup_s)
     launched = logged = time.monotonic()
@@ -42,7 +44,7 @@ def run(point: Point, work: Path, data: Path, argv: Sequence[str]) -> int:
                 )
             status, now = ranks.poll(0.2 + point.hosts / 100), time.monotonic()
             # A loader may open files long before the first step, which is the better sign.
-            if (not has_steps and (has_steps := throughput.has_steps(work))) or (
+            if (not has_steps and (has_steps := throughput.has_any_steps(work))) or (
                 not first_sample and _has_opened_a_batch(point, work)
             ):
                 first_sample, logged = now, now - _PROGRESS_EVERY_S

@@ -98,6 +98,7 @@ def _training_fields(workload: Workload, job: JobSettings) -> dict[str, Any]:
     preset = PRESETS[workload.emulate] if workload.emulate else None
     driver = workload.model_dump(include={"model", "batch", "epochs", "seed"})
     driver |= {"duration": job.duration, "threads": workload.threads, "prefetch": workload.prefetch}
+    driver["timing"] = None if workload.timing else 0
     if workload.is_emulated:
         driver["step-ms"] = workload.step_ms or (preset and preset.step_ms[workload.accelerator])
         driver["files-per-sample"] = workload.files_per_sample

@@ -117,10 +117,11 @@ class Probe(points.TuningJob, frozen=True):
         processes = [
             [
                 row
-                for folder, row in sidecar.read(path).reading.items()
+                for folder, row in process.reading.items()
                 if any(map(Path(folder).is_relative_to, tops))
             ]
             for path in profile.rglob(f"*{sidecar.SUFFIX}")
+            for process in sidecar.read_processes(path)
         ]
         reading = [rows for rows in processes if rows]
         threads = sum(max(row.threads for row in rows) for rows in reading)

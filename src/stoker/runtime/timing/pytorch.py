@@ -1,0 +1,61 @@
+"""Times PyTorch's DataLoader, which Lightning and Hugging Face use too, and torch.save."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from typing import Any
+
+from stoker.runtime.timing import reports
+from stoker.runtime.timing.reports import Pass
+
+_PASS = "_stoker_pass"
+
+
+def time_loaders(module: Any) -> None:
+    start, fetch = module.DataLoader.__iter__, module._BaseDataLoaderIter.__next__
+
+    @functools.wraps(start)
+    def timed_start(loader: Any) -> Any:
+        if not (current := _new_pass(loader)):
+            return start(loader)
+        iterator = current.timed(lambda: start(loader), is_batch=False)
+        _attach(iterator, current)
+        return iterator
+
+    @functools.wraps(fetch)
+    def timed_fetch(iterator: Any) -> Any:
+        current = vars(iterator).get(_PASS)
+        return current.timed(lambda: fetch(iterator)) if current else fetch(iterator)
+
+    module.DataLoader.__iter__, module._BaseDataLoaderIter.__next__ = timed_start, timed_fetch
+
+
+@reports.guarded
+def _new_pass(loader: Any) -> Pass | None:
+    torch = sys.modules["torch"]
+    if not reports.is_watched() or torch.utils.data.get_worker_info():
+        return None
+    batch_size = loader.batch_size or getattr(loader.batch_sampler, "batch_size", None)
+    # A script may make its loader anew for each epoch, but seldom its dataset.
+    name = f"{type(loader.dataset).__name__} {_size(loader.dataset)} {batch_size}"
+    return Pass(name, torch.is_grad_enabled(), loader.num_workers, batch_size)
+
+
+def _size(dataset: Any) -> int | None:
+    """An iterable dataset's `__len__` may be slow or may fail, so only the others are asked."""
+    is_iterable = isinstance(dataset, sys.modules["torch"].utils.data.IterableDataset)
+    try:
+        return None if is_iterable else len(dataset)
+    except (TypeError, NotImplementedError):
+        return None
+
+
+@reports.guarded
+def _attach(iterator: Any, current: Pass) -> None:
+    if hasattr(iterator, "__dict__"):
+        vars(iterator)[_PASS] = current
+
+
+def time_saves(module: Any) -> None:
+    module.save = reports.timed_save(module.save)
