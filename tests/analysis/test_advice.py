@@ -59,13 +59,17 @@ def two_ranks(first, second):
     return ["bash", "-ec", f"RANK=0 {commands[0]}; RANK=1 {commands[1]}"]
 
 
-def test_small_files_until_the_store_serves_them(data, advised):
+@pytest.mark.parametrize("epochs", [1, 2])
+def test_small_files_until_the_store_serves_them(data, advised, epochs):
     data([1000] * 600)
-    finding = advised(*TRAIN, "--no-steps", "--decode=0.001")["small-files"]
+    epoch = shlex.join([*TRAIN, "--no-steps", "--decode=0.001"])
+    finding = advised("sh", "-ec", "; ".join([epoch] * epochs))["small-files"]
     assert (finding.figures["files"], finding.figures["median_bytes"]) == (600, 1000)
-    assert finding.fix.splitlines()[-1].startswith("stoker run --cache ")
-    assert "stoker pack" not in finding.fix
-    assert not advised(*pasted(finding.next_step))
+    # The cache comes first only where it has something to save.
+    packed, cached = (finding.fix, finding.next_step)[:: 1 if epochs == 1 else -1]
+    assert cached.splitlines()[-1].startswith("stoker run --cache ")
+    assert "stoker pack" not in cached and "stoker pack" in packed
+    assert not advised(*pasted(packed))
 
 
 @pytest.mark.parametrize("is_shared", [True, False], ids=["network", "local"])

@@ -69,6 +69,13 @@ def test_a_pack_replaces_a_cache_and_is_never_written_in():
     assert repeated(["train"], *saving) == "stoker run --cache /d --buffer /d/run -- train"
 
 
+def test_a_dataset_in_a_read_only_folder_is_packed_where_the_job_ran():
+    # Not even root may write there.
+    line = repeated(["train"], Remedy(mount=("/proc/1/imagenet",)), folder="/work")
+    assert "stoker pack /proc/1/imagenet -o /work/imagenet.pack" in line
+    assert "--mount /work/imagenet.pack " in line
+
+
 def test_srun_is_kept_on_either_side_of_the_profile_and_under_the_template(tmp_path):
     for number in range(600):
         (tmp_path / f"data/{number % 6}").mkdir(parents=True, exist_ok=True)

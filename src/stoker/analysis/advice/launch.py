@@ -31,7 +31,7 @@ class Launch:
 
     def with_remedy(self, remedy: Remedy) -> str:
         """Return one line for a shell."""
-        packing = [_packing(root, remedy) for root in remedy.mount]
+        packing = [_packing(root, self._pack_of(root), remedy) for root in remedy.mount]
         return " && ".join([*self._preamble(), *packing, self._run(self._options(remedy))])
 
     def buffers_through_link(self, folder: str) -> bool:
@@ -43,6 +43,12 @@ class Launch:
 
     def profiled(self) -> str:
         return " && ".join([*self._preamble(), self._run(self.options, profile="profile")])
+
+    def _pack_of(self, root: str) -> str:
+        """Beside the dataset, unless that is in a folder which the user may only read."""
+        beside = Path(f"{root}.pack")
+        is_closed = beside.parent.is_dir() and not os.access(beside.parent, os.W_OK)
+        return str(Path(self.folder, beside.name) if is_closed and not beside.exists() else beside)
 
     def _preamble(self) -> list[str]:
         is_elsewhere = self.folder and Path(self.folder) != Path.cwd()
@@ -69,7 +75,7 @@ class Launch:
             if not (option.startswith("--cache=") and is_mounted(option.partition("=")[2]))
             if not (caches and option in _PACKS_ALONE)
         ]
-        mounts = [f"--mount={root}.pack".replace(":", r"\:") for root in remedy.mount]
+        mounts = [f"--mount={self._pack_of(root)}".replace(":", r"\:") for root in remedy.mount]
         buffers = [f"--buffer={path}" for path in _outermost(remedy.buffer)]
         named = {option.partition("=")[0] for option in kept}
         extras = [*(["--local=auto"] if mounts else []), *remedy.run_options]
@@ -85,10 +91,10 @@ def _outermost(paths: Iterable[str]) -> list[str]:
     return kept
 
 
-def _packing(root: str, remedy: Remedy) -> str:
+def _packing(root: str, pack: str, remedy: Remedy) -> str:
     """Only the first job packs. `stoker run` warns if the folder has changed since."""
-    words = ["stoker", "pack", root, "-o", f"{root}.pack", *remedy.pack_options]
-    return f"{{ test -e {quote(f'{root}.pack/index')} || {join(words)}; }}"
+    words = ["stoker", "pack", root, "-o", pack, *remedy.pack_options]
+    return f"{{ test -e {quote(f'{pack}/index')} || {join(words)}; }}"
 
 
 def combine(remedies: Sequence[Remedy]) -> Remedy:

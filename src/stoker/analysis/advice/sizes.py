@@ -10,6 +10,12 @@ MIB = 1 << 20
 _SMALL_BYTES, _MANY_FILES = MIB, 500
 _STAGING_LIMITS = (MIB // 4, MIB, 2 * MIB, 4 * MIB)
 _STAGING_FILES, _LEAST_FILE_SHARE, _MOST_BYTE_SHARE = 50, 0.25, 0.15
+# The cache spares only the second and later reads of a file.
+_REREAD = 1.5
+_CACHE = "# The cache needs no preparation, and opens each file once for the job.\n"
+_PACK = "# This run read each file about once, so only a pack can spare those opens.\n"
+_CACHE_LATER = "# If the real job has more epochs, `--cache` speeds those up with no pack.\n"
+_PACK_LATER = "# If you train on these files often, a pack also spares the first opens.\n"
 
 
 def small_files(training: Training) -> Finding | None:
@@ -18,11 +24,14 @@ def small_files(training: Training) -> Finding | None:
     if len(small) < _MANY_FILES or 2 * len(small) <= len(files):
         return None
     root, median = training.dataset(training.folders(small.index)), small.size_bytes.median()
-    opens = int(training.data.opens[training.data.file.isin(small.index)].sum())
-    remedy, packed = Remedy(cache=(root,)), training.serving(root)
-    remark = (
-        "# If you train on these files often, a pack also spares the first opens: `stoker pack`.\n"
-    )
+    records = training.data[training.data.file.isin(small.index)]
+    opens, packed = int(records.opens.sum()), training.serving(root)
+    remedy, remark, next_step = Remedy(cache=(root,)), _CACHE, ""
+    if packed.mount and records.bytes_read.sum() < _REREAD * small.size_bytes.sum():
+        next_step = _CACHE_LATER + training.launch.with_remedy(remedy)
+        remedy, remark = packed, _PACK
+    elif packed.mount:
+        next_step = _PACK_LATER + training.launch.with_remedy(packed)
     return Finding(
         rule="small-files",
         evidence=(
@@ -30,11 +39,10 @@ def small_files(training: Training) -> Finding | None:
             f"with a median of {format_size(median)}. They took {opens:,} opens, and on a parallel "
             "file system each open is a request to a metadata server that all users share."
         ),
-        fix="# The cache needs no preparation, and opens each file once for the job.\n"
-        + training.launch.with_remedy(remedy),
+        fix=remark + training.launch.with_remedy(remedy),
         cost_s=training.per_rank(small.busy_s.sum()),
         figures={"files": len(small), "opens": opens, "median_bytes": float(median)},
-        next_step=remark + training.launch.with_remedy(packed) if packed.mount else "",
+        next_step=next_step,
         remedy=remedy,
     )
 
