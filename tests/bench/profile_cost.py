@@ -17,7 +17,7 @@ GENERATIONS, ROUNDS = 2, 8
 
 def profiling_cost(bench):
     """CPU time of a DataLoader's epoch of 112 KB JPEGs under `stoker profile`, against none."""
-    _compare(bench, _write_jpegs(bench.folder / "jpegs", SIZES["112 KB"][0], 256), "jpeg")
+    _compare(bench, _write_jpegs(bench.folder / "jpegs", SIZES["112 KB"][0], 1024), "jpeg")
 
 
 def profiling_bare_reads(bench):
