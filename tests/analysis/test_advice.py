@@ -138,7 +138,7 @@ def test_slow_decoding_behind_the_store_is_found_and_gets_no_more_readers_than_c
     advice = ranking.advise([tmp_path / "out"])
     (finding,) = advice.findings
     assert finding.rule == "slow-decoding" and not advice.command
-    assert "num_workers=1," in finding.fix and "--cpus-per-task" in finding.fix
+    assert "num_workers" not in finding.fix and "--cpus-per-task" in finding.fix
     assert advice.time_details.decoding_s == pytest.approx(256 * 0.03 / 4, rel=0.35)
 
 
@@ -176,6 +176,35 @@ def test_saves_that_are_buffered_and_still_slow_get_no_second_buffer(data, advis
         *buffered, *TRAIN, "--batch=4", "--compute=0.04", f"--out={out}", "--save=inline"
     )
     assert found["slow-saves"].cost_s > 0.6 and "checkpoint-stall" not in found
+
+
+def test_a_save_whose_close_is_not_seen_gets_no_second_buffer(data, advised, tmp_path):
+    """torch.save writes through a C++ stream, which is closed as a stream."""
+    code = """import ctypes, os, sys, time
+from stoker import steps
+libc = ctypes.CDLL(None)
+libc.fopen.restype = ctypes.c_void_p
+for step in steps.timed(range(20), samples=1):
+    time.sleep(0.02)
+    if step == 10:
+        stream = ctypes.c_void_p(libc.fopen(os.fsencode(sys.argv[1] + "/last.pt"), b"w"))
+        for _ in range(10):
+            os.write(libc.fileno(stream), bytes(1 << 20))
+            time.sleep(0.05)
+        libc.fclose(stream)"""
+    (tmp_path / "run").mkdir()
+    job = [sys.executable, "-c", code, tmp_path / "run"]
+    assert "checkpoint-stall" in advised(*job)
+    buffered = ["stoker", "run", f"--buffer={tmp_path}/run", f"--local={tmp_path}/local", "--"]
+    assert "checkpoint-stall" not in advised(*buffered, *job)
+
+
+def test_a_job_that_failed_is_not_called_healthy(data, tmp_path):
+    data([1000] * 96)
+    job = ["sh", "-c", f"{shlex.join(TRAIN)}; exit 3"]
+    stoker("profile", "--out", tmp_path / "out", "--", *job, env={"DATA": data.folder}, status=3)
+    said = stoker("advise", tmp_path / "out").stdout
+    assert "ended with status 3" in said and "No findings" not in said
 
 
 def test_too_many_readers_of_large_files(data, advised):

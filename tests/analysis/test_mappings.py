@@ -8,7 +8,8 @@ from running import python, stoker, stoker_json
 from stoker.analysis.advice import ranking
 from stoker.analysis.advice.training import Training
 
-# The parent maps the file, and only a forked worker reads it, with no call at all.
+# The parent maps the file, and only a forked worker reads it, with no call at all. Time is sampled,
+# so a second argument has it evict and read the file again for that many seconds.
 WORKER = """
 import mmap, os, sys, time
 with open(sys.argv[1], "rb") as file:
@@ -19,6 +20,10 @@ if not os.fork():
     before, start = resource.getrusage(0), time.time()
     for at in range(0, len(tokens), 4096):
         tokens[at]
+    while time.time() - start < float((*sys.argv, 0)[2]):
+        tokens.madvise(mmap.MADV_DONTNEED)
+        os.posix_fadvise(os.open(sys.argv[1], os.O_RDONLY), 0, 0, os.POSIX_FADV_DONTNEED)
+        tokens[::4096]
     after = resource.getrusage(0)
     print(after.ru_majflt - before.ru_majflt, time.time() - start, flush=True)
     time.sleep(0.5)
@@ -37,7 +42,7 @@ def tokens(tmp_path):
 def test_a_workers_faults_on_an_inherited_mapping_are_counted(tmp_path, tokens):
     stoker("evict", tokens)
     faults, seconds = stoker(
-        "profile", "--out", tmp_path / "out", *python(WORKER, tokens)
+        "profile", "--out", tmp_path / "out", *python(WORKER, tokens, 3)
     ).stdout.split()
     if int(faults) < 1000:
         pytest.skip("this file system keeps its files in memory")

@@ -117,6 +117,7 @@ def packing_advice(caches: Sequence[Cache], nodes: Sequence[Fields]) -> list[str
             advice.append(
                 f"each run still opens {files:,} small files in {cache.path}. A pack would save "
                 f"that: run `stoker pack {folder} -o {pack}` once, and then use "
-                f"`--mount {pack} --local auto` in place of `--cache`."
+                f"`--mount {pack} --local auto` in place of `--cache`. A pack is read-only, so "
+                "a job that creates files in the folder also needs --writes."
             )
     return advice

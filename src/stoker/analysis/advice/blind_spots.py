@@ -16,7 +16,13 @@ def of_job(training: Training) -> list[str]:
                 "waited is unknown. Record it with `stoker profile`."
             )
         ]
-    return [*_steps(training), *_mappings(training), *_unread(training)]
+    return [*_failure(training), *_steps(training), *_mappings(training), *_unread(training)]
+
+
+def _failure(training: Training) -> Iterator[str]:
+    commands = (process.invocation for process in training.sidecars() if process.invocation)
+    if status := next((command.status for command in commands if command.status), None):
+        yield f"The job ended with status {status}, so the profile may not show a whole training."
 
 
 def _steps(training: Training) -> Iterator[str]:

@@ -173,8 +173,8 @@ def _writes(training: Training, rank: int) -> pd.DataFrame:
     rows += _never_closed(training, rank, {row.path for row in rows})
     writes = pd.DataFrame(rows, columns=Writing._fields).astype(_WRITING_TYPES)
     folders = writes.path.map(folder_of)
-    linked = list(filter(training.launch.buffers_through_link, folders.unique()))
-    return writes.assign(is_buffered=writes.is_buffered | folders.isin(linked))
+    buffered = list(filter(training.launch.buffers, folders.unique()))
+    return writes.assign(is_buffered=writes.is_buffered | folders.isin(buffered))
 
 
 def _never_closed(training: Training, rank: int, known: set[str]) -> list[Writing]:

@@ -34,12 +34,12 @@ class Launch:
         packing = [_packing(root, self._pack_of(root), remedy) for root in remedy.mount]
         return " && ".join([*self._preamble(), *packing, self._run(self._options(remedy))])
 
-    def buffers_through_link(self, folder: str) -> bool:
-        """Whether `--buffer` covers a folder by another name, which the recorder cannot tell."""
+    def buffers(self, folder: str) -> bool:
+        """Whether `--buffer` covers a folder. The recorder cannot tell for links or C++ streams."""
         given = [word.partition("=")[2] for word in self.options if word.startswith("--buffer=")]
         real = Path(folder).resolve() if given else Path(folder)
         roots = (Path(self.folder, path).resolve() for path in given)
-        return real != Path(folder) and any(map(real.is_relative_to, roots))
+        return any(map(real.is_relative_to, roots))
 
     def profiled(self) -> str:
         return " && ".join([*self._preamble(), self._run(self.options, profile="profile")])
@@ -94,7 +94,7 @@ def _outermost(paths: Iterable[str]) -> list[str]:
 def _packing(root: str, pack: str, remedy: Remedy) -> str:
     """Only the first job packs. `stoker run` warns if the folder has changed since."""
     words = ["stoker", "pack", root, "-o", pack, *remedy.pack_options]
-    return f"{{ test -e {quote(f'{pack}/index')} || {join(words)}; }}"
+    return f"{{ test -e {quote(f'{pack}/index')} || {join(words)} >&2; }}"
 
 
 def combine(remedies: Sequence[Remedy]) -> Remedy:

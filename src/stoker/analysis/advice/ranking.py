@@ -189,7 +189,7 @@ def _mapping_note(training: Training, findings: list[Finding]) -> list[str]:
 
 def _zero_length_note(job: JobLogs, data_files: int) -> list[str]:
     (count, is_exact), reads = summary.zero_length_reads(job), int(job.posix.reads.sum())
-    if count < max(_NOTED_READS, data_files / 2):
+    if data_files < _NOTED_READS or count < max(_NOTED_READS, data_files / 2):
         return []
     note = (
         f"{'' if is_exact else 'About '}{count:,} of {reads:,} reads are zero-length. Many "

@@ -38,7 +38,10 @@ class RankReads:
 
 
 def single_reader(training: Training) -> Finding | None:
-    found = filter(None, map(_starved, _reads_by_rank(training)))
+    # A DataLoader's workers read ahead. The rules in waiting.py say why they still fall behind.
+    with_workers = {pace.process.rank for pace in training.paces if pace.waits.workers.any()}
+    readings = (reading for reading in _reads_by_rank(training) if reading.rank not in with_workers)
+    found = filter(None, map(_starved, readings))
     if not (worst := max(found, key=lambda finding: finding.cost_s, default=None)):
         return None
     pace = training.pace(int(worst.figures["rank"]))
@@ -70,11 +73,13 @@ def _starved(reading: RankReads) -> Finding | None:
         if waits < _MATTERS or not (is_synchronous or (is_small and reading.readers <= _FEW)):
             return None
         cost_s, figures["wait_share"] = waits * reading.steps_s, waits
-        evidence = f"{threads}, and its steps waited for input {waits:.0%} of the time."
+        evidence = f"{threads}, and its steps waited for input for {waits:.0%} of its training."
         if is_synchronous:
+            figures["ahead_share"] = ahead or 0.0
             evidence += f" Nothing prefetches: {ahead:.0%} of the files were read ahead."
+    present = 0 if "ahead_share" in figures else reading.readers
     wanted = max(reading.readers, 8) if is_small else 4
-    fix = waiting.readers_fix(wanted, reading.readers, reading.cores)
+    fix = waiting.readers_fix(wanted, present, reading.cores)
     return Finding("single-reader", evidence, fix, cost_s, figures)
 
 

@@ -14,6 +14,7 @@ _STAGING_FILES, _LEAST_FILE_SHARE, _MOST_BYTE_SHARE = 50, 0.25, 0.15
 _REREAD = 1.5
 _CACHE = "# The cache needs no preparation, and opens each file once for the job.\n"
 _PACK = "# This run read each file about once, so only a pack can spare those opens.\n"
+_READ_ONLY = "# A pack is read-only, and the job also writes there. Move its output elsewhere."
 _CACHE_LATER = "# If the real job has more epochs, `--cache` speeds those up with no pack.\n"
 _PACK_LATER = "# If you train on these files often, a pack also spares the first opens.\n"
 
@@ -26,12 +27,14 @@ def small_files(training: Training) -> Finding | None:
     root, median = training.dataset(training.folders(small.index)), small.size_bytes.median()
     records = training.data[training.data.file.isin(small.index)]
     opens, packed = int(records.opens.sum()), training.serving(root)
-    remedy, remark, next_step = Remedy(cache=(root,)), _CACHE, ""
-    if packed.mount and records.bytes_read.sum() < _REREAD * small.size_bytes.sum():
-        next_step = _CACHE_LATER + training.launch.with_remedy(remedy)
-        remedy, remark = packed, _PACK
+    remedy: Remedy | None = Remedy(cache=(root,))
+    caching, packing = map(training.launch.with_remedy, (Remedy(cache=(root,)), packed))
+    if records.bytes_read.sum() >= _REREAD * small.size_bytes.sum():
+        fix, next_step = _CACHE + caching, _PACK_LATER + packing if packed.mount else ""
     elif packed.mount:
-        next_step = _PACK_LATER + training.launch.with_remedy(packed)
+        remedy, fix, next_step = packed, _PACK + packing, _CACHE_LATER + caching
+    else:
+        remedy, fix, next_step = None, _PACK + _READ_ONLY, _CACHE_LATER + caching
     return Finding(
         rule="small-files",
         evidence=(
@@ -39,7 +42,7 @@ def small_files(training: Training) -> Finding | None:
             f"with a median of {format_size(median)}. They took {opens:,} opens, and on a parallel "
             "file system each open is a request to a metadata server that all users share."
         ),
-        fix=remark + training.launch.with_remedy(remedy),
+        fix=fix,
         cost_s=training.per_rank(small.busy_s.sum()),
         figures={"files": len(small), "opens": opens, "median_bytes": float(median)},
         next_step=next_step,

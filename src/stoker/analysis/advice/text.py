@@ -80,4 +80,5 @@ def _introduction(advice: Advice) -> str:
         lines.append(f"# Run it in a batch script or under salloc, with {nodes} as before.")
     if "stoker pack " in advice.command:
         lines.append("# The first run also makes the pack, which takes time once.")
+        lines.append("# If you change those files later, run its `stoker pack` again.")
     return "\n".join(lines)

@@ -13,10 +13,10 @@ from stoker.quantities import counted, format_time
 _MATTERS, _LEAST_S = 0.1, 0.5
 _USUAL_WORKERS = 8
 _READERS = """\
-# tf.data
-dataset = dataset.map(load, num_parallel_calls={count}).batch(batch_size).prefetch(10)
 # PyTorch
-loader = DataLoader(dataset, batch_size, num_workers={count}, persistent_workers=True)"""
+loader = DataLoader(dataset, batch_size, num_workers={count}, persistent_workers=True)
+# tf.data
+dataset = dataset.map(load, num_parallel_calls={count}).batch(batch_size).prefetch(10)"""
 _EPOCH_START_FIX = """\
 # PyTorch: keep the workers from one epoch to the next.
 loader = DataLoader(dataset, batch_size, num_workers={count}, persistent_workers=True)
@@ -61,8 +61,8 @@ def split(training: Training, pace: Pace) -> InputWait:
 
 def causes(wait: InputWait) -> str:
     return (
-        f"Of that wait, storage took {format_time(wait.storage_s)} and decoding "
-        f"{format_time(wait.decoding_s)}."
+        f"Of that wait, storage took {format_time(wait.storage_s)}, decoding "
+        f"{format_time(wait.decoding_s)} and starting the loader {format_time(wait.loader_start_s)}."
     )
 
 
@@ -72,7 +72,7 @@ def readers_fix(wanted: int, present: int, cores: int | None) -> str:
         return _READERS.format(count=wanted)
     said = f"# A rank has {counted(cores, 'core')}."
     if present >= cores:
-        said += " More readers need more: raise --cpus-per-task first."
+        return f"{said} More readers need more cores: under Slurm, raise --cpus-per-task first."
     return f"{said}\n{_READERS.format(count=cores)}"
 
 

@@ -29,6 +29,7 @@ class Invocation:
     # Seconds since 1970. A job that was killed has no end.
     start_s: float
     end_s: float | None = None
+    status: int | None = None
 
 
 def describe(argv: Sequence[str], times_steps: bool, start_s: float) -> Invocation:

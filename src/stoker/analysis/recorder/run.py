@@ -34,7 +34,7 @@ def record(argv: Sequence[str], out: Path, trace: bool, times_steps: bool) -> in
         started = invocation.describe(argv, times_steps, time.time())
         invocation.write(folder, started)
         status = command.run(argv, environment | {library.LOCAL_VARIABLE: ":".join(prefixes)})
-        ended = replace(started, end_s=time.time())
+        ended = replace(started, end_s=time.time(), status=status)
     invocation.write(folder, ended)
     # Slurm's SIGTERM still leaves time to convert, but the keyboard may stop it.
     signal.signal(signal.SIGINT, signal.default_int_handler)

@@ -17,7 +17,7 @@ def time_loaders(module: Any) -> None:
 
     @functools.wraps(start)
     def timed_start(loader: Any) -> Any:
-        if not (current := _new_pass(loader)):
+        if _is_compiling() or not (current := _new_pass(loader)):
             return start(loader)
         iterator = current.timed(lambda: start(loader), is_batch=False)
         _attach(iterator, current)
@@ -25,10 +25,16 @@ def time_loaders(module: Any) -> None:
 
     @functools.wraps(fetch)
     def timed_fetch(iterator: Any) -> Any:
-        current = vars(iterator).get(_PASS)
+        current = None if _is_compiling() else vars(iterator).get(_PASS)
         return current.timed(lambda: fetch(iterator)) if current else fetch(iterator)
 
     module.DataLoader.__iter__, module._BaseDataLoaderIter.__next__ = timed_start, timed_fetch
+
+
+def _is_compiling() -> bool:
+    """torch.compile would try to trace the timing too, and warn that it cannot."""
+    compiler = getattr(sys.modules["torch"], "compiler", None)
+    return bool(compiler and hasattr(compiler, "is_compiling") and compiler.is_compiling())
 
 
 @reports.guarded

@@ -42,6 +42,7 @@ pub struct SmallFile {
 }
 
 /// What the cache has to say of a path, before it is opened.
+#[allow(clippy::large_enum_variant, reason = "it is matched at once, and never stored")]
 pub enum Lookup {
     Served(SmallFile),
     /// If it turns out to be a small file, the caller gives it to `Link::read_first_hand`.
