@@ -95,3 +95,18 @@ def test_ranks_under_torchrun_share_their_cores(tmp_path):
     assert advice["time"]["input_wait_s"] == pytest.approx(LOADING_S, rel=0.3)
     (fix,) = (one["fix"] for one in advice["findings"] if one["rule"] == "slow-decoding")
     assert f"num_workers={min(max(trainers[0].cores // 2, 1), 8)}," in fix
+
+
+@pytest.mark.long
+def test_a_loader_inside_a_compiled_function_gets_no_new_warning(tmp_path):
+    code = """import torch
+loader = torch.utils.data.DataLoader(torch.arange(8.0), 2)
+@torch.compile(backend="eager")
+def total():
+    result = 0
+    for batch in loader:
+        result = result + batch.sum()
+    return result
+print(total().item())"""
+    done = stoker("profile", "--out", tmp_path / "out", "--", frameworks_python(), "-c", code)
+    assert done.stdout == "28.0\n" and "Dynamo" not in done.stderr
