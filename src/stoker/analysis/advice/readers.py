@@ -57,6 +57,7 @@ def _starved(reading: RankReads) -> Finding | None:
         f"Rank {reading.rank} read {reading.files:,} files, at most {reading.readers} at a time"
     )
     figures: dict[str, float] = {"rank": reading.rank, "readers": reading.readers}
+    present = reading.readers
     if waits is None:
         is_single = reading.readers == 1 and reading.files >= _LEAST_FILES_WITHOUT_STEPS
         is_busy = reading.busy_s >= _MATTERS * reading.span_s
@@ -75,9 +76,9 @@ def _starved(reading: RankReads) -> Finding | None:
         cost_s, figures["wait_share"] = waits * reading.steps_s, waits
         evidence = f"{threads}, and its steps waited for input for {waits:.0%} of its training."
         if is_synchronous:
-            figures["ahead_share"] = ahead or 0.0
+            # Prefetching needs no further core, so the fix is shown whatever the readers.
+            present, figures["ahead_share"] = 0, ahead or 0.0
             evidence += f" Nothing prefetches: {ahead:.0%} of the files were read ahead."
-    present = 0 if "ahead_share" in figures else reading.readers
     wanted = max(reading.readers, 8) if is_small else 4
     fix = waiting.readers_fix(wanted, present, reading.cores)
     return Finding("single-reader", evidence, fix, cost_s, figures)

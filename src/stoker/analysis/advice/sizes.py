@@ -26,11 +26,12 @@ def small_files(training: Training) -> Finding | None:
         return None
     root, median = training.dataset(training.folders(small.index)), small.size_bytes.median()
     records = training.data[training.data.file.isin(small.index)]
-    opens, packed = int(records.opens.sum()), training.serving(root)
-    remedy: Remedy | None = Remedy(cache=(root,))
-    caching, packing = map(training.launch.with_remedy, (Remedy(cache=(root,)), packed))
+    opens, cached, packed = int(records.opens.sum()), Remedy(cache=(root,)), training.serving(root)
+    caching, packing = map(training.launch.with_remedy, (cached, packed))
+    remedy: Remedy | None
     if records.bytes_read.sum() >= _REREAD * small.size_bytes.sum():
-        fix, next_step = _CACHE + caching, _PACK_LATER + packing if packed.mount else ""
+        remedy, fix = cached, _CACHE + caching
+        next_step = _PACK_LATER + packing if packed.mount else ""
     elif packed.mount:
         remedy, fix, next_step = packed, _PACK + packing, _CACHE_LATER + caching
     else:
