@@ -19,7 +19,8 @@ pub fn routes_name(pack_id: &str) -> String {
     format!("{pack_id}.routes")
 }
 
-/// The nodes to ask for a segment, in order. The shared pack comes after them.
+/// The nodes to ask for a segment, in order. The shared pack comes after them. A node is in its own
+/// route only if it is to hold the segment, and readers then look in its copy first.
 pub type Route = [u32; 2];
 pub const NOBODY: u32 = u32::MAX;
 
@@ -54,6 +55,10 @@ impl<'a> Routes<'a> {
         let first = self.first_segments.get(partition as usize);
         let route = first.and_then(|&first| self.routes.get(first as usize + within));
         route.copied().unwrap_or([NOBODY; 2])
+    }
+
+    pub fn is_held_here(&self, partition: u32, offset: u64) -> bool {
+        self.route(partition, offset).contains(&self.own_node)
     }
 
     /// How many of `length` bytes from `offset` have one route, and so need only one request.

@@ -1,5 +1,6 @@
 """The `stoker` command. Each subcommand is imported only when it is used."""
 
+import gc
 import signal
 import sys
 
@@ -66,6 +67,9 @@ def main() -> None:
         status = 1
     except click.Abort:
         sys.exit(128 + signal.SIGINT)
+    finally:
+        # A job ends sooner if Python does not collect its modules on the way out.
+        gc.freeze()
     sys.exit(WRAPPER_FAILED if WRAPPERS.intersection(sys.argv[1:2]) else status)
 
 

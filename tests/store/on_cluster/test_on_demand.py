@@ -1,5 +1,7 @@
 """A job starts before its pack is staged."""
 
+import pytest
+
 
 def test_a_short_job_neither_waits_for_the_pack_nor_fetches_all_of_it(spread):
     script = """tc qdisc replace dev br0 root tbf rate 4mbit burst 32kb latency 200ms
@@ -14,6 +16,16 @@ def test_readers_and_the_fill_together_read_the_shared_pack_once(spread):
     assert (len(outcome.checks), outcome.total("shared_reads")) == (4, 0)
     assert outcome.total("waited_reads") > 0
     assert outcome.total("shared_bytes") == spread.stored_bytes
+
+
+@pytest.mark.parametrize(("folder", "are_samples"), [("train", True), ("val", False)])
+def test_a_reader_asks_the_owner_for_a_sample_and_its_agent_for_a_broadcast_file(
+    spread, folder, are_samples
+):
+    script = f"""staged -- srun sh -c 'cat "$MOUNT"/{folder}/* >/dev/null'"""
+    outcome = spread.run(4, script, fetching=True)
+    assert outcome.total("local_reads") > 0
+    assert (outcome.total("remote_reads") > 0) == are_samples
 
 
 def test_keep_finishes_staging_after_the_command(spread):

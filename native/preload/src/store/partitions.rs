@@ -113,9 +113,8 @@ impl Partitions {
     fn local(&self, partition: u32, offset: u64) -> Option<&LocalCopy> {
         let state = self.states.get(partition as usize)?;
         state.local.get().or_else(|| {
-            let own_node = self.agent.as_ref()?.routes.own_node;
             let map = || LocalCopy::map(&self.open_local(partition)?, state.length as u64);
-            let is_held = self.route(partition, offset)[0] == own_node;
+            let is_held = self.agent.as_ref()?.routes.is_held_here(partition, offset);
             is_held.then(|| state.local.get_or_try_init(|| map().map(Box::new)).ok())?
         })
     }
@@ -128,7 +127,11 @@ impl Partitions {
     pub fn planned_source(&self, partition: u32, offset: u64) -> Counter {
         match self.route(partition, offset)[0] {
             NOBODY => Counter::SharedReads,
-            node if self.agent.as_ref().is_some_and(|it| it.routes.own_node == node) => {
+            _ if self
+                .agent
+                .as_ref()
+                .is_some_and(|it| it.routes.is_held_here(partition, offset)) =>
+            {
                 Counter::LocalReads
             }
             _ => Counter::RemoteReads,

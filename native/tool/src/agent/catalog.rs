@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::PathBuf;
 
 use stoker_format::Partition;
-use stoker_format::layout::{INDEX_NAME, hex};
+use stoker_format::layout::{INDEX_NAME, MAX_FILE_BYTES, hex};
 use stoker_staging::protocol::ItemId;
 use stoker_staging::routes::{NOBODY, Route, Routes};
 use xxhash_rust::xxh3::xxh3_128_with_seed;
@@ -61,6 +61,14 @@ pub struct Catalog {
     /// How many nodes like the smallest would hold everything.
     pub nodes_needed: Option<usize>,
     numbers: HashMap<ItemId, usize>,
+}
+
+impl Item {
+    /// Every rank is likely to read an environment, a broadcast folder and the largest files.
+    fn holds_samples(&self) -> bool {
+        let classes = Partition::band_of(0)..Partition::band_of(MAX_FILE_BYTES);
+        !self.is_on_demand && self.partition.is_some_and(|it| classes.contains(&it.class))
+    }
 }
 
 impl Mounted {
@@ -145,6 +153,11 @@ impl Catalog {
         for (number, segment) in segments[first_unit..].iter_mut().enumerate() {
             let turn = (position / stripe_bytes) as usize;
             (segment.role, segment.suppliers, segment.route) = placed.view(node, number, turn);
+            // A shuffled epoch brings a sample to a node once, so its reader makes no second copy.
+            let is_second_copy = matches!(segment.role, Some(Role::Member | Role::Replica));
+            if is_second_copy && items[segment.item].holds_samples() {
+                segment.route = [segment.suppliers[0], node as u32];
+            }
             position += units[number].length;
         }
         let numbers = items.iter().map(|item| item.id).zip(0..).collect();

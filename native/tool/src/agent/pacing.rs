@@ -1,8 +1,10 @@
 //! Keeps the background fill out of the job's way. The job may be reading through other nodes, or
 //! past Stoker altogether, so the fill also watches its own latency, and shrinks as queues grow.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
+
+use rustix::time::{ClockId, clock_gettime};
 
 use super::staged_file::PIECE_BYTES;
 
@@ -11,13 +13,17 @@ const LEAST_WINDOW_BYTES: u64 = 256 << 10;
 /// The most that one piece of the fill should take, while the job is waiting for data or is not.
 const TARGET_UNDER_DEMAND: Duration = Duration::from_millis(8);
 const TARGET_WHEN_IDLE: Duration = Duration::from_millis(50);
+/// Less demand than this waits for round trips and leaves the link idle, so the fill goes on.
+const HOLDING_BYTES: u64 = 64 << 10;
 const RECENT: Duration = Duration::from_millis(200);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
+/// Second copies pay only in a long job, so they may take just this share of a node's cores.
+const SHARE_FOR_COPIES: f64 = 0.02;
 
 /// What the job is waiting for on this node.
 pub struct Demand {
     start: Instant,
-    in_flight: AtomicUsize,
+    in_flight_bytes: AtomicU64,
     recent_until_ms: AtomicU64,
     /// A reader has mapped the shared pack.
     pub has_faults: AtomicBool,
@@ -29,20 +35,26 @@ pub struct Demand {
 pub struct Pacer<'a> {
     demand: &'a Demand,
     window_bytes: AtomicU64,
+    cores: usize,
 }
 
 impl Demand {
     pub fn new() -> Self {
-        let (in_flight, recent_until_ms, has_faults, is_hurried) = Default::default();
-        Self { start: Instant::now(), in_flight, recent_until_ms, has_faults, is_hurried }
+        let (in_flight_bytes, recent_until_ms, has_faults, is_hurried) = Default::default();
+        Self { start: Instant::now(), in_flight_bytes, recent_until_ms, has_faults, is_hurried }
     }
 
     /// Holds the fill back while `fetch` runs.
     pub fn urgently<T>(&self, fetch: impl FnOnce() -> T) -> T {
-        self.in_flight.fetch_add(1, Relaxed);
+        self.fetching(HOLDING_BYTES, fetch)
+    }
+
+    /// As `urgently`, but a few small reads only make the fill more careful.
+    pub fn fetching<T>(&self, bytes: u64, fetch: impl FnOnce() -> T) -> T {
+        self.in_flight_bytes.fetch_add(bytes, Relaxed);
         let result = fetch();
         self.recent_until_ms.store((self.start.elapsed() + RECENT).as_millis() as u64, Relaxed);
-        self.in_flight.fetch_sub(1, Relaxed);
+        self.in_flight_bytes.fetch_sub(bytes, Relaxed);
         result
     }
 
@@ -53,7 +65,8 @@ impl Demand {
 
 impl<'a> Pacer<'a> {
     pub fn new(demand: &'a Demand) -> Self {
-        Self { demand, window_bytes: LEAST_WINDOW_BYTES.into() }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        Self { demand, window_bytes: LEAST_WINDOW_BYTES.into(), cores }
     }
 
     /// The size of the next piece for the fill's Nth `thread`, or `None` after a pause.
@@ -62,11 +75,19 @@ impl<'a> Pacer<'a> {
         let pause_ms = match self.demand.is_hurried.load(Relaxed) {
             true => return Some(PIECE_BYTES),
             false if thread * PIECE_BYTES >= window => 20,
-            false if self.demand.in_flight.load(Relaxed) > 0 => 1,
+            false if self.demand.in_flight_bytes.load(Relaxed) >= HOLDING_BYTES => 1,
             false => return Some(window.min(PIECE_BYTES)),
         };
         std::thread::sleep(Duration::from_millis(pause_ms));
         None
+    }
+
+    /// Pauses after a piece of a second copy, which took `cpu_time`.
+    pub fn spare_cores(&self, cpu_time: Duration) {
+        let end = Instant::now() + pause_to_spare(self.cores, cpu_time);
+        while !self.demand.is_hurried.load(Relaxed) && Instant::now() < end {
+            std::thread::sleep(LONGEST_PAUSE.min(end.saturating_duration_since(Instant::now())));
+        }
     }
 
     pub fn after_piece(&self, took: Duration) {
@@ -81,6 +102,15 @@ impl<'a> Pacer<'a> {
             std::thread::sleep(pause);
         }
     }
+}
+
+pub fn thread_cpu_time() -> Duration {
+    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
+}
+
+fn pause_to_spare(cores: usize, cpu_time: Duration) -> Duration {
+    let share_for_thread = SHARE_FOR_COPIES * cores as f64 / THREADS as f64;
+    cpu_time.div_f64(share_for_thread).saturating_sub(cpu_time)
 }
 
 /// Page faults on the shared pack come one at a time, so any queue at all slows them. A quick
@@ -116,10 +146,17 @@ mod tests {
     }
 
     #[test]
-    fn the_fill_waits_while_the_job_does() {
+    fn second_copies_are_made_slowly_only_where_cores_are_few() {
+        let pause_ms = |cores| pause_to_spare(cores, Duration::from_millis(10)).as_secs_f64() * 1e3;
+        assert_eq!([2, 100, 256].map(|cores| pause_ms(cores).round()), [990.0, 10.0, 0.0]);
+    }
+
+    #[test]
+    fn the_fill_waits_while_the_job_does_unless_for_a_small_read() {
         let demand = Demand::new();
         let pacer = Pacer::new(&demand);
         assert_eq!(demand.urgently(|| pacer.turn(0)), None);
+        assert_eq!(demand.fetching(12_000, || pacer.turn(0)), Some(LEAST_WINDOW_BYTES));
         assert_eq!([pacer.turn(0), pacer.turn(1)], [Some(LEAST_WINDOW_BYTES), None]);
     }
 }

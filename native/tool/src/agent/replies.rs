@@ -92,7 +92,7 @@ impl Services {
                 self.readahead.note_miss(segments[0].item, &bytes);
             }
             let stage = |segment: &Segment| store.stage(segment, &segment.overlap(&bytes), verb);
-            match self.in_turn(verb, || segments.iter().try_for_each(stage)) {
+            match self.in_turn(verb, &bytes, || segments.iter().try_for_each(stage)) {
                 Ok(()) => return send_file(stream, Served::Fetched, &staged.file, bytes, &[]),
                 Err(Failure::Source(_)) => return send_bytes(stream, Served::Fetched, None),
                 Err(Failure::DiskFull) => {}
@@ -100,12 +100,15 @@ impl Services {
         }
         // A stand-in is asked only when the holder has failed.
         let suppliers = if is_held { segments[0].suppliers } else { [NOBODY; 2] };
-        let fetched = self.in_turn(verb, || store.fetch(suppliers, item, &bytes, verb));
+        let fetched = self.in_turn(verb, &bytes, || store.fetch(suppliers, item, &bytes, verb));
         send_bytes(stream, Served::PassedThrough, fetched.ok().as_deref())
     }
 
-    fn in_turn<T>(&self, verb: Verb, fetch: impl FnOnce() -> T) -> T {
-        if verb == Request::READ { self.store.demand.urgently(fetch) } else { fetch() }
+    fn in_turn<T>(&self, verb: Verb, bytes: &Range<u64>, fetch: impl FnOnce() -> T) -> T {
+        match verb {
+            Request::READ => self.store.demand.fetching(bytes.end - bytes.start, fetch),
+            _ => fetch(),
+        }
     }
 }
 
