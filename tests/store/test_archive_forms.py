@@ -141,6 +141,13 @@ def test_zips_from_other_tools(tmp_path, files, options, prefix, expected):
     assert sorted(restored_from_pipe(archive, tmp_path)) == expected
 
 
+def test_a_folder_that_a_zip_gives_a_files_mode_can_be_entered(tmp_path):
+    archive = write_zip(tmp_path / "a.zip", [("d/", ""), ("d/a", "x")])
+    stoker("pack", archive, "-o", tmp_path / "pack")
+    stoker("unpack", tmp_path / "pack", tmp_path / "back")
+    assert (tmp_path / "back/d").stat().st_mode & 0o777 == 0o700
+
+
 def test_a_zips_unicode_name_wins_as_with_unzip(tmp_path):
     name = b"\1" + struct.pack("<I", zlib.crc32(b"_.txt")) + "猫.txt".encode()
     entry = zipfile.ZipInfo("_.txt")

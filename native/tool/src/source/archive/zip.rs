@@ -108,6 +108,8 @@ fn read_member(mut entry: ZipFile<impl Read>, archive: &Archive, take: TakeMembe
     let is_folder = path.ends_with(b"/");
     let usual = if is_folder { 0o755 } else { 0o644 };
     let permissions = Some(entry.external_attributes() >> 16).filter(|mode| mode & 0o777 != 0);
+    // Python's zipfile gives a folder the mode of a file, with which nobody could enter it.
+    let permissions = permissions.map(|it| if is_folder { it | (it & 0o444) >> 2 } else { it });
     let content = if is_folder {
         Content::Folder
     } else if entry.is_symlink() {
