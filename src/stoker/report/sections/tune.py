@@ -6,12 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from stoker.quantities import counted
+from stoker.quantities import counted, format_time
 from stoker.report import caveats, plots
 from stoker.report.blocks import Block, Code, Headline, Items, Plot, Section, Table, Text
 from stoker.studies import comparing
 from stoker.studies.comparing import Ratio
-from stoker.studies.prediction.verdict import format_time
 from stoker.studies.tune.rows import FOLDER, CodecSpeed, Note, TuningStage
 
 ORDER = 15

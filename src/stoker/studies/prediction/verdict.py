@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import pandas as pd
 
-from stoker.quantities import counted
+from stoker.quantities import counted, format_time
 from stoker.studies import comparing
 from stoker.studies.comparing import Ratio
 from stoker.studies.prediction.prediction import FED_SHARE
@@ -69,11 +69,6 @@ def size_of(run: pd.Series) -> str:
     if run["launcher"] == "local":
         return counted(int(run["ranks"]), "rank")
     return counted(int(run["nodes"]), "node")
-
-
-def format_time(seconds: float) -> str:
-    unit, size = ("h", 3600) if seconds >= 7200 else ("min", 60) if seconds >= 120 else ("s", 1)
-    return f"{seconds / size:,.1f} {unit}"
 
 
 def _largest_comparison(runs: pd.DataFrame) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
