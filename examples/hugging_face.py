@@ -29,6 +29,11 @@ def newest_whole_checkpoint(folder):
 
 def main():
     options = parse_options()
+    checkpoint = newest_whole_checkpoint(options.out)
+    if checkpoint == options.out / f"checkpoint-{options.steps}":
+        # Trainer would take one step more.
+        print(f"The training is finished already: see {checkpoint}.")
+        return
     on_cpu = not torch.cuda.is_available()
     if on_cpu:
         # Several ranks would otherwise resume on "cpu:0", which torch.load refuses.
@@ -57,7 +62,7 @@ def main():
         transformers.DataCollatorForLanguageModeling(tokenizer, mlm=False),
         train_dataset=tokens,
     )
-    trainer.train(resume_from_checkpoint=newest_whole_checkpoint(options.out))
+    trainer.train(resume_from_checkpoint=checkpoint)
 
 
 if __name__ == "__main__":

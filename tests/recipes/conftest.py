@@ -10,6 +10,7 @@ from running import ROOT, on_cluster, require, stoker
 PAGE = ROOT / "docs/recipes.md"
 SCRATCH = "/scratch/me"
 STOKER_RUN = re.compile(r"^stoker run .* -- \\\n", re.MULTILINE)
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # The reader has activated an environment, and waits for each job.
 PRELUDE = """PATH=$TRAINING/bin:$PATH
 sbatch() { command sbatch --wait "$@"; }
@@ -22,7 +23,8 @@ class Job:
 
     log: str
     out: Path
-    submit_again: Callable[[], "Job"]
+    submit_again: Callable[..., "Job"]
+    """Takes other commands than the first time, or none."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +34,9 @@ class Reader:
     inputs: Path
 
     def follow(self, heading, environment, nodes=2, env=None):
-        """Return the recipe's job, and the same job with its `stoker run` line taken out."""
-        section = PAGE.read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
-        section = section.replace("~/envs/torch", str(environment))
-        blocks = dict(re.findall(r"^```(\w+)\n(.*?)^```", section, re.DOTALL | re.MULTILINE))
+        """Return the job of the first blocks, and the same job without its `stoker run` line."""
+        section = section_of(heading).replace("~/envs/torch", str(environment))
+        blocks = dict(reversed(BLOCK.findall(section)))
         plain_script, count = STOKER_RUN.subn("", blocks["bash"])
         assert count == 1
         plain_commands = re.sub(r"^stoker .*\n", "", blocks["sh"], flags=re.MULTILINE)
@@ -49,22 +50,30 @@ class Reader:
             assert re.search(with_any_figures(line), served.log), (line, served.log)
         return served, plain
 
+    def last_commands(self, heading):
+        return dict(BLOCK.findall(section_of(heading)))["sh"]
+
     def _submit(self, name, script, commands, nodes, env):
         scratch = shutil.copytree(self.inputs, self.inputs.with_name(name), symlinks=True)
         project = scratch / "project"
         stoker("init", project)
         (script_name,) = re.findall(r"^sbatch (\S+)$", commands, re.MULTILINE)
         (project / script_name).write_text(script.replace(SCRATCH, str(scratch)))
-        typed = PRELUDE + commands.replace(SCRATCH, str(scratch))
+        out = scratch / "runs" / Path(script_name).stem
 
-        def submit():
+        def submit(commands=commands):
+            typed = PRELUDE + commands.replace(SCRATCH, str(scratch))
             done = on_cluster(nodes, "bash", "-euc", typed, cwd=project, env=env, status=None)
             log = "".join(path.read_text() for path in sorted(project.glob("slurm-*.out")))
             assert done.returncode == 0, done.stderr + log
             assert "left in local scratch" not in done.stderr
-            return Job(log.replace(str(scratch), SCRATCH), scratch / "run", submit)
+            return Job(log.replace(str(scratch), SCRATCH), out, submit)
 
         return submit()
+
+
+def section_of(heading):
+    return PAGE.read_text().split(f"\n## {heading}\n")[1].split("\n## ")[0]
 
 
 def with_any_figures(line):

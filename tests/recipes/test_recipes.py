@@ -2,6 +2,7 @@
 
 import random
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -95,6 +96,8 @@ def test_hugging_face(reader, environment):
     assert cached_reads(resumed) > 0
     assert len(set(re.findall(r"'epoch': '([\d.]+)'", resumed.log))) == 1
     assert files(resumed).keys() == files(plain).keys()
+    assert "finished already" in served.submit_again().log
+    assert files(served).keys() == files(plain).keys()
 
 
 @pytest.mark.long
@@ -102,8 +105,10 @@ def test_lightning(reader, environment, arrays):
     served, plain = reader.follow("Lightning", environment("frameworks"))
     assert cached_reads(served) >= SAMPLES * EPOCHS
     assert drained(served) >= 2 * EPOCHS
-    ours, theirs = lightning_weights(environment("frameworks"), served, plain)
-    assert ours == theirs
+    by_template = served.submit_again(reader.last_commands("Lightning"))
+    by_template = replace(by_template, out=served.out.with_name("long"))
+    first, *others = lightning_weights(environment("frameworks"), served, plain, by_template)
+    assert others == [first, first]
 
 
 def test_mapped_token_files(reader, environment):
