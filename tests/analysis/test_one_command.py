@@ -60,10 +60,10 @@ def test_the_users_launcher_and_options_are_kept(argv, known, expected):
 
 
 def test_a_pack_replaces_a_cache_and_is_never_written_in():
-    cached = ["stoker", "run", "--cache", "/d", "--", "train"]
-    assert repeated(cached, Remedy(mount=("/d",)), Remedy(cache=("/d/a",))) == (
-        "{ test -e /d.pack/index || stoker pack /d -o /d.pack >&2; } && "
-        "stoker run --mount /d.pack --local auto -- train"
+    cached = ["stoker", "run", "--cache", "/my/d", "--", "train"]
+    assert repeated(cached, Remedy(mount=("/my/d",)), Remedy(cache=("/my/d/a",))) == (
+        "{ test -e /my/d.pack/index || stoker pack /my/d -o /my/d.pack >&2; } && "
+        "stoker run --mount /my/d.pack --local auto -- train"
     )
     saving = Remedy(mount=("/d",)), Remedy(buffer=("/d/run",))
     assert repeated(["train"], *saving) == "stoker run --cache /d --buffer /d/run -- train"

@@ -83,6 +83,11 @@ def test_statuses(served, pack, dataset):
     served("kill -SEGV $$", status=128 + signal.SIGSEGV)
     for command, status in (("no-such-command", 127), (dataset / "hello.txt", 126)):
         refusal("stoker", "run", f"--mount={pack}:{MOUNT}", command, status=status)
+    assert "is blank" in refusal("stoker", "run", f"--mount={pack}", "--", " ", "a", status=127)
+
+
+def test_a_pack_is_not_taken_for_a_folder_to_cache(pack):
+    assert "Give it to --mount" in refusal("stoker", "run", f"--cache={pack}", "true", status=125)
 
 
 @pytest.mark.parametrize(

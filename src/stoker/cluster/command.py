@@ -38,5 +38,8 @@ def become(argv: Sequence[str], environment: Mapping[str, str]) -> int:
 
 def refuse(argv: Sequence[str], error: OSError) -> int:
     """Say why the command cannot run, and return the status that a shell would."""
-    report_failure(f"cannot run {argv[0]}: {error.strerror}. Check the command and the PATH.")
+    if argv[0].strip():
+        report_failure(f"cannot run {argv[0]}: {error.strerror}. Check the command and the PATH.")
+    else:
+        report_failure("the command is blank. Check its variables, and for a space after a \\.")
     return NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN

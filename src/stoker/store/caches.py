@@ -46,6 +46,8 @@ def parse(text: str) -> Cache:
         raise StokerError(f"{path} cannot be cached. Give --cache the folder that holds the data.")
     if not (real.is_dir() or real.is_file()):
         raise StokerError(f"{path} is neither a folder nor a file. Give --cache one of those.")
+    if packs.is_pack(real):
+        raise StokerError(f"{path} is a pack. Give it to --mount, with --local auto.")
     return Cache(path, real)
 
 
@@ -113,7 +115,8 @@ def packing_advice(caches: Sequence[Cache], nodes: Sequence[Fields]) -> list[str
         counts = [node["cached"]["small_files"][number] for node in nodes]
         files, size = (sum(column) for column in zip((0, 0), *counts, strict=True))
         if files >= MANY_FILES or (files >= MANY_TINY_FILES and size <= files * TINY_BYTES):
-            folder, pack = shlex.quote(str(cache.path)), shlex.quote(f"{cache.path}.pack")
+            folder = shlex.quote(str(cache.path))
+            pack = shlex.quote(str(packs.suggested_path(cache.path, packs.absolute(Path()))))
             advice.append(
                 f"each run still opens {files:,} small files in {cache.path}. A pack would save "
                 f"that: run `stoker pack {folder} -o {pack}` once, and then use "

@@ -121,6 +121,13 @@ def pack_id(path: Path) -> str:
     return header(path).id
 
 
+def is_pack(path: Path) -> bool:
+    try:
+        return os.path.isfile(path / "index") and bool(header(path))
+    except StokerError:
+        return False
+
+
 def is_pack_of(path: Path, sources: Sequence[Path]) -> bool:
     """Tell whether `path` is a pack that was made from this very folder."""
     try:
@@ -171,6 +178,13 @@ class StaleCheck:
     def abandon(self) -> None:
         """End the check now. Another thread may be in `wait`."""
         self._process.kill()
+
+
+def suggested_path(dataset: Path, working_folder: Path) -> Path:
+    """Put a pack beside its dataset, unless that is in a folder which the user may only read."""
+    beside = Path(f"{dataset}.pack")
+    is_closed = beside.parent.is_dir() and not os.access(beside.parent, os.W_OK)
+    return working_folder / beside.name if is_closed and not beside.exists() else beside
 
 
 def repack_command(path: Path, source: Path, pack_header: PackHeader) -> str:

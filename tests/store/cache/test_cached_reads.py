@@ -132,6 +132,16 @@ def test_a_cache_works_beside_a_pack(cached, tmp_path):
     assert cached.counts["fetched_bytes"] == 20_000
 
 
+@pytest.mark.parametrize("access", ["rw", "ro"])
+def test_the_closing_line_suggests_a_pack_where_one_can_be_written(tmp_path, access):
+    data = trees.write(tmp_path / "public/data", {f"{number}": b"x" for number in range(1100)})
+    script = f"""mount --bind -o {access} public public
+        stoker run --cache public/data --local local -- sh -c 'cat public/data/*'"""
+    said = run(*in_mount_namespace(script), cwd=tmp_path).stderr
+    place = data.parent if access == "rw" else tmp_path
+    assert f"`stoker pack {data} -o {place}/data.pack`" in said
+
+
 def test_nothing_is_left_on_local_storage(cached, tmp_path):
     cached.shell("cat small large | wc -c")
     assert not [path for path in (tmp_path / "local").rglob("*") if path.is_file()]
@@ -144,6 +154,7 @@ def test_nothing_is_left_on_local_storage(cached, tmp_path):
         (["--cache="], "--cache is empty"),
         (["--cache=/"], "cannot be cached"),
         (["--cache=pipe"], "neither a folder nor a file"),
+        (["--cache", ".", ".."], "Repeat the option for each folder"),
         (["--cache=.", "--keep"], "apply to a pack"),
         (["--cache=.", "--extract"], "apply to packs alone"),
     ],

@@ -66,7 +66,10 @@ pub fn refuse(packed: Option<Node>) -> Errno {
     if !HINTED.swap(true, Relaxed) {
         notice(match packed {
             Some(_) => "packed files cannot change. New ones can be made with `--writes DIR`.",
-            None => "a mount is read-only. To create files in it, add `--writes DIR` to the run.",
+            None => {
+                "a mount is read-only. Add files or packages outside the run, and pack again. For \
+                 the job's own new files, add `--writes DIR`."
+            }
         });
     }
     Errno::ROFS

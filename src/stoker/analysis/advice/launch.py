@@ -11,6 +11,7 @@ from stoker.analysis.advice.findings import Remedy
 from stoker.analysis.darshan import ranks
 from stoker.analysis.darshan.job import JobLogs
 from stoker.analysis.recorder.invocation import Invocation, split_run, stoker_words
+from stoker.store import packs
 
 _UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\udc80-\udcff]")
 _SHELL_HELPER = ["internal", "launch", "--"]
@@ -45,10 +46,7 @@ class Launch:
         return " && ".join([*self._preamble(), self._run(self.options, profile="profile")])
 
     def _pack_of(self, root: str) -> str:
-        """Beside the dataset, unless that is in a folder which the user may only read."""
-        beside = Path(f"{root}.pack")
-        is_closed = beside.parent.is_dir() and not os.access(beside.parent, os.W_OK)
-        return str(Path(self.folder, beside.name) if is_closed and not beside.exists() else beside)
+        return str(packs.suggested_path(Path(root), Path(self.folder)))
 
     def _preamble(self) -> list[str]:
         is_elsewhere = self.folder and Path(self.folder) != Path.cwd()
