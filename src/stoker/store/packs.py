@@ -123,8 +123,8 @@ def pack_id(path: Path) -> str:
 
 def is_pack(path: Path) -> bool:
     try:
-        return os.path.isfile(path / "index") and bool(header(path))
-    except StokerError:
+        return (path / "index").is_file() and bool(header(path))
+    except (StokerError, OSError):
         return False
 
 
