@@ -57,10 +57,6 @@ impl<'a> Routes<'a> {
         route.copied().unwrap_or([NOBODY; 2])
     }
 
-    pub fn is_held_here(&self, partition: u32, offset: u64) -> bool {
-        self.route(partition, offset).contains(&self.own_node)
-    }
-
     /// How many of `length` bytes from `offset` have one route, and so need only one request.
     pub fn bytes_on_one_route(&self, partition: u32, offset: u64, length: u64) -> u64 {
         let (route, step) = (self.route(partition, offset), u64::from(self.segment_bytes));

@@ -1,7 +1,6 @@
 """`stoker run`."""
 
 import os
-import shutil
 from pathlib import Path
 
 import click
@@ -80,11 +79,6 @@ def run(
     if (cached or buffered) and not mounted and (keep or writes or cold or extract):
         raise StokerError(
             "--keep, --writes, --cold and --extract apply to a pack. Leave them out, or add --mount PACK."
-        )
-    if "--" in argv and Path(argv[0]).is_dir() and not shutil.which(argv[0]):
-        raise StokerError(
-            f"{argv[0]} is a folder, not a command. Repeat the option for each folder, "
-            "as in --cache A --cache B."
         )
     if (cached or buffered) and local is None:
         local = "auto"

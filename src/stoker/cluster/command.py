@@ -3,6 +3,7 @@
 import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from stoker.cluster.slurm.environment import exported
 from stoker.cluster.supervisor import Child
@@ -38,8 +39,10 @@ def become(argv: Sequence[str], environment: Mapping[str, str]) -> int:
 
 def refuse(argv: Sequence[str], error: OSError) -> int:
     """Say why the command cannot run, and return the status that a shell would."""
-    if argv[0].strip():
-        report_failure(f"cannot run {argv[0]}: {error.strerror}. Check the command and the PATH.")
-    else:
+    if not argv[0].strip():
         report_failure("the command is blank. Check its variables, and for a space after a \\.")
+    elif "--" in argv and Path(argv[0]).is_dir():
+        report_failure(f"{argv[0]} is a folder, not a command. Repeat the option for each folder.")
+    else:
+        report_failure(f"cannot run {argv[0]}: {error.strerror}. Check the command and the PATH.")
     return NOT_FOUND if isinstance(error, FileNotFoundError) else CANNOT_RUN

@@ -46,7 +46,7 @@ def parse(text: str) -> Cache:
         raise StokerError(f"{path} cannot be cached. Give --cache the folder that holds the data.")
     if not (real.is_dir() or real.is_file()):
         raise StokerError(f"{path} is neither a folder nor a file. Give --cache one of those.")
-    if packs.is_pack(real):
+    if packs.header_if_pack(real):
         raise StokerError(f"{path} is a pack. Give it to --mount, with --local auto.")
     return Cache(path, real)
 

@@ -121,19 +121,16 @@ def pack_id(path: Path) -> str:
     return header(path).id
 
 
-def is_pack(path: Path) -> bool:
+def header_if_pack(path: Path) -> PackHeader | None:
     try:
-        return (path / "index").is_file() and bool(header(path))
+        return header(path) if (path / "index").is_file() else None
     except (StokerError, OSError):
-        return False
+        return None
 
 
 def is_pack_of(path: Path, sources: Sequence[Path]) -> bool:
     """Tell whether `path` is a pack that was made from this very folder."""
-    try:
-        source = header(path).source
-    except StokerError:
-        return False
+    source = found.source if (found := header_if_pack(path)) else None
     return source is not None and [source.resolve()] == [given.resolve() for given in sources]
 
 

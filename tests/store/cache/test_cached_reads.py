@@ -154,7 +154,6 @@ def test_nothing_is_left_on_local_storage(cached, tmp_path):
         (["--cache="], "--cache is empty"),
         (["--cache=/"], "cannot be cached"),
         (["--cache=pipe"], "neither a folder nor a file"),
-        (["--cache", ".", ".."], "Repeat the option for each folder"),
         (["--cache=.", "--keep"], "apply to a pack"),
         (["--cache=.", "--extract"], "apply to packs alone"),
     ],
@@ -162,3 +161,9 @@ def test_nothing_is_left_on_local_storage(cached, tmp_path):
 def test_bad_options_are_refused(tmp_path, options, cause):
     os.mkfifo(tmp_path / "pipe")
     assert cause in refusal("stoker", "run", *options, "--", "true", status=125, cwd=tmp_path)
+
+
+def test_two_folders_after_one_option_are_explained(tmp_path):
+    line = ["stoker", "run", "--local=local", "--cache", "a", "./b", "--", "true"]
+    trees.write(tmp_path, {"a/file": b"x", "b/file": b"x"})
+    assert "Repeat the option for each folder" in refusal(*line, status=126, cwd=tmp_path)

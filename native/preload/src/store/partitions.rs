@@ -114,7 +114,7 @@ impl Partitions {
         let state = self.states.get(partition as usize)?;
         state.local.get().or_else(|| {
             let map = || LocalCopy::map(&self.open_local(partition)?, state.length as u64);
-            let is_held = self.agent.as_ref()?.routes.is_held_here(partition, offset);
+            let is_held = self.is_held_here(partition, offset);
             is_held.then(|| state.local.get_or_try_init(|| map().map(Box::new)).ok())?
         })
     }
@@ -123,17 +123,16 @@ impl Partitions {
         self.agent.as_ref().map_or([NOBODY; 2], |agent| agent.routes.route(partition, offset))
     }
 
+    fn is_held_here(&self, partition: u32, offset: u64) -> bool {
+        let own_node = self.agent.as_ref().map(|agent| agent.routes.own_node);
+        own_node.is_some_and(|node| self.route(partition, offset).contains(&node))
+    }
+
     /// The counter for where a file is meant to come from.
     pub fn planned_source(&self, partition: u32, offset: u64) -> Counter {
         match self.route(partition, offset)[0] {
             NOBODY => Counter::SharedReads,
-            _ if self
-                .agent
-                .as_ref()
-                .is_some_and(|it| it.routes.is_held_here(partition, offset)) =>
-            {
-                Counter::LocalReads
-            }
+            _ if self.is_held_here(partition, offset) => Counter::LocalReads,
             _ => Counter::RemoteReads,
         }
     }

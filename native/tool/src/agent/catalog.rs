@@ -134,10 +134,11 @@ impl Catalog {
 
         let (mut segments, mut units) = (Vec::new(), Vec::new());
         for (number, item) in items.iter_mut().enumerate() {
-            let first = segments.len();
+            let (first, holds_samples) = (segments.len(), item.holds_samples());
             for bytes in pieces(0..item.length, segment_bytes) {
                 let length = bytes.end - bytes.start;
-                units.extend(item.partition.map(|p| Unit { length, class: p.class, item: number }));
+                let unit = |class| Unit { length, class, item: number, holds_samples };
+                units.extend(item.partition.map(|partition| unit(partition.class)));
                 let (suppliers, route) = ([NOBODY; 2], [NOBODY; 2]);
                 segments.push(Segment { item: number, bytes, role: None, suppliers, route });
             }
@@ -153,11 +154,6 @@ impl Catalog {
         for (number, segment) in segments[first_unit..].iter_mut().enumerate() {
             let turn = (position / stripe_bytes) as usize;
             (segment.role, segment.suppliers, segment.route) = placed.view(node, number, turn);
-            // A shuffled epoch brings a sample to a node once, so its reader makes no second copy.
-            let is_second_copy = matches!(segment.role, Some(Role::Member | Role::Replica));
-            if is_second_copy && items[segment.item].holds_samples() {
-                segment.route = [segment.suppliers[0], node as u32];
-            }
             position += units[number].length;
         }
         let numbers = items.iter().map(|item| item.id).zip(0..).collect();

@@ -9,7 +9,7 @@ use std::time::Instant;
 use stoker_staging::protocol::Request;
 
 use super::catalog::{Item, Segment};
-use super::pacing::{self, Pacer, THREADS};
+use super::pacing::{Pacer, THREADS};
 use super::placement::Role;
 use super::staged_file::StagedFile;
 use super::store::{Failure, Store};
@@ -80,12 +80,12 @@ impl<'a> Fill<'a> {
         let item = &self.store.catalog.items[segment.item];
         let staged = self.store.file(item)?;
         if !staged.trailer().has(piece) {
-            let (start, cpu_before) = (Instant::now(), pacing::thread_cpu_time());
-            self.store.stage(segment, piece, Request::FILL)?;
-            pacer.after_piece(start.elapsed());
-            if segment.role != Some(Role::Owner) {
-                pacer.spare_cores(pacing::thread_cpu_time() - cpu_before);
-            }
+            let fetch = || {
+                let start = Instant::now();
+                let staged = self.store.stage(segment, piece, Request::FILL);
+                staged.map(|()| pacer.after_piece(start.elapsed()))
+            };
+            if segment.role == Some(Role::Owner) { fetch() } else { pacer.sparing_cores(fetch) }?;
         }
         let is_first = || self.verifying.lock().expect("a panic aborts").insert(&item.name);
         match item.partition {

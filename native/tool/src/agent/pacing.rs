@@ -82,12 +82,15 @@ impl<'a> Pacer<'a> {
         None
     }
 
-    /// Pauses after a piece of a second copy, which took `cpu_time`.
-    pub fn spare_cores(&self, cpu_time: Duration) {
-        let end = Instant::now() + pause_to_spare(self.cores, cpu_time);
+    /// Fetches a piece of a second copy, and then pauses in proportion to the CPU time that took.
+    pub fn sparing_cores<T>(&self, fetch: impl FnOnce() -> T) -> T {
+        let before = thread_cpu_time();
+        let result = fetch();
+        let end = Instant::now() + pause_to_spare(self.cores, thread_cpu_time() - before);
         while !self.demand.is_hurried.load(Relaxed) && Instant::now() < end {
             std::thread::sleep(LONGEST_PAUSE.min(end.saturating_duration_since(Instant::now())));
         }
+        result
     }
 
     pub fn after_piece(&self, took: Duration) {
@@ -104,7 +107,7 @@ impl<'a> Pacer<'a> {
     }
 }
 
-pub fn thread_cpu_time() -> Duration {
+fn thread_cpu_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }
 

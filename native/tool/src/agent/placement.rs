@@ -18,6 +18,7 @@ pub struct Unit {
     pub length: u64,
     pub class: u32,
     pub item: usize,
+    pub holds_samples: bool,
 }
 
 /// Why a node holds a segment, in the order in which the fill takes them.
@@ -38,6 +39,8 @@ pub struct Placement {
     held_for_group: Vec<FixedBitSet>,
     /// Adjacent nodes that hold one copy between them.
     groups: Vec<Range<usize>>,
+    /// A bit for each unit that holds samples.
+    samples: FixedBitSet,
 }
 
 /// `units` are sorted by class, which is the order in which they get room.
@@ -68,7 +71,8 @@ pub fn place(units: &[Unit], rooms: &[u64]) -> Placement {
         groups.push(start..start + size);
         start += size;
     }
-    let mut placement = Placement { held_for_group: held.clone(), held, groups };
+    let samples = (0..units.len()).filter(|&unit| units[unit].holds_samples).collect();
+    let mut placement = Placement { held_for_group: held.clone(), held, groups, samples };
     placement.add_replicas(units, &free);
     placement
 }
@@ -92,7 +96,12 @@ impl Placement {
             _ if self.held_for_group[node].contains(unit) => Role::Member,
             _ => Role::Replica,
         };
-        (Some(role), suppliers, self.nearest_holders(node, unit))
+        // A shuffled epoch brings a sample to a node once, so its reader makes no second copy.
+        let route = match role != Role::Owner && self.samples.contains(unit) {
+            true => [suppliers[0], node as u32],
+            false => self.nearest_holders(node, unit),
+        };
+        (Some(role), suppliers, route)
     }
 
     fn holds(&self, node: usize, unit: usize) -> bool {
@@ -203,7 +212,8 @@ mod tests {
     use super::*;
 
     fn units(classes_and_lengths: &[(u32, u64)]) -> Vec<Unit> {
-        let make = |(&(class, length), item)| Unit { length, class, item };
+        let make =
+            |(&(class, length), item)| Unit { length, class, item, holds_samples: class == 1 };
         classes_and_lengths.iter().zip(0..).map(make).collect()
     }
 
@@ -227,7 +237,7 @@ mod tests {
 
     #[test]
     fn a_partition_is_split_only_where_it_does_not_fit() {
-        let pack = [0, 0, 0, 1, 1, 2, 2, 2].map(|item| Unit { length: 1, class: 1, item });
+        let pack = [0, 0, 0, 1, 1, 2, 2, 2].map(|item| Unit { item, ..units(&[(1, 1)])[0] });
         assert_eq!(spread(&pack, &[4, 4]), [0, 0, 0, 1, 1, 1, 1, 0].map(Some));
     }
 
@@ -236,6 +246,13 @@ mod tests {
         let placement = place(&units(&[(1, 10); 4]), &[10; 4]);
         let routes = [1, 2, 3].map(|node| placement.nearest_holders(node, 0));
         assert_eq!(routes, [[0, NOBODY], [0, 1], [0, 1]]);
+    }
+
+    #[test]
+    fn only_samples_are_read_past_a_second_copy() {
+        let placement = place(&units(&[(1, 10), (9, 10)]), &[20; 2]);
+        let routes = |node| [0, 1].map(|unit| placement.view(node, unit, 0).2);
+        assert_eq!([routes(0), routes(1)], [[[0, 1], [0, 1]], [[0, 1], [1, 0]]]);
     }
 
     #[test]
