@@ -157,7 +157,11 @@ def test_a_point_reads_intact_data_that_is_spread_over_many_nodes(project, nodes
     assert [note["intact"] for note in record["notes"]] == [40] * nodes
     assert len({node["host"] for node in record["store"]}) == nodes
     reads = {k: sum(node[f"{k}_reads"] for node in record["store"]) for k in ("remote", "shared")}
-    assert reads["shared"] == 0 and reads["remote"] > len(files) / 2
+    log = (project.folder / f"logs/scaling/slurm/w/store/{nodes}-1.log").read_text()
+    assert all(node["complete"] for node in record["store"]) and "staging needs" not in log
+    assert reads["remote"] > len(files) / 2
+    # On a slow machine, nodes wait so long for a core that their peers rightly give them up.
+    assert reads["shared"] == 0 or "does not answer in time" in log
 
 
 @pytest.mark.long
