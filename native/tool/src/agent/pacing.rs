@@ -119,7 +119,7 @@ fn pause_to_spare(cores: usize, cpu_time: Duration) -> Duration {
 /// Page faults on the shared pack come one at a time, so any queue at all slows them. A quick
 /// piece proves no idle link: the file system's client may have read ahead, at the job's cost.
 fn pause_beside_faults(took: Duration) -> Duration {
-    (30 * took).clamp(LONGEST_PAUSE, 5 * LONGEST_PAUSE)
+    (60 * took).clamp(2 * LONGEST_PAUSE, 10 * LONGEST_PAUSE)
 }
 
 /// The next window, and a pause where the smallest window is still too much.
