@@ -13,6 +13,7 @@ use stoker_staging::client::{Question, Reply};
 use stoker_staging::protocol::{MAX_REQUEST_BYTES, Request};
 
 use super::Cache;
+use super::walk::FILES_PER_S;
 use crate::agent::inventory::Inventory;
 
 /// The spool opens after this many new files in a row, and closes at half of it.
@@ -34,6 +35,8 @@ pub struct Deposits {
     spool: Option<&'static Spool>,
     /// Rises with each new file that this node owns, and falls with each repeat.
     novelty: AtomicU64,
+    /// Since the last tick.
+    new_files: AtomicU64,
 }
 
 /// What is on its way to one owner.
@@ -50,14 +53,22 @@ impl Deposits {
         // SAFETY: a spool is made of `AtomicU64`.
         let share = || unsafe { inventory.folder.share(spool::FILE_NAME, &vec![0; bytes]) }.ok();
         let words = (fits && inventory.take_room(bytes as u64)).then(share).flatten();
-        Self { spool: words.and_then(Spool::in_words), novelty: 0.into() }
+        Self { spool: words.and_then(Spool::in_words), novelty: 0.into(), new_files: 0.into() }
     }
 
     pub fn note_read(&self, is_new: bool) {
+        self.new_files.fetch_add(is_new.into(), Relaxed);
         _ = self.novelty.fetch_update(Relaxed, Relaxed, |novelty| match is_new {
             true => Some(NEW_FILES_TO_OPEN.min(novelty + 1)),
             false => Some(novelty.saturating_sub(NEW_FILES_PER_REPEAT)),
         });
+    }
+
+    /// A reader that outruns the fill gains nothing from it, however short its waits are. So each
+    /// new file counts for at least as long as the fill would take over it.
+    fn take_waiting(&self, waited_us: &AtomicU64) -> Duration {
+        let filling = Duration::from_secs(self.new_files.swap(0, Relaxed)) / FILES_PER_S;
+        filling.max(Duration::from_micros(waited_us.swap(0, Relaxed)))
     }
 
     /// Readers would not know what the fill has fetched, so it waits meanwhile.
@@ -98,7 +109,7 @@ impl Cache {
                 }
             }
             let tick = std::mem::replace(&mut last_tick, Instant::now()).elapsed();
-            let waited = Duration::from_micros(spool.waited_us.swap(0, Relaxed));
+            let waited = self.deposits.take_waiting(&spool.waited_us);
             reads_in_flight =
                 (SMOOTHING.mul_f64(reads_in_flight) + waited).div_duration_f64(SMOOTHING + tick);
             let novelty = self.deposits.novelty.load(Relaxed);
@@ -146,7 +157,7 @@ mod tests {
 
     /// Whether the spool is open after each of a job's reads.
     fn states(reads: impl Iterator<Item = bool>, reads_in_flight: f64) -> Vec<bool> {
-        let deposits = Deposits { spool: None, novelty: 0.into() };
+        let deposits = Deposits { spool: None, novelty: 0.into(), new_files: 0.into() };
         let step = |is_open: &mut bool, is_new| {
             deposits.note_read(is_new);
             *is_open = should_be_open(*is_open, deposits.novelty.load(Relaxed), reads_in_flight);
@@ -159,6 +170,16 @@ mod tests {
     fn the_spool_is_open_for_the_first_epoch_of_a_starved_job() {
         let open = states((0..2000).map(|read| read < 1000), 4.0);
         assert!(open[200..1000].iter().all(|&it| it) && !open[1005..].contains(&true));
+    }
+
+    #[test]
+    fn a_lone_reader_that_outruns_the_fill_counts_as_starved() {
+        let deposits = Deposits { spool: None, novelty: 0.into(), new_files: 0.into() };
+        let reads_in_flight = |files_per_s| {
+            (0..files_per_s).for_each(|_| deposits.note_read(true));
+            deposits.take_waiting(&800_000.into()).as_secs_f64()
+        };
+        assert_eq!([15_000, 1000].map(reads_in_flight), [3.0, 0.8]);
     }
 
     #[test]

@@ -24,7 +24,7 @@ use crate::error::as_path;
 use crate::interrupt;
 
 /// For the whole job, whatever its size. A file costs the metadata server two or three requests.
-const FILES_PER_S: u32 = 5000;
+pub const FILES_PER_S: u32 = 5000;
 /// A folder is filled once the job has read one in so many of its files.
 const SHARE_READ: usize = 8;
 const FIRST_LOOK_AT_MISSES: usize = 4;
