@@ -15,7 +15,7 @@ from collections.abc import Iterator
 
 from stoker import steps
 
-BATCH, STEP_S = 256, 0.004
+BATCH, STEP_S = 256, 0.002
 WORKERS, BATCHES_AHEAD = 2, 8
 
 
