@@ -134,11 +134,10 @@ impl Catalog {
 
         let (mut segments, mut units) = (Vec::new(), Vec::new());
         for (number, item) in items.iter_mut().enumerate() {
-            let (first, holds_samples) = (segments.len(), item.holds_samples());
+            let first = segments.len();
             for bytes in pieces(0..item.length, segment_bytes) {
                 let length = bytes.end - bytes.start;
-                let unit = |class| Unit { length, class, item: number, holds_samples };
-                units.extend(item.partition.map(|partition| unit(partition.class)));
+                units.extend(item.partition.map(|p| Unit { length, class: p.class, item: number }));
                 let (suppliers, route) = ([NOBODY; 2], [NOBODY; 2]);
                 segments.push(Segment { item: number, bytes, role: None, suppliers, route });
             }
@@ -153,7 +152,8 @@ impl Catalog {
         let (placed, mut position) = (placement::place(&units, &rooms), 0);
         for (number, segment) in segments[first_unit..].iter_mut().enumerate() {
             let turn = (position / stripe_bytes) as usize;
-            (segment.role, segment.suppliers, segment.route) = placed.view(node, number, turn);
+            (segment.role, segment.suppliers, segment.route) =
+                placed.view(node, number, turn, items[segment.item].holds_samples());
             position += units[number].length;
         }
         let numbers = items.iter().map(|item| item.id).zip(0..).collect();

@@ -18,7 +18,6 @@ pub struct Unit {
     pub length: u64,
     pub class: u32,
     pub item: usize,
-    pub holds_samples: bool,
 }
 
 /// Why a node holds a segment, in the order in which the fill takes them.
@@ -39,8 +38,6 @@ pub struct Placement {
     held_for_group: Vec<FixedBitSet>,
     /// Adjacent nodes that hold one copy between them.
     groups: Vec<Range<usize>>,
-    /// A bit for each unit that holds samples.
-    samples: FixedBitSet,
 }
 
 /// `units` are sorted by class, which is the order in which they get room.
@@ -71,8 +68,7 @@ pub fn place(units: &[Unit], rooms: &[u64]) -> Placement {
         groups.push(start..start + size);
         start += size;
     }
-    let samples = (0..units.len()).filter(|&unit| units[unit].holds_samples).collect();
-    let mut placement = Placement { held_for_group: held.clone(), held, groups, samples };
+    let mut placement = Placement { held_for_group: held.clone(), held, groups };
     placement.add_replicas(units, &free);
     placement
 }
@@ -85,7 +81,13 @@ pub fn nodes_needed(units: &[Unit], room: u64) -> Option<usize> {
 
 impl Placement {
     /// What `unit` is to `node`: its role, its agent's suppliers and its readers' route.
-    pub fn view(&self, node: usize, unit: usize, turn: usize) -> (Option<Role>, Route, Route) {
+    pub fn view(
+        &self,
+        node: usize,
+        unit: usize,
+        turn: usize,
+        holds_samples: bool,
+    ) -> (Option<Role>, Route, Route) {
         if !self.holds(node, unit) {
             let route = self.nearest_holders(node, unit);
             return (None, route, route);
@@ -97,7 +99,7 @@ impl Placement {
             _ => Role::Replica,
         };
         // A shuffled epoch brings a sample to a node once, so its reader makes no second copy.
-        let route = match role != Role::Owner && self.samples.contains(unit) {
+        let route = match role != Role::Owner && holds_samples {
             true => [suppliers[0], node as u32],
             false => self.nearest_holders(node, unit),
         };
@@ -212,8 +214,7 @@ mod tests {
     use super::*;
 
     fn units(classes_and_lengths: &[(u32, u64)]) -> Vec<Unit> {
-        let make =
-            |(&(class, length), item)| Unit { length, class, item, holds_samples: class == 1 };
+        let make = |(&(class, length), item)| Unit { length, class, item };
         classes_and_lengths.iter().zip(0..).map(make).collect()
     }
 
@@ -237,7 +238,7 @@ mod tests {
 
     #[test]
     fn a_partition_is_split_only_where_it_does_not_fit() {
-        let pack = [0, 0, 0, 1, 1, 2, 2, 2].map(|item| Unit { item, ..units(&[(1, 1)])[0] });
+        let pack = [0, 0, 0, 1, 1, 2, 2, 2].map(|item| Unit { length: 1, class: 1, item });
         assert_eq!(spread(&pack, &[4, 4]), [0, 0, 0, 1, 1, 1, 1, 0].map(Some));
     }
 
@@ -251,7 +252,7 @@ mod tests {
     #[test]
     fn only_samples_are_read_past_a_second_copy() {
         let placement = place(&units(&[(1, 10), (9, 10)]), &[20; 2]);
-        let routes = |node| [0, 1].map(|unit| placement.view(node, unit, 0).2);
+        let routes = |node| [0, 1].map(|unit| placement.view(node, unit, 0, unit == 0).2);
         assert_eq!([routes(0), routes(1)], [[[0, 1], [0, 1]], [[0, 1], [1, 0]]]);
     }
 
@@ -283,8 +284,9 @@ mod tests {
                 let used: u64 = held.iter().map(|&unit| pack[unit].length).sum();
                 assert!(used <= room && lacked.iter().all(|&unit| used + pack[unit].length > room));
             }
-            for unit in 0..pack.len() {
-                let views = Vec::from_iter((0..rooms.len()).map(|n| placement.view(n, unit, unit)));
+            for (unit, shape) in pack.iter().enumerate() {
+                let view = |node| placement.view(node, unit, unit, shape.class == 1);
+                let views = Vec::from_iter((0..rooms.len()).map(view));
                 let owners = views.iter().filter(|view| view.0 == Some(Role::Owner)).count();
                 assert_eq!(owners, placement.holders(unit).len().min(1));
                 assert!(views.iter().all(|view| (view.2[0] == NOBODY) == (owners == 0)));
