@@ -160,8 +160,8 @@ def test_a_point_reads_intact_data_that_is_spread_over_many_nodes(project, nodes
     log = (project.folder / f"logs/scaling/slurm/w/store/{nodes}-1.log").read_text()
     assert all(node["complete"] for node in record["store"]) and "staging needs" not in log
     assert reads["remote"] > len(files) / 2
-    # On a slow machine, nodes wait so long for a core that their peers rightly give them up.
-    assert reads["shared"] == 0 or "does not answer in time" in log
+    # On a slow machine, 200 nodes wait so long for a core that their peers rightly give them up.
+    assert reads["shared"] == 0 or (nodes == 200 and "does not answer in time" in log)
 
 
 @pytest.mark.long
