@@ -1,7 +1,10 @@
 """A cached file is never stale, and never mixes two versions."""
 
+import fcntl
 import os
+import random
 import subprocess
+import zlib
 from contextlib import contextmanager
 
 import pytest
@@ -19,8 +22,21 @@ CHANGES = {
     "through a link from outside": "ln -s data/{0} ../alias; printf new >../alias",
     "swap the folder": "cd ..; mv data old; mkdir data; printf new >data/{0}; cd data",
 }
+# Each moves a file's times, and leaves the bytes that it had.
+HARMLESS = {
+    "touch": "touch large",
+    "chmod to the same mode": "chmod u+r large",
+    "a link that comes and goes": "ln large twin; rm twin",
+    "append": "printf more >>large",
+}
 # Answers each line of its input by running it as Python.
-OBEYS = "import os, sys\nfor line in sys.stdin: print(ascii(eval(line)), flush=True)"
+OBEYS = """import fcntl, mmap, os, sys, zlib
+for line in sys.stdin:
+    try:
+        print(ascii(eval(line)), flush=True)
+    except OSError as error:
+        print(error.strerror, flush=True)"""
+STALE = "Stale file handle"
 
 
 @contextmanager
@@ -34,6 +50,7 @@ def session(cached, *options):
             print(expression, file=process.stdin, flush=True)
             return process.stdout.readline().strip() or process.stderr.read()
 
+        ask.errors = process.stderr
         yield ask
 
 
@@ -84,9 +101,55 @@ def test_a_large_file_that_changes_from_outside_fails_its_read(cached):
         assert ask(f"os.read({fd}, 8)") == ascii(path.read_bytes()[:8])
         with path.open("r+b") as file:
             file.write(b"changed")
-        said = ask(f"os.pread({fd}, 8, 190 << 20)")
-    assert "changed from outside the job" in said
-    assert "Stale file handle" in said
+        assert ask(f"os.pread({fd}, 8, 190 << 20)") == STALE
+        assert "changed from outside the job" in ask.errors.readline()
+
+
+@pytest.mark.parametrize("way", ["os.pread({}, 200 << 20, 0)", "mmap.mmap({}, 200 << 20, prot=1)"])
+@pytest.mark.parametrize("change", HARMLESS)
+def test_a_large_file_whose_times_move_is_still_read(cached, change, way):
+    path = cached.folder / "large"
+    os.truncate(path, 200 << 20)
+    contents = path.read_bytes()
+    with session(cached) as ask:
+        fd = ask("os.open('large', os.O_RDONLY)")
+        assert ask(f"os.read({fd}, 8)") == ascii(contents[:8])
+        run("bash", "-ec", HARMLESS[change], cwd=cached.folder)
+        assert ask(f"zlib.crc32({way.format(fd)})") == str(zlib.crc32(contents))
+        assert ask(f"os.read({fd}, 8)") == ascii(contents[8:16])
+    assert (cached.counts["reads"], cached.counts["bypasses"]) == (1, 0)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_read_fails_only_if_bytes_that_were_read_have_changed(cached, seed):
+    """The cache fills up, so the reads come from it at first, and then from the real file."""
+    beyond_readahead = 38_000_000
+    rng, path, size = random.Random(seed), cached.folder / "large", 40_000_001
+    path.write_bytes(contents := rng.randbytes(size))
+    reads = [(rng.randrange(1, 3 << 19), rng.randrange(20_000_000)) for _ in range(30)]
+    reads += [(99, size - 99)]
+    length, offset = reads[[0, -1, rng.randrange(30), 0][seed % 4]]
+    is_seen = seed % 4 < 3
+    changed = offset + rng.randrange(length) if is_seen else beyond_readahead
+    with session(cached, "--capacity=12M") as ask:
+        fd = ask("os.open('large', os.O_RDONLY)")
+        for length, offset in reads:
+            got = ask(f"zlib.crc32(os.pread({fd}, {length}, {offset}))")
+            assert got == str(zlib.crc32(contents[offset : offset + length]))
+        with path.open("r+b") as file:
+            os.pwrite(file.fileno(), bytes([contents[changed] ^ 1]), changed)
+        expected = STALE if is_seen else ascii(path.read_bytes()[beyond_readahead:][:8])
+        assert ask(f"os.pread({fd}, 8, {beyond_readahead})") == expected
+    assert 0 < cached.counts["read_bytes"] < sum(length for length, _ in reads)
+
+
+def test_a_touched_file_still_takes_real_locks(cached, name):
+    with session(cached) as ask, (cached.folder / name).open() as file:
+        fd = ask(f"os.open('{name}', os.O_RDONLY)")
+        (cached.folder / name).touch()
+        assert ask(f"fcntl.flock({fd}, fcntl.LOCK_SH)") == "None"
+        with pytest.raises(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
 
 
 def test_a_large_file_that_is_replaced_from_outside_stays_whole(cached):

@@ -84,6 +84,29 @@ def test_a_write_on_one_node_is_seen_on_all(spread):
     assert cached_total(outcome, "reads") == 4
 
 
+def test_nodes_read_on_when_a_files_mtime_moves_after_the_launch(spread):
+    """MooseFS itself does that to a file that was written just before."""
+    script = """cat >read.py <<'END'
+import hashlib, os, pathlib, sys, time
+path = max(pathlib.Path(sys.argv[1]).glob("*/*"), key=lambda path: path.stat().st_size)
+with path.open("rb") as file:
+    opened = os.fstat(file.fileno()).st_mtime
+    start = os.pread(file.fileno(), 99, 0) + os.pread(file.fileno(), 15 << 20, 99)
+    pathlib.Path("begun", os.uname().nodename).touch()
+    while path.stat().st_mtime == opened:
+        time.sleep(0.1)
+    file.seek(len(start))
+    print(hashlib.md5(start + file.read()).hexdigest() == path.name)
+END
+mkdir begun
+(until [[ $(ls begun | wc -l) == 3 ]]; do sleep 0.1; done; touch -d tomorrow "$MOUNT"/*/*) &
+cached --capacity 10M -- srun "$PYTHON" read.py "$MOUNT"
+"""
+    outcome = run_cached(spread, 3, script)
+    assert outcome.lines == ["True"] * 3
+    assert cached_total(outcome, "read_bytes") > 0
+
+
 def test_a_lock_excludes_the_other_node(spread):
     script = """echo lock >"$MOUNT/lock"; sleep 1
         cached -- srun sh -c 'flock -n "$MOUNT/lock" sleep 3 && echo held || echo refused'"""

@@ -52,7 +52,7 @@ pub fn open(cache: &'static Cache, path: &[u8], flags: i32) -> Result<Option<Raw
     let Some(status) = status else { return Ok(Some(fd)) };
     let file = match errand {
         _ if !link.state.admits(&status) || fd >= tags::LIMIT => None,
-        _ if status.size > SMALL_FILE_BYTES => Some(CachedFile::large(link, path, status)),
+        _ if status.size > SMALL_FILE_BYTES => CachedFile::large(link, path, status).ok(),
         errand => errand
             .and_then(|errand| link.read_first_hand(errand, path, borrow(fd), status))
             .map(|small| CachedFile::small(link, path, small)),

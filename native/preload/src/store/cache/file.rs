@@ -1,13 +1,13 @@
 //! One version of a file in a cached folder, as an open descriptor reads it.
 
-use rustix::fd::{BorrowedFd, OwnedFd};
+use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
 use rustix::fs::{self, Mode, OFlags};
 use stoker_staging::cache::status::Status;
 use stoker_staging::cache::table::Record;
 
 use super::large_file::LargeFile;
 use super::link::{Link, SmallFile};
-use crate::sys::files::read_exact_at;
+use crate::sys::files::{read_exact_at, zeroed};
 use crate::{Errno, Result};
 
 pub struct CachedFile {
@@ -38,9 +38,9 @@ impl CachedFile {
     }
 
     /// For a file that the program has really opened.
-    pub fn large(link: &'static Link, path: &[u8], status: Status) -> Self {
-        let contents = Contents::Large(LargeFile::new(link.state.version(&status)));
-        Self { link, path: path.into(), status, contents }
+    pub fn large(link: &'static Link, path: &[u8], status: Status) -> Result<Self> {
+        let contents = Contents::Large(LargeFile::new(link.state.version(&status), status.size)?);
+        Ok(Self { link, path: path.into(), status, contents })
     }
 
     pub fn as_large(&self) -> Option<&LargeFile> {
@@ -72,14 +72,24 @@ impl CachedFile {
         Ok(true)
     }
 
-    /// `None` if the path leads to another file now, or somebody outside the job has changed it.
+    /// `None` if the path leads to another file now, or somebody outside the job has changed its bytes.
     pub fn open_real(&self) -> Option<OwnedFd> {
         let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
         let real = fs::open(&self.path[..], flags, Mode::empty()).ok()?;
         let (now, state) = (Status::from(fs::fstat(&real).ok()?), self.link.state);
         let is_own_change = state.is_changed(now.inode) || !state.is_tracked();
-        let is_same =
-            now.inode == self.status.inode && is_own_change || now.has_contents_of(&self.status);
+        let is_only_touched = || now.size == self.status.size && self.has_bytes_of(real.as_fd());
+        let is_same = now.inode == self.status.inode
+            && (is_own_change || now.has_contents_of(&self.status) || is_only_touched());
         (is_same && fs::fcntl_setfl(&real, OFlags::empty()).is_ok()).then_some(real)
+    }
+
+    /// For a small file. A large one has its real descriptor from the start.
+    fn has_bytes_of(&self, real: BorrowedFd) -> bool {
+        let size = self.status.size as usize;
+        let (Ok(mut old), Ok(mut now)) = (zeroed(size), zeroed(size)) else { return false };
+        self.read(None, 0, &mut old).is_ok()
+            && read_exact_at(real, &mut now, 0).is_ok()
+            && old == now
     }
 }

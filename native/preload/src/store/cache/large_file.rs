@@ -1,8 +1,9 @@
 //! Reads a large cached file: from this node's staged files, then through its agent, and at last
-//! from the real file, for as long as that has the version that was opened.
+//! from the real file, for as long as that agrees with all that has been read.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use once_cell::race::OnceBox;
 use rustix::fd::{BorrowedFd, OwnedFd};
@@ -13,6 +14,7 @@ use stoker_staging::counters::Counter;
 use stoker_staging::protocol::{ItemId, MAX_REQUEST_BYTES, Request, Served, Verb};
 
 use super::file::CachedFile;
+use super::history::History;
 use crate::store::local_copy::LocalCopy;
 use crate::store::staged;
 use crate::sys::files::{open_in, read_exact_at, zeroed};
@@ -30,16 +32,29 @@ pub struct LargeFile {
     window: Mutex<(u64, Vec<u8>)>,
     next_offset: AtomicU64,
     has_been_served: AtomicBool,
-    /// The cache failed before it had served a byte, so the real file is read as without Stoker.
+    history: History,
+    /// The real file was found to have other times, so reads go on only if it agrees with `history`.
+    is_outdated: AtomicBool,
+    /// The real file is read as without Stoker. It agrees with whatever was served before.
     is_bypassed: AtomicBool,
 }
 
 const NAMES: [fn(&ItemId) -> String; 2] = [owned_name, replica_name];
 
 impl LargeFile {
-    pub fn new(version: ItemId) -> Self {
-        let (copies, window, has_been_served, is_bypassed) = Default::default();
-        Self { version, copies, window, next_offset: u64::MAX.into(), has_been_served, is_bypassed }
+    pub fn new(version: ItemId, size: u64) -> Result<Self> {
+        let (copies, window, has_been_served, is_outdated, is_bypassed) = Default::default();
+        let (history, next_offset) = (History::new(size)?, u64::MAX.into());
+        Ok(Self {
+            version,
+            copies,
+            window,
+            next_offset,
+            has_been_served,
+            history,
+            is_outdated,
+            is_bypassed,
+        })
     }
 
     pub fn follows_real(&self, file: &CachedFile, real: BorrowedFd) -> bool {
@@ -59,15 +74,21 @@ impl LargeFile {
         for (at, piece) in starts.zip(out.chunks_mut(MAX_REQUEST_BYTES as usize)) {
             if let Some(counter) = self.read_cached(file, at, piece, is_in_order) {
                 self.count(file, counter);
+                self.history.note_cached(at, piece);
+                // Another thread may have compared the history before that was in it.
+                if self.is_outdated.load(SeqCst) {
+                    return self.move_to_real(file, real).map(|()| false);
+                }
                 file.link.counters.add(Counter::CacheBytes, piece.len() as u64);
                 continue;
             }
             if self.bypass(file) {
                 return Ok(false);
             }
-            let read = read_exact_at(real, piece, at);
+            let read = read_exact_at(real, piece, at)
+                .and_then(|()| self.history.note_real(real, at, piece));
             if !is_unchanged(file, real) {
-                return if file.follows_real(real) { Ok(false) } else { Err(refuse_mixture(file)) };
+                return self.move_to_real(file, real).map(|()| false);
             }
             read?;
             file.link.counters.add(Counter::SharedBytes, piece.len() as u64);
@@ -82,11 +103,26 @@ impl LargeFile {
         match is_whole.then(|| open_in(&file.link.folder, &owned_name(&self.version))) {
             Some(Ok(copy)) => {
                 self.count(file, Counter::LocalReads);
+                self.history.note_mapping();
                 Ok(Some(copy))
             }
             _ if self.bypass(file) || is_unchanged(file, real) => Ok(None),
-            _ => Err(refuse_mixture(file)),
+            _ => self.move_to_real(file, real).map(|()| None),
         }
+    }
+
+    /// For a real file whose times have moved. Fails if it could then mix two versions.
+    #[cold]
+    fn move_to_real(&self, file: &CachedFile, real: BorrowedFd) -> Result<()> {
+        self.is_outdated.store(true, SeqCst);
+        let read_again = |offset, out: &mut [u8]| {
+            self.read_local(file, offset, out).or_else(|| self.ask(file, offset, out).map(drop))
+        };
+        if !file.follows_real(real) && !self.history.agrees_with(real, read_again) {
+            return Err(refuse_mixture(file));
+        }
+        self.is_bypassed.store(true, Relaxed);
+        Ok(())
     }
 
     fn read_cached(
@@ -99,7 +135,7 @@ impl LargeFile {
         if !file.link.serves() {
             return None;
         }
-        if (0..NAMES.len()).any(|copy| self.read_copy(file, copy, offset, out).is_some()) {
+        if self.read_local(file, offset, out).is_some() {
             return Some(Counter::LocalReads);
         }
         // Never waits: after a fork, the thread that holds the lock may be gone.
@@ -116,6 +152,10 @@ impl LargeFile {
         }
         out.copy_from_slice(&bytes[(offset - *start) as usize..][..out.len()]);
         Some(Counter::RemoteReads)
+    }
+
+    fn read_local(&self, file: &CachedFile, offset: u64, out: &mut [u8]) -> Option<()> {
+        (0..NAMES.len()).find_map(|copy| self.read_copy(file, copy, offset, out))
     }
 
     fn read_copy(&self, file: &CachedFile, copy: usize, offset: u64, out: &mut [u8]) -> Option<()> {

@@ -4,6 +4,7 @@
 //! agents cannot serve, goes to the real folder.
 
 pub mod file;
+mod history;
 mod large_file;
 pub mod link;
 
