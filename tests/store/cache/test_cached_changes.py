@@ -25,7 +25,9 @@ CHANGES = {
 # Each moves a file's times, and leaves the bytes that it had.
 HARMLESS = {
     "touch": "touch large",
-    "chmod to the same mode": "chmod u+r large",
+    "chmod": "chmod 600 large",
+    "replace": "echo new >next; mv next large",
+    "remove": "rm large",
     "a link that comes and goes": "ln large twin; rm twin",
     "append": "printf more >>large",
 }
@@ -93,14 +95,18 @@ def test_a_small_file_keeps_the_version_that_was_opened(cached):
         assert ask(f"os.pread({fd}, 8, 20_000 - 8)") == ascii(end)
 
 
-def test_a_large_file_that_changes_from_outside_fails_its_read(cached):
+@pytest.mark.parametrize("mode", [0o644, 0o600])
+def test_a_large_file_that_changes_from_outside_fails_its_read(cached, mode):
     path = cached.folder / "large"
     os.truncate(path, 200 << 20)
     with session(cached) as ask:
         fd = ask("os.open('large', os.O_RDONLY)")
         assert ask(f"os.read({fd}, 8)") == ascii(path.read_bytes()[:8])
+        before = path.stat()
         with path.open("r+b") as file:
             file.write(b"changed")
+        os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+        path.chmod(mode)
         assert ask(f"os.pread({fd}, 8, 190 << 20)") == STALE
         assert "changed from outside the job" in ask.errors.readline()
 
@@ -117,7 +123,29 @@ def test_a_large_file_whose_times_move_is_still_read(cached, change, way):
         run("bash", "-ec", HARMLESS[change], cwd=cached.folder)
         assert ask(f"zlib.crc32({way.format(fd)})") == str(zlib.crc32(contents))
         assert ask(f"os.read({fd}, 8)") == ascii(contents[8:16])
-    assert (cached.counts["reads"], cached.counts["bypasses"]) == (1, 0)
+    assert (cached.counts["reads"], cached.counts["bypasses"]) == (1, 1)
+
+
+@pytest.mark.parametrize("change", HARMLESS)
+def test_a_file_whose_times_move_is_not_fetched_over_and_over(cached, change):
+    os.truncate(cached.folder / "large", 100 << 20)
+    with session(cached) as ask:
+        fd = ask("os.open('large', os.O_RDONLY)")
+        ask(f"os.read({fd}, 8)")
+        run("bash", "-ec", HARMLESS[change], cwd=cached.folder)
+        assert ask(f"sum(len(os.read({fd}, 1 << 15)) for _ in range(3000))") == str(3000 << 15)
+    assert cached.counts["fetched_bytes"] < 100 << 20
+
+
+def test_an_agent_fetches_an_outdated_file_in_vain_only_once(cached):
+    os.truncate(cached.folder / "large", 400 << 20)
+    with session(cached) as ask:
+        fds = ask("[os.open('large', os.O_RDONLY) for _ in range(90)]")
+        ask(f"[os.read(fd, 8) for fd in {fds}]")
+        (cached.folder / "large").touch()
+        far = f"[os.pread(fd, 1 << 20, (99 - n) << 22) for n, fd in enumerate({fds})]"
+        assert ask(f"sum(map(len, {far}))") == str(90 << 20)
+    assert cached.counts["fetched_bytes"] < 45 << 20
 
 
 @pytest.mark.parametrize("seed", range(12))
@@ -141,6 +169,7 @@ def test_a_read_fails_only_if_bytes_that_were_read_have_changed(cached, seed):
         expected = STALE if is_seen else ascii(path.read_bytes()[beyond_readahead:][:8])
         assert ask(f"os.pread({fd}, 8, {beyond_readahead})") == expected
     assert 0 < cached.counts["read_bytes"] < sum(length for length, _ in reads)
+    assert (cached.counts["reads"], cached.counts["bypasses"]) == (1, 1)
 
 
 def test_a_touched_file_still_takes_real_locks(cached, name):

@@ -66,15 +66,6 @@ impl Status {
     pub fn localised(self, folder_device: u64) -> Self {
         Self { device: if self.device == 0 { folder_device } else { self.device }, ..self }
     }
-
-    /// Whether the file still holds what it did at `before`. A writer can put the mtime back, so a
-    /// new ctime must have another explanation, such as `chmod` or the file's removal.
-    pub fn has_contents_of(&self, before: &Self) -> bool {
-        let contents = |it: &Self| (it.inode, it.size, it.modified);
-        let attributes = |it: &Self| (it.mode, it.links, it.user, it.group);
-        contents(self) == contents(before)
-            && (self.changed == before.changed || attributes(self) != attributes(before))
-    }
 }
 
 /// When a second change of a file is sure to give another ctime than `changed`. Lustre counts whole

@@ -78,10 +78,14 @@ impl CachedFile {
         let real = fs::open(&self.path[..], flags, Mode::empty()).ok()?;
         let (now, state) = (Status::from(fs::fstat(&real).ok()?), self.link.state);
         let is_own_change = state.is_changed(now.inode) || !state.is_tracked();
-        let is_only_touched = || now.size == self.status.size && self.has_bytes_of(real.as_fd());
+        let has_same_bytes = || now.size == self.status.size && self.has_bytes_of(real.as_fd());
         let is_same = now.inode == self.status.inode
-            && (is_own_change || now.has_contents_of(&self.status) || is_only_touched());
+            && (is_own_change || self.has_version_of(&now) || has_same_bytes());
         (is_same && fs::fcntl_setfl(&real, OFlags::empty()).is_ok()).then_some(real)
+    }
+
+    pub fn has_version_of(&self, now: &Status) -> bool {
+        self.link.state.version(now) == self.link.state.version(&self.status)
     }
 
     /// For a small file. A large one has its real descriptor from the start.

@@ -1,6 +1,6 @@
 //! What an open large file has returned so far, to tell whether the real file still holds all of it.
 //!
-//! A file's times may move while its contents stay: through `touch`, a new extended attribute, or a
+//! A file's times may move while its contents stay: through `touch`, `chmod` or a rename, or on a
 //! file system that publishes the mtime after `close`, as MooseFS does. Only the bytes can tell.
 
 use std::ops::Range;

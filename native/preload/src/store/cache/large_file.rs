@@ -7,7 +7,6 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use once_cell::race::OnceBox;
 use rustix::fd::{BorrowedFd, OwnedFd};
-use stoker_staging::cache::status::Status;
 use stoker_staging::cache::{owned_name, replica_name};
 use stoker_staging::client::Question;
 use stoker_staging::counters::Counter;
@@ -32,6 +31,7 @@ pub struct LargeFile {
     window: Mutex<(u64, Vec<u8>)>,
     next_offset: AtomicU64,
     has_been_served: AtomicBool,
+    has_missed: AtomicBool,
     history: History,
     /// The real file was found to have other times, so reads go on only if it agrees with `history`.
     is_outdated: AtomicBool,
@@ -43,7 +43,8 @@ const NAMES: [fn(&ItemId) -> String; 2] = [owned_name, replica_name];
 
 impl LargeFile {
     pub fn new(version: ItemId, size: u64) -> Result<Self> {
-        let (copies, window, has_been_served, is_outdated, is_bypassed) = Default::default();
+        let (copies, window, has_been_served, has_missed, is_outdated, is_bypassed) =
+            Default::default();
         let (history, next_offset) = (History::new(size)?, u64::MAX.into());
         Ok(Self {
             version,
@@ -51,6 +52,7 @@ impl LargeFile {
             window,
             next_offset,
             has_been_served,
+            has_missed,
             history,
             is_outdated,
             is_bypassed,
@@ -194,23 +196,26 @@ impl LargeFile {
         }
     }
 
-    /// Leaves the file to the kernel for good, unless some of it has come from the cache.
+    /// Counts the first miss. Leaves the file to the kernel, unless some has come from the cache.
     fn bypass(&self, file: &CachedFile) -> bool {
-        let is_untouched = !self.has_been_served.load(Relaxed);
-        if is_untouched && !self.is_bypassed.swap(true, Relaxed) {
+        if !self.has_missed.swap(true, Relaxed) {
             file.link.count_read(Counter::SharedReads);
         }
+        let is_untouched = !self.has_been_served.load(Relaxed);
+        self.is_bypassed.fetch_or(is_untouched, Relaxed);
         is_untouched
     }
 }
 
 fn is_unchanged(file: &CachedFile, real: BorrowedFd) -> bool {
-    rustix::fs::fstat(real).is_ok_and(|now| Status::from(now).has_contents_of(&file.status))
+    rustix::fs::fstat(real).is_ok_and(|now| file.has_version_of(&now.into()))
 }
 
 /// Says why, since programs seldom show more than "Stale file handle".
 fn refuse_mixture(file: &CachedFile) -> Errno {
     let path = String::from_utf8_lossy(&file.path);
-    notice_once!("{path} was changed from outside the job while it was open. Open it again.");
+    notice_once!(
+        "{path} was changed from outside the job while it was open. Open it again, or rerun the job."
+    );
     Errno::STALE
 }

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, RwLock};
 
 use stoker_staging::cache::table::checksum;
@@ -35,6 +35,8 @@ pub struct LargeFile {
     pub stripe_bytes: u64,
     /// Of this node's whole pieces, which every other node may ask for.
     checksums: Mutex<HashMap<Range<u64>, u64>>,
+    /// The path has failed to give this version, so another fetch would only waste traffic and room.
+    is_outdated: AtomicBool,
 }
 
 impl LargeFiles {
@@ -60,7 +62,8 @@ impl Cache {
 
     pub(super) fn describe(&self, version: ItemId, path: &[u8], size: u64) -> LargeFile {
         let stripe_bytes = stripe_bytes(size, self.owners.len()).next_multiple_of(PIECE_BYTES);
-        LargeFile { version, path: path.into(), size, stripe_bytes, checksums: Mutex::default() }
+        let (checksums, is_outdated) = Default::default();
+        LargeFile { version, path: path.into(), size, stripe_bytes, checksums, is_outdated }
     }
 
     /// For a reader on this node.
@@ -143,6 +146,9 @@ impl Cache {
         let staged = inventory.file(name, file.size, reuse).ok()?;
         let claim = if is_own { COMING_FROM_SOURCE } else { COMING_FROM_PEER };
         let write = |piece: Range<u64>| {
+            if file.is_outdated.load(Relaxed) {
+                return None;
+            }
             take_room(piece.end - piece.start)?;
             let fetched = self.ask_owner(file, &piece).or_else(|| self.read_real(file, &piece))?;
             if is_own && self.owners.len() > 1 && fetched.len() as u64 == PIECE_BYTES {
@@ -225,11 +231,16 @@ impl Cache {
 
     fn read_real(&self, file: &LargeFile, bytes: &Range<u64>) -> Option<Vec<u8>> {
         let open = || open_source(&file.path).map(without_readahead).ok_or(());
-        let source = self.large_files.sources.get(&owned_name(&file.version), open).ok()?;
-        let mut out = vec![0; (bytes.end - bytes.start) as usize];
-        self.read_source(&source, bytes.start, &mut out)?;
-        (self.state.version(&rustix::fs::fstat(&source).ok()?.into()) == file.version)
-            .then_some(out)
+        let read = || {
+            let source = self.large_files.sources.get(&owned_name(&file.version), open).ok()?;
+            let mut out = vec![0; (bytes.end - bytes.start) as usize];
+            self.read_source(&source, bytes.start, &mut out)?;
+            let version = self.state.version(&rustix::fs::fstat(&source).ok()?.into());
+            (version == file.version).then_some(out)
+        };
+        let got = read();
+        file.is_outdated.fetch_or(got.is_none(), Relaxed);
+        got
     }
 
     fn known_large_file(&self, version: &ItemId) -> Option<Arc<LargeFile>> {
