@@ -22,7 +22,9 @@ def describe_os_error(error: OSError) -> str:
 
 
 def notice(message: str) -> None:
-    print(f"stoker: {message}", file=sys.stderr, flush=True)
+    """A log on a full disk, or a closed pipe, loses the message but must not stop the job."""
+    with contextlib.suppress(OSError):
+        print(f"stoker: {message}", file=sys.stderr, flush=True)
 
 
 def report_failure(message: str) -> None:

@@ -70,7 +70,16 @@ def main() -> None:
     finally:
         # A job ends sooner if Python does not collect its modules on the way out.
         gc.freeze()
+        _drop_unwritten_notices()
     sys.exit(WRAPPER_FAILED if WRAPPERS.intersection(sys.argv[1:2]) else status)
+
+
+def _drop_unwritten_notices() -> None:
+    """Python would exit with 120 for them, in place of the command's status."""
+    try:
+        print(end="", file=sys.stderr, flush=True)
+    except OSError:
+        sys.stderr = None
 
 
 def _name_extra(error: ModuleNotFoundError) -> str:

@@ -115,6 +115,16 @@ def test_what_does_not_fit_is_read_from_the_real_folder(cached):
     assert 0 < cached.counts["fetched_bytes"] <= 4 << 20
 
 
+@pytest.mark.parametrize("log", ["/dev/full", "&$closed_pipe"])
+def test_a_log_that_takes_no_notices_leaves_the_job_as_it_was(cached, log):
+    """The warning that the cache is full comes while the command runs."""
+    script = f'exec {{closed_pipe}}> >(:); wait $!; stoker "$@" 2>{log}'
+    words = [*cached.words("--capacity=2M"), "sh", "-c", "md5sum large; exit 7"]
+    done = run("bash", "-c", script, "bash", *words, cwd=cached.folder, status=7)
+    assert done.stdout == run("md5sum", "large", cwd=cached.folder).stdout
+    assert cached.counts["bypasses"] == 1
+
+
 def test_the_advised_pack_serves_the_same_files(cached):
     trees.class_folders(cached.folder, 10, 100, size=100)
     script = ["sh", "-c", 'cat "$0"/train/*/* | md5sum', cached.folder]
