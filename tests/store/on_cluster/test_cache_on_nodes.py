@@ -7,7 +7,9 @@ import pytest
 import trees
 from running import frameworks_python, quoted
 
-CACHED = """cp -r source "$SHARED_FS/data"; export MOUNT=$SHARED_FS/data
+# Unless a file's mtime is set, MooseFS publishes it about a second after `close`. Nodes would then
+# see two versions of the file, and the counts of bytes would vary.
+CACHED = """cp -r --preserve=timestamps source "$SHARED_FS/data"; export MOUNT=$SHARED_FS/data
 cached() { stoker run --cache "$MOUNT" --local '$LOCAL_SCRATCH' --stats stats.json "$@"; }
 """
 # One file of many stripes, which `check` also reads.
@@ -73,7 +75,8 @@ cached -- srun "$PYTHON" map.py "$MOUNT"
 
 
 def test_a_write_on_one_node_is_seen_on_all(spread):
-    script = """cd "$MOUNT"; echo old >small; head -c 3M /dev/zero >large; cd - >/dev/null; sleep 1
+    script = """cd "$MOUNT"; echo old >small; head -c 3M /dev/zero >large; touch small large
+        cd - >/dev/null; sleep 1
         cached -- bash -ec 'cd "$MOUNT"
             srun cat small large >/dev/null
             srun --nodes=1 --ntasks=1 --nodelist=n2 sh -c "echo new | tee large fresh >small"
