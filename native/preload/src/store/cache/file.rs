@@ -5,9 +5,10 @@ use rustix::fs::{self, Mode, OFlags};
 use stoker_staging::cache::status::Status;
 use stoker_staging::cache::table::Record;
 
+use super::history::is_as_cached;
 use super::large_file::LargeFile;
 use super::link::{Link, SmallFile};
-use crate::sys::files::{read_exact_at, zeroed};
+use crate::sys::files::read_exact_at;
 use crate::{Errno, Result};
 
 pub struct CachedFile {
@@ -78,22 +79,13 @@ impl CachedFile {
         let real = fs::open(&self.path[..], flags, Mode::empty()).ok()?;
         let (now, state) = (Status::from(fs::fstat(&real).ok()?), self.link.state);
         let is_own_change = state.is_changed(now.inode) || !state.is_tracked();
-        let has_same_bytes = || now.size == self.status.size && self.has_bytes_of(real.as_fd());
+        let has_same_version = || state.version(&now) == state.version(&self.status);
+        // Only a small file gets here. A large one has its real descriptor from the start.
+        let read_cached = |offset, out: &mut [u8]| self.read(None, offset, out).ok().map(drop);
+        let has_same_bytes =
+            || now.size == self.status.size && is_as_cached(real.as_fd(), 0..now.size, read_cached);
         let is_same = now.inode == self.status.inode
-            && (is_own_change || self.has_version_of(&now) || has_same_bytes());
+            && (is_own_change || has_same_version() || has_same_bytes());
         (is_same && fs::fcntl_setfl(&real, OFlags::empty()).is_ok()).then_some(real)
-    }
-
-    pub fn has_version_of(&self, now: &Status) -> bool {
-        self.link.state.version(now) == self.link.state.version(&self.status)
-    }
-
-    /// For a small file. A large one has its real descriptor from the start.
-    fn has_bytes_of(&self, real: BorrowedFd) -> bool {
-        let size = self.status.size as usize;
-        let (Ok(mut old), Ok(mut now)) = (zeroed(size), zeroed(size)) else { return false };
-        self.read(None, 0, &mut old).is_ok()
-            && read_exact_at(real, &mut now, 0).is_ok()
-            && old == now
     }
 }

@@ -7,14 +7,12 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 
 use rustix::fd::BorrowedFd;
+use stoker_format::layout::PAGE_BYTES;
 use stoker_staging::protocol::MAX_REQUEST_BYTES;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Result;
 use crate::sys::files::{read_exact_at, zeroed};
-
-/// The kernel fetches no less, so hashing all of a page that was read in part costs no request.
-const PAGE_BYTES: u64 = 4096;
 
 pub struct History {
     size: u64,
@@ -41,6 +39,7 @@ impl History {
         pages_of(offset, got).for_each(|page| _ = self.from_cache.insert(page));
     }
 
+    /// The kernel fetches whole pages, so hashing one that was read in part costs no request.
     pub fn note_real(&self, real: BorrowedFd, offset: u64, got: &[u8]) -> Result<()> {
         for page in pages_of(offset, got).filter(|&page| !self.from_real.contains(page)) {
             let bytes = self.bytes_of(page..page + 1);
@@ -62,12 +61,6 @@ impl History {
         real: BorrowedFd,
         read_cached: impl Fn(u64, &mut [u8]) -> Option<()>,
     ) -> bool {
-        let is_as_cached = |pages| {
-            let bytes = self.bytes_of(pages);
-            let now = read(real, &bytes).ok()?;
-            let mut old = zeroed(now.len()).ok()?;
-            read_cached(bytes.start, &mut old).filter(|()| old == now)
-        };
         let add_hashes = |digest, pages: Range<u64>| {
             let now = read(real, &self.bytes_of(pages.clone())).ok()?;
             let parts = pages.zip(now.chunks(PAGE_BYTES as usize));
@@ -76,7 +69,7 @@ impl History {
         let is_mapped = self.is_mapped.load(SeqCst);
         let mut from_cache = self.runs(|page| is_mapped || self.from_cache.contains(page));
         let mut from_real = self.runs(|page| self.from_real.contains(page));
-        from_cache.try_for_each(is_as_cached).is_some()
+        from_cache.all(|pages| is_as_cached(real, self.bytes_of(pages), &read_cached))
             && from_real.try_fold(0, add_hashes) == Some(self.digest.load(SeqCst))
     }
 
@@ -113,6 +106,17 @@ impl Pages {
         let bit = 1 << (page % 64);
         !self.contains(page) && self.0[page as usize / 64].fetch_or(bit, SeqCst) & bit == 0
     }
+}
+
+/// False also if either cannot be read.
+pub fn is_as_cached(
+    real: BorrowedFd,
+    bytes: Range<u64>,
+    read_cached: impl Fn(u64, &mut [u8]) -> Option<()>,
+) -> bool {
+    let Ok(now) = read(real, &bytes) else { return false };
+    zeroed(now.len())
+        .is_ok_and(|mut old| read_cached(bytes.start, &mut old).is_some() && old == now)
 }
 
 fn pages_of(offset: u64, got: &[u8]) -> Range<u64> {

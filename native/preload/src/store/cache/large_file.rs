@@ -60,7 +60,8 @@ impl LargeFile {
     }
 
     pub fn follows_real(&self, file: &CachedFile, real: BorrowedFd) -> bool {
-        self.is_bypassed.load(Relaxed) || !file.link.state.is_tracked() && !is_unchanged(file, real)
+        self.is_bypassed.load(Relaxed)
+            || !file.link.state.is_tracked() && !self.is_unchanged(file, real)
     }
 
     /// Returns false if the caller is to read the real file.
@@ -89,7 +90,7 @@ impl LargeFile {
             }
             let read = read_exact_at(real, piece, at)
                 .and_then(|()| self.history.note_real(real, at, piece));
-            if !is_unchanged(file, real) {
+            if !self.is_unchanged(file, real) {
                 return self.move_to_real(file, real).map(|()| false);
             }
             read?;
@@ -108,7 +109,7 @@ impl LargeFile {
                 self.history.note_mapping();
                 Ok(Some(copy))
             }
-            _ if self.bypass(file) || is_unchanged(file, real) => Ok(None),
+            _ if self.bypass(file) || self.is_unchanged(file, real) => Ok(None),
             _ => self.move_to_real(file, real).map(|()| None),
         }
     }
@@ -205,10 +206,11 @@ impl LargeFile {
         self.is_bypassed.fetch_or(is_untouched, Relaxed);
         is_untouched
     }
-}
 
-fn is_unchanged(file: &CachedFile, real: BorrowedFd) -> bool {
-    rustix::fs::fstat(real).is_ok_and(|now| file.has_version_of(&now.into()))
+    fn is_unchanged(&self, file: &CachedFile, real: BorrowedFd) -> bool {
+        rustix::fs::fstat(real)
+            .is_ok_and(|now| file.link.state.version(&now.into()) == self.version)
+    }
 }
 
 /// Says why, since programs seldom show more than "Stale file handle".

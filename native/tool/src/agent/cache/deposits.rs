@@ -30,6 +30,7 @@ const UNFINISHED_LIMIT: Duration = Duration::from_secs(1);
 
 const _: () = assert!(BATCH_BYTES + LARGEST_DEPOSIT_BYTES <= MAX_REQUEST_BYTES as usize);
 
+#[derive(Default)]
 pub struct Deposits {
     /// `None` on a node with little room.
     spool: Option<&'static Spool>,
@@ -53,7 +54,7 @@ impl Deposits {
         // SAFETY: a spool is made of `AtomicU64`.
         let share = || unsafe { inventory.folder.share(spool::FILE_NAME, &vec![0; bytes]) }.ok();
         let words = (fits && inventory.take_room(bytes as u64)).then(share).flatten();
-        Self { spool: words.and_then(Spool::in_words), novelty: 0.into(), new_files: 0.into() }
+        Self { spool: words.and_then(Spool::in_words), ..Self::default() }
     }
 
     pub fn note_read(&self, is_new: bool) {
@@ -157,7 +158,7 @@ mod tests {
 
     /// Whether the spool is open after each of a job's reads.
     fn states(reads: impl Iterator<Item = bool>, reads_in_flight: f64) -> Vec<bool> {
-        let deposits = Deposits { spool: None, novelty: 0.into(), new_files: 0.into() };
+        let deposits = Deposits::default();
         let step = |is_open: &mut bool, is_new| {
             deposits.note_read(is_new);
             *is_open = should_be_open(*is_open, deposits.novelty.load(Relaxed), reads_in_flight);
@@ -174,7 +175,7 @@ mod tests {
 
     #[test]
     fn a_lone_reader_that_outruns_the_fill_counts_as_starved() {
-        let deposits = Deposits { spool: None, novelty: 0.into(), new_files: 0.into() };
+        let deposits = Deposits::default();
         let reads_in_flight = |files_per_s| {
             (0..files_per_s).for_each(|_| deposits.note_read(true));
             deposits.take_waiting(&800_000.into()).as_secs_f64()
