@@ -26,7 +26,7 @@ test-long: checkout
 	@scripts/setup train bench frameworks aarch64
 	$(TOOLS) pytest -m long
 
-# C is checked as it is built, with -Wall -Wextra -Werror.
+# C is checked with conda's gcc, which builds the wheel, and with the system's, which pip uses.
 lint: checkout
 	@scripts/setup
 	$(TOOLS) ruff check .
@@ -35,6 +35,8 @@ lint: checkout
 	PYTHONPATH=src $(TOOLS) lint-imports --no-cache --no-logo
 	$(TOOLS) shellcheck --external-sources $(SHELL_FILES)
 	$(TOOLS) snakefmt --check Snakefile workflow
+	$(TOOLS) python hatch_build.py
+	$(TOOLS) env CC=/usr/bin/gcc python hatch_build.py
 	cd native && ../$(TOOLS) cargo fmt --check
 	cd native && ../$(TOOLS) cargo clippy --locked --quiet --all-targets -- --deny warnings
 

@@ -1,4 +1,8 @@
-"""Builds the native parts, and adds them and the project template to the wheel."""
+"""Builds the native parts, and adds them and the project template to the wheel.
+
+Run as a program, for `make lint`, it fails on any warning of the C compiler that $CC names. A build
+asks for no warnings, since each new compiler has new ones.
+"""
 
 from __future__ import annotations
 
@@ -26,7 +30,7 @@ TEMPLATE = [
 OLDEST_GLIBC = 28
 
 # The library defines the functions that fortified headers would replace with inline ones.
-C_FLAGS = ["-O2", "-std=gnu11", "-fPIC", "-Wall", "-Wextra", "-Werror", "-U_FORTIFY_SOURCE"]
+C_FLAGS = ["-O2", "-std=gnu11", "-fPIC", "-U_FORTIFY_SOURCE"]
 # Programs do pass null to functions that glibc declares never to get one.
 C_FLAGS += ["-fno-delete-null-pointer-checks", "-fno-semantic-interposition"]
 LINK_FLAGS = ["-shared", "-static-libgcc", "-Wl,--gc-sections,--exclude-libs=ALL,--strip-debug"]
@@ -71,7 +75,17 @@ def link_library(crate: Path, library: Path, *extra_flags: str) -> Path:
     """Cargo cannot export symbols that C defines, so the C compiler does the linking."""
     sources = [*crate.glob("libc/*.c"), *crate.parent.glob("interpose/libc/*.c")]
     inputs = [*sorted(sources), library.with_name(f"libstoker_{crate.name}.a")]
-    compiler = shlex.split(os.environ.get("CC", "cc"))
-    flags = [*C_FLAGS, *LINK_FLAGS, *extra_flags, "-o", str(library)]
-    subprocess.run([*compiler, *flags, *map(str, inputs), "-ldl", "-lpthread", "-lm"], check=True)
+    run_compiler(*LINK_FLAGS, *extra_flags, "-o", library, *inputs, "-ldl", "-lpthread", "-lm")
     return library
+
+
+def run_compiler(*words: str | Path) -> None:
+    compiler = shlex.split(os.environ.get("CC", "cc"))
+    if subprocess.run([*compiler, *C_FLAGS, *words], check=False).returncode:
+        raise SystemExit(f"{compiler[0]} failed on Stoker's C files. Its messages are above.")
+
+
+if __name__ == "__main__":
+    # Some warnings come from the optimizer, so checking the syntax would not do.
+    for source in sorted(Path(__file__).parent.glob("native/*/libc/*.c")):
+        run_compiler("-Wall", "-Wextra", "-Werror", "-S", "-o", os.devnull, source)

@@ -1,12 +1,15 @@
 """Stoker as pip installs it, outside the checkout."""
 
 import os
+import re
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
+import trees
 from projects import Project
-from running import ROOT, python, refusal, run
+from running import ROOT, python, refusal, require, run
 
 # The standard library and click are all that the store may import.
 WITHOUT_EXTRAS = """import sys
@@ -49,20 +52,46 @@ def test_progress_shows_only_on_a_terminal(tmp_path):
     assert "packing" in shown.stdout
 
 
+def test_a_warning_fails_the_lint_but_not_a_build(tmp_path):
+    shutil.copy(ROOT / "hatch_build.py", tmp_path)
+    trees.write(tmp_path / "native/part", {"libc/part.c": b"#warning of a newer compiler\n"})
+    (tmp_path / "libstoker_part.a").write_text("!<arch>\n")
+    link = """from hatch_build import Path, link_library
+link_library(Path("native/part"), Path("part.so"))"""
+    assert "of a newer compiler" in run(*python(link), cwd=tmp_path).stderr
+    assert (tmp_path / "part.so").exists()
+    assert "-Werror" in run(sys.executable, tmp_path / "hatch_build.py", status=1).stderr
+
+
+def with_only_system_tools():
+    """The words that run a command without the compilers and the cargo of conda."""
+    outside = [it for it in os.get_exec_path() if not Path(it).is_relative_to(sys.prefix)]
+    cargo = shutil.which("cargo", path=os.pathsep.join(outside))
+    require(cargo, "The system has no cargo. Install Rust with rustup.")
+    chosen = [name for name in os.environ if re.fullmatch("CC|CXX|AR|CARGO_TARGET_.*", name)]
+    unset = [f"--unset={name}" for name in chosen]
+    return ["env", *unset, f"PATH=/usr/bin:/bin:{Path(cargo).parent}"]
+
+
 @pytest.fixture(scope="module", params=["wheel", "git"])
 def programs(request, tmp_path_factory):
-    """The bin/ of a new venv that has Stoker, without extras. It needs a package index."""
+    """The bin/ of a new venv of the system's Python that has Stoker, without extras.
+
+    It needs a package index.
+    """
     tmp_path = tmp_path_factory.mktemp("install")
+    pip = [tmp_path / "venv/bin/pip"]
     if request.param == "git":
         location = f"git+{ROOT.as_uri()}"
+        pip = [*with_only_system_tools(), *pip]
     else:
         # The wheel is built from the sdist, which tests both.
         run(sys.executable, "-m", "hatchling", "build", "-t", "sdist", "-d", tmp_path, cwd=ROOT)
         (sdist,) = tmp_path.glob("*.tar.gz")
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", sdist, cwd=tmp_path, timeout=1800)
         location = next(tmp_path.glob("stoker-*-py3-none-manylinux_2_*.whl")).as_uri()
-    run(shutil.which("python3.11") or sys.executable, "-m", "venv", tmp_path / "venv")
-    run(tmp_path / "venv/bin/pip", "install", location, timeout=1800)
+    run("/usr/bin/python3", "-m", "venv", tmp_path / "venv")
+    run(*pip, "install", location, timeout=1800)
     return tmp_path / "venv/bin"
 
 

@@ -42,7 +42,9 @@ int execveat(int folder, const char *path, char *const argv[], char *const envir
         release_path(&at);
         return answer < 0 ? libc_result(answer) : execve(path, argv, environment);
     }
-    if (!flags && path && (folder == AT_FDCWD || *path == '/')) return execve(path, argv, environment);
+    /* glibc declares that `path` is never null, but its copy may be tested. */
+    if (!flags && at.path && (folder == AT_FDCWD || *at.path == '/'))
+        return execve(path, argv, environment);
     stoker_before_exec();
     environment = WITH_MOUNTS(environment);
     return KERNEL(SYS_execveat, folder, path, argv, environment, flags);
