@@ -159,3 +159,16 @@ def test_a_launch_that_cannot_stage_or_start_says_why(tmp_path):
     slurm = by_name((tmp_path / "unconfigured.json").read_text())["slurm"]
     assert "Slurm does not answer" in slurm["detail"]
     assert not (tmp_path / "left.txt").read_text()
+
+
+@pytest.mark.parametrize("program", ["ior", "fio"])
+def test_a_benchmark_that_the_baselines_setup_provides_is_seen(program, no_slurm, tmp_path):
+    def check(setup):
+        (tmp_path / "mine.yaml").write_text(json.dumps({"baseline": {"setup": setup}}))
+        return by_name(stoker("doctor", "--config=mine.yaml", "--json", **no_slurm).stdout)["ior"]
+
+    (tmp_path / "module").mkdir()
+    (tmp_path / "module" / program).symlink_to(sys.executable)
+    found = check(["echo loading", "PATH=$PWD/module:$PATH"])
+    assert found["status"] == "ok" and f"module/{program}" in found["detail"]
+    assert "no_such_module: command not found" in check("no_such_module load ior")["detail"]

@@ -127,3 +127,19 @@ def test_a_real_ior_takes_the_options(options, flags, tmp_path):
     (reader,) = (row["tool"] for row in rows if row["test"] == "small-read")
     assert reader == ("stoker" if nodes == 2 else "mdtest")
     assert all(" -N 1" in row["command"] for row in rows if row["tool"] == "mdtest")
+
+
+def test_a_short_test_is_marked_and_one_that_ran_for_its_duration_is_not(tmp_path):
+    project = Project.create(tmp_path / "project")
+    (tmp_path / "module").mkdir()
+    # The real fio, held to a rate at which 8 MiB outlast the duration.
+    (tmp_path / "module/fio").write_text(f'#!/bin/sh\nexec {shutil.which("fio")} --rate=4m "$@"')
+    (tmp_path / "module/fio").chmod(0o755)
+    section = {"size": "8M", "transfer_size": "64K", "files": 5, "file_sizes": "1K", "runs": 2}
+    section |= {"duration": "1s", "tool": "fio", "setup": f"PATH={tmp_path}/module:$PATH"}
+    project.configure(tiers={"disk": {"path": tmp_path / "tier"}}, baseline=section)
+    project.snakemake("baseline")
+    marks = {row["test"]: row["too_short"] for row in project.rows("baseline")}
+    assert (marks["write"], marks["stat"]) == ("0", "1")
+    assert {row["too_short"] for row in project.rows("baseline_reads")} == {"1"}
+    assert "too short to trust" in (project.folder / "reports/report.html").read_text()

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from stoker.cluster.slurm import options
 from stoker.config import loader, site
+from stoker.config.baseline import BaselineSettings
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
 from stoker.project.doctor import cluster, draft, launch, software, storage
@@ -48,7 +49,8 @@ def run(asked: DoctorOptions) -> list[Check]:
         checks.append(_request(request, site_file))
     checks += [software.workflow(), training, software.mpi(facts, chosen, found)]
     checks += [software.gpus(chosen, found), *storage.tiers(settings, chosen, bool(found))]
-    checks += [*storage.datasets(settings), software.ior(), software.darshan()]
+    checks += storage.datasets(settings)
+    checks += [software.ior(settings.baseline or BaselineSettings()), software.darshan()]
     if asked.launches:
         python = chosen.interpreter if facts else sys.executable
         local = next((tier.path for tier in settings.tiers.values() if tier.local), chosen.local)

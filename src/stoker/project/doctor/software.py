@@ -7,12 +7,14 @@ import shutil
 from typing import Any
 
 from stoker.analysis.recorder import site_darshan
+from stoker.config.baseline import BaselineSettings
 from stoker.config.site import Site
 from stoker.errors import StokerError
 from stoker.project.doctor import probe
 from stoker.project.doctor.checks import Check, output_of
 from stoker.project.doctor.cluster import Cluster
 from stoker.store import native
+from stoker.studies.baseline import programs
 
 Facts = dict[str, Any]
 # The srun plugins that can start each MPI, best first. Cray's MPICH must match before the others.
@@ -105,14 +107,24 @@ def workflow() -> Check:
     return Check("workflow", "ok", "Snakemake, its executor and the native parts are installed.")
 
 
-def ior() -> Check:
-    if found := shutil.which("ior"):
+def ior(baseline: BaselineSettings) -> Check:
+    """Look for the program that the baseline would run, after its `setup`."""
+    try:
+        path = programs.environment_after(baseline.setup).get("PATH")
+    except StokerError as error:
+        return Check("ior", "warning", str(error), "The baseline cannot run until it succeeds.")
+    remedy = "Load the site's IOR in baseline.setup: see `module spider ior`."
+    if baseline.tool != "fio" and (found := shutil.which("ior", path=path)):
         return Check("ior", "ok", found)
-    if found := shutil.which("fio"):
-        remedy = "For IOR's figures, load the site's module: see `module spider ior`."
+    if baseline.tool == "ior" or baseline.ior_options:
+        return Check("ior", "warning", "the baseline asks for IOR, which is missing.", remedy)
+    if found := shutil.which("fio", path=path):
+        if baseline.tool == "fio":
+            return Check("ior", "ok", f"not asked for, so the baseline uses {found}.")
         return Check("ior", "ok", f"not on the PATH, so the baseline uses {found}.", remedy)
-    detail = "neither IOR nor fio is on the PATH, so the baseline cannot run."
-    return Check("ior", "warning", detail, "Load the site's IOR module, or run `make setup`.")
+    lacking = "fio is not" if baseline.tool == "fio" else "neither IOR nor fio is"
+    detail = f"{lacking} on the PATH, so the baseline cannot run."
+    return Check("ior", "warning", detail, "Load one in baseline.setup, or run `make setup`.")
 
 
 def darshan() -> Check:

@@ -58,6 +58,7 @@ def sections(results: Path) -> Iterator[Section]:
     wide, large = _by_tier(rates), rates[rates["unit"] == "MB/s"]
     blocks: list[Block] = [
         *caveats.of(rates[rates["test"].str.endswith("read")]),
+        *caveats.of_length(rates, rates["test"], "baseline.size or baseline.files"),
         _bandwidth(large),
         _table(wide),
     ]
@@ -94,7 +95,9 @@ def _by_tier(rates: pd.DataFrame) -> pd.DataFrame:
             row = read | {"tool": ", ".join([*how, *["one file"] * (read["shared_file"] == 1)])}
             for test in own.to_dict("records"):
                 row |= {test["test"] + end: test[f"rate{end}"] for end in ("", "_min", "_max")}
-            rows.append(row)
+            rows.append(
+                row | {"too_short": own[own["test"].str.endswith("read")]["too_short"].any()}
+            )
     return pd.DataFrame(rows)
 
 
@@ -112,6 +115,7 @@ def _answers(wide: pd.DataFrame) -> Iterator[str]:
         f"{row['tier']} reads {row['read']:,.0f} MB/s from large files and "
         f"{row['small-read']:,.0f} small files a second"
         + ("" if row["cache"] == "cold" else f" ({row['cache']} cache)")
+        + (" (too short to trust)" if row["too_short"] else "")
         for row in smallest.to_dict("records")
     ]
     yield f"Measured from {counted(wide['nodes'].min(), 'node')}, {'; '.join(parts)}."
@@ -162,6 +166,8 @@ def _commands(rates: pd.DataFrame) -> Iterator[Block]:
 
 def _by_size(reads: pd.DataFrame) -> Iterator[Block]:
     yield from caveats.of(reads)
+    names = "files of " + reads["file_bytes"].map(_size)
+    yield from caveats.of_length(reads, names, "baseline.files or baseline.read_size")
     tiers, counts = reads["tier"].unique(), list(reads["nodes"].unique())
     figure, panels = plots.panels(len(tiers), sharey=True)
     sizes = sorted(reads["file_bytes"].unique())

@@ -10,12 +10,12 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from stoker.cluster.tiers import lustre, mounts
+from stoker.cluster.tiers import free_space, lustre, mounts
 from stoker.config import site
 from stoker.errors import StokerError, notice
 from stoker.studies import comparing
 from stoker.studies.baseline import tools
-from stoker.studies.baseline.rows import Rate
+from stoker.studies.baseline.rows import Rate, length
 from stoker.studies.engine import nodes, progress
 from stoker.studies.engine.cache import coldest, evict, evict_here
 from stoker.studies.engine.context import JobContext
@@ -28,7 +28,7 @@ Timings = dict[tuple[str, int | None], list[tools.Timing]]
 
 
 class DescribeTier(NodeAction, frozen=True):
-    """Finds a tier's file system, its striping and whether it allows O_DIRECT."""
+    """Finds a tier's file system, its striping, its room and whether it allows O_DIRECT."""
 
     action: Literal["describe_tier"] = "describe_tier"
     folder: Path
@@ -37,6 +37,7 @@ class DescribeTier(NodeAction, frozen=True):
         return {
             "file_system": mounts.file_system(self.folder),
             "striping": lustre.striping(self.folder),
+            "room_bytes": free_space.left(self.folder).bytes,
             "direct": _allows_direct(self.folder / f"probe-{node}"),
         }
 
@@ -81,6 +82,10 @@ class Bandwidth(JobSpec, frozen=True):
     def _needed_bytes(self) -> int:
         return self.node_bytes + self.files * tools.SMALL_FILE_BYTES
 
+    @property
+    def _ranks(self) -> int:
+        return self.machine.nodes * self.ranks_per_node
+
     def labels(self) -> dict[str, Any]:
         return {"tier": self.tier.name, "local": self.tier.local, "nodes": self.machine.nodes}
 
@@ -95,7 +100,9 @@ class Bandwidth(JobSpec, frozen=True):
         if self.tool == "auto" and not has_ior:
             notice("warning: there is no `ior` on the PATH, so these figures are fio's.")
         with scratch(self.tier, self._needed_bytes, self.files) as folder:
-            facts = nodes.on_each(DescribeTier(folder=folder))[0]
+            described = nodes.on_each(DescribeTier(folder=folder))
+            job.figures["room_bytes"] = min(node.pop("room_bytes") for node in described)
+            facts = described[0]
             if self.direct and not facts["direct"]:
                 raise StokerError(f"{self.tier.name} refuses O_DIRECT. Remove baseline.direct.")
             facts["direct"] &= self.direct is not False
@@ -114,12 +121,14 @@ class Bandwidth(JobSpec, frozen=True):
                 transfer_bytes=transfer,
                 is_direct=facts["direct"],
                 **self.model_dump(
-                    include={"duration_s", "ranks_per_node", "shared_file", "ior_options"}
+                    include={"duration_s", "ranks_per_node", "shared_file", "ior_options", "setup"}
                 ),
             )
             name = f"{test} by {transfer >> 10}K" if len(transfers) > 1 else test
             with job.monitored(self._label(name, run)):
-                timings[test, transfer].append(one.by_ior(ior) if ior else one.by_stand_in())
+                timing = one.by_ior(ior) if ior else one.by_stand_in()
+            all_mib = self._ranks * min(one.rank_bytes, one.block_bytes) / tools.MIB
+            timings[test, transfer].append(timing.moving(all_mib, self.duration_s))
             return timings[test, transfer][-1]
 
         sizes = self.transfer_bytes
@@ -158,9 +167,12 @@ class Bandwidth(JobSpec, frozen=True):
                     is_shared=not self.tier.local,
                 )
                 with job.monitored(self._label(test, run)):
-                    timings[test, None].append(
+                    timing = (
                         one.by_mdtest(mdtest) if mdtest and one.suits_mdtest else one.by_stand_in()
                     )
+                if test == "create":
+                    created = min(self._ranks * one.files, timing.rate * self.duration_s)
+                timings[test, None].append(timing.moving(created, self.duration_s))
         self._add(job, timings, "files/s", states, facts | {"direct": False})
 
     def _add(
@@ -178,6 +190,7 @@ class Bandwidth(JobSpec, frozen=True):
                 "command": passes[-1].command,
                 "cache": "warm" if in_memory else coldest(states if test.endswith("read") else []),
                 "rates": " ".join(f"{rate:.6g}" for rate in comparing.settled(rates)),
+                **length([one.elapsed_s for one in passes]),
             }
             job.add(Rate.model_validate(self.labels() | method | facts | spread("rate", rates)))
 

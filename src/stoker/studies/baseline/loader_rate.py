@@ -14,8 +14,8 @@ from typing import Any, ClassVar, Literal
 
 from stoker.errors import StokerError
 from stoker.quantities import counted
-from stoker.studies.baseline.rows import WorkloadRate
-from stoker.studies.baseline.tools import total_rate
+from stoker.studies.baseline.rows import WorkloadRate, length
+from stoker.studies.baseline.tools import slowest_s, total_rate
 from stoker.studies.datasets.samples import explore
 from stoker.studies.engine import nodes, progress
 from stoker.studies.engine.cache import coldest, evict_here
@@ -99,10 +99,11 @@ class WorkloadRates(JobSpec, frozen=True):
         read = ReadDataset(folder=job.work, readers=self.readers, duration_s=self.duration_s)
         progress.log(f"reading {len(paths):,} files of {self.source}, in {self.runs} runs")
         results = nodes.on_each(read)
-        together = zip(*(node["runs"] for node in results), strict=True)
+        together = list(zip(*(node["runs"] for node in results), strict=True))
         row = WorkloadRate(
             **self.labels(),
             **spread("files_per_s", [total_rate(run, "files") for run in together]),
+            **length(list(map(slowest_s, together))),
             runs=self.runs,
             cache=coldest(node["cache"] for node in results),
         )

@@ -14,8 +14,8 @@ from typing import Any, ClassVar, Literal
 from stoker.cluster import processes
 from stoker.errors import StokerError, notice
 from stoker.store import native, packs
-from stoker.studies.baseline.rows import ReadRate
-from stoker.studies.baseline.tools import total_rate
+from stoker.studies.baseline.rows import ReadRate, length
+from stoker.studies.baseline.tools import slowest_s, total_rate
 from stoker.studies.engine import monitor, nodes, progress
 from stoker.studies.engine.cache import coldest, evict_here
 from stoker.studies.engine.context import JobContext
@@ -165,6 +165,7 @@ class ReadRates(JobSpec, frozen=True):
                 runs=self.runs,
                 cache=coldest(node["cache"] for run in runs for node in run),
                 **rates,
+                **length(list(map(slowest_s, runs))),
             )
             job.add(row)
 

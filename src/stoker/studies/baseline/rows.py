@@ -2,9 +2,20 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
+import statistics
+from collections.abc import Sequence
+from typing import Any, ClassVar
 
 from stoker.studies.engine.rows import Cache, Kind, Row
+
+# In a shorter run, the start of the processes and the server's buffers decide the rate.
+LEAST_TRUSTED_S = 0.5
+
+
+def length(runs_s: Sequence[float]) -> dict[str, Any]:
+    """Return the columns that say how long a test's runs took, and whether that was enough."""
+    timed_s = statistics.median(runs_s[1:] or runs_s)
+    return {"timed_s": timed_s, "too_short": int(timed_s < LEAST_TRUSTED_S)}
 
 
 class Rate(Row, frozen=True):
@@ -37,6 +48,10 @@ class Rate(Row, frozen=True):
     """Of the runs that count, parted by spaces, for `stoker compare`."""
     command: str = ""
     """Of the last run. Stoker's own loop has none."""
+    timed_s: float | None = None
+    """The median run."""
+    too_short: int | None = None
+    """1 if that is too short to trust."""
 
 
 class ReadRate(Row, frozen=True):
@@ -57,6 +72,8 @@ class ReadRate(Row, frozen=True):
     runs: int
     cache: Cache
     kind: Kind = "measured"
+    timed_s: float | None = None
+    too_short: int | None = None
 
 
 class WorkloadRate(Row, frozen=True):
@@ -74,3 +91,5 @@ class WorkloadRate(Row, frozen=True):
     runs: int
     cache: Cache
     kind: Kind = "measured"
+    timed_s: float | None = None
+    too_short: int | None = None

@@ -43,7 +43,9 @@ def measure(folder: str, is_local: bool, changes: Sequence[str], site_name: str)
             f"{row.transfer_bytes >> 10}K" if row.transfer_bytes and has_sizes else "",
             row.rate,
             row.unit,
-            f"({row.rate_min:,.1f} to {row.rate_max:,.1f}) by {row.tool}, cache {row.cache}",
+            f"({row.rate_min:,.1f} to {row.rate_max:,.1f})",
+            "too short to trust" if row.too_short else "",
+            f"by {row.tool}, cache {row.cache}",
         )
         for row in rows
     ]

@@ -15,7 +15,7 @@ from typing import Any, Literal, NamedTuple
 
 from stoker.cluster import processes
 from stoker.errors import StokerError
-from stoker.studies.baseline import ior_output
+from stoker.studies.baseline import ior_output, programs
 from stoker.studies.engine import nodes, progress
 from stoker.studies.engine.context import JobContext, launch_argv
 from stoker.studies.engine.spec import NodeAction
@@ -60,6 +60,11 @@ class Timing(NamedTuple):
     command: str = ""
     # Of a large file, what even the slowest rank had time for. Only fio says.
     least_bytes: int | None = None
+    elapsed_s: float = 0
+
+    def moving(self, amount: float, limit_s: float) -> Timing:
+        """Work out how long the pass took for `amount`, unless it was stopped at the limit."""
+        return self._replace(elapsed_s=min(amount / self.rate, limit_s) if self.rate else 0)
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,7 @@ class Sequential(Pass, frozen=True):
     is_direct: bool
     shared_file: bool = False
     ior_options: list[str] = []
+    setup: list[str] = []
 
     def by_ior(self, site: SitePrograms) -> Timing:
         argv = self.ior_argv(site.job.work / "written")
@@ -158,12 +164,13 @@ class Sequential(Pass, frozen=True):
         return argv
 
     def run(self, node: int) -> dict[str, Any]:
-        if not shutil.which("fio"):
+        environment = programs.environment_after(self.setup)
+        if not shutil.which("fio", path=environment.get("PATH")):
             raise StokerError("there is neither IOR nor fio. Install fio, or set baseline.setup.")
         for rank in self._ranks(node) if self.test == "write" else []:
             self._file(rank).unlink(missing_ok=True)
         nodes.barrier()
-        done = processes.attempt(self.fio_argv(node))
+        done = processes.attempt(self.fio_argv(node), environment)
         if done.returncode:
             cause = (done.stderr.strip() or done.stdout.strip()).partition("\n")[0]
             raise StokerError(f"fio failed: {cause}. Check the tier.")
@@ -272,4 +279,8 @@ def _spelled(argv: Sequence[object]) -> str:
 
 def total_rate(results: Sequence[dict[str, Any]], amount: str) -> float:
     """Of nodes that started together."""
-    return float(sum(node[amount] for node in results) / max(node["elapsed_s"] for node in results))
+    return float(sum(node[amount] for node in results) / slowest_s(results))
+
+
+def slowest_s(results: Sequence[dict[str, Any]]) -> float:
+    return float(max(node["elapsed_s"] for node in results))
