@@ -51,6 +51,7 @@ class PlannedJob(BaseModel, Generic[Spec_co], frozen=True):
             project=project_folder(),
             settings=self.spec.settings(),
             inputs={path: record.identity for path, record in found.items() if record},
+            scripts=self.spec.scripts(),
             time_limit_s=self.shape.time_s,
         )
 

@@ -28,11 +28,13 @@ class Fingerprint(BaseModel, frozen=True, use_attribute_docstrings=True):
     """The job's spec, without the fields that had their defaults."""
     inputs: dict[str, str] = {}
     """By the path of each input's record: its pack's id, or else when it was measured."""
+    scripts: dict[str, str] = {}
+    """By the path of each script that a workload's command names: a digest of its contents."""
     time_limit_s: int | None = None
     """A failed job runs again when this changes."""
 
     def difference(self, now: Fingerprint) -> str | None:
-        """Name a setting or an input that has changed since, or return None."""
+        """Name a setting, an input or a script that has changed since, or return None."""
         before, after = dict(flatten(self.settings)), dict(flatten(now.settings))
         moved = re.compile(re.escape(self.project) + r"(?![\w.-])")
         for key in before | after:
@@ -40,8 +42,8 @@ class Fingerprint(BaseModel, frozen=True, use_attribute_docstrings=True):
             is_moved = isinstance(old, str) and moved.sub(lambda _: now.project, old) == new
             if old != new and not is_moved:
                 return key
-        both = self.inputs.keys() & now.inputs.keys()
-        return min((path for path in both if self.inputs[path] != now.inputs[path]), default=None)
+        was, found = self.inputs | self.scripts, now.inputs | now.scripts
+        return min((path for path in was.keys() & found if was[path] != found[path]), default=None)
 
 
 class JobRecord(BaseModel, frozen=True, extra="allow", use_attribute_docstrings=True):

@@ -86,6 +86,10 @@ class JobSpec(BaseModel, frozen=True):
         """Return what the record's fingerprint keeps of this spec."""
         return self.model_dump(mode="json", exclude_defaults=True)
 
+    def scripts(self) -> dict[str, str]:
+        """Return a digest of each of the user's scripts that the job runs, by its path."""
+        return {}
+
     def labels(self) -> dict[str, Any]:
         """Return the columns that say which job a row is from."""
         return {}

@@ -10,7 +10,7 @@ from stoker.quantities import counted
 from stoker.runtime.training import READER_THREADS
 from stoker.studies.datasets.layout import Packing
 from stoker.studies.engine.spec import JobSpec, Launcher
-from stoker.studies.scaling import commands
+from stoker.studies.scaling import commands, named_scripts
 
 
 class Point(BaseModel, frozen=True):
@@ -127,6 +127,10 @@ class TrainingJob(JobSpec, frozen=True):
 
     def interpreter(self) -> str | None:
         return None if self.point.command else self.point.python
+
+    def scripts(self) -> dict[str, str]:
+        command = self.point.command
+        return named_scripts.digests(command, self.point.setup) if command else {}
 
     def setup_lines(self) -> list[str]:
         return self.point.setup
