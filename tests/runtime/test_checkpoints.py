@@ -227,12 +227,20 @@ print(step)
     assert "Starting another" not in message
 
 
+def test_a_signal_between_two_trainings_stops_the_second(tiers):
+    with Checkpoints(*tiers) as first:
+        assert not first.should_stop()
+        signal.raise_signal(signal.SIGUSR1)
+        with Checkpoints(*tiers) as second:
+            assert second.should_stop()
+
+
 def test_format_1_opens_and_a_newer_one_is_refused(tmp_path):
     found = latest(GOLDEN, tmp_path)
     assert (found.step, found.pins) == (20, ("best",))
     assert (found.folder / "weights").read_text() == "step 20"
     (listing,) = shutil.copytree(GOLDEN, tmp_path / "newer").glob("*/shard-0.json")
-    listing.write_text(json.dumps({"format_version": 2}))
+    listing.write_text(json.dumps({"format_version": 3}))
     with pytest.raises(StokerError, match="Upgrade Stoker"):
         latest(tmp_path / "newer")
 

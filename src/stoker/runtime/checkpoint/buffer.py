@@ -21,7 +21,7 @@ from pathlib import Path
 
 from stoker.errors import StokerError
 from stoker.runtime import variables
-from stoker.runtime.checkpoint import manifest, trees
+from stoker.runtime.checkpoint import manifest, modes, trees
 from stoker.runtime.checkpoint.manifest import CheckpointName, Manifest
 
 LOCAL_VARIABLE = "STOKER_LOCAL"
@@ -56,6 +56,7 @@ def create(local: Path, shared: Path, run: int, token: str, rank: int) -> tuple[
     trees.make_folder(local)
     draft = local / f"{_prefix(shared)}.{token}.{rank}"
     draft.mkdir(mode=0o700)
+    modes.adopt_default_acl(draft, shared)
     lock = os.open(draft, os.O_RDONLY)
     fcntl.flock(lock, fcntl.LOCK_EX)
     folder = draft.rename(local / f"{_prefix(shared)}-{run}-{token}-{rank}")
@@ -71,6 +72,10 @@ class Buffer:
     def claim(self) -> tuple[int, str]:
         _, run, token, _ = self.folder.name.rsplit("-", 3)
         return int(run), token
+
+    @property
+    def rank(self) -> int:
+        return int(self.folder.name.rpartition("-")[2])
 
     @property
     def failure(self) -> Path:

@@ -16,6 +16,7 @@ from pathlib import Path
 from stoker.errors import StokerError
 from stoker.runtime.checkpoint import buffer, job, lookup, manifest, recovery, retry, trees
 from stoker.runtime.checkpoint.backpressure import POLICIES, BackPressure
+from stoker.runtime.checkpoint.lineage import Lineage
 from stoker.runtime.checkpoint.lookup import Checkpoint
 from stoker.runtime.checkpoint.manifest import CheckpointName
 from stoker.runtime.checkpoint.ranks import Allgather, Ranks, alone
@@ -53,7 +54,11 @@ class Checkpoints:
         self._saves, self._pid = 0, os.getpid()
         self._is_closed = False
         self._queue: BackPressure | None = None
+        self._lineage = Lineage()
+        # What the script may have resumed. Its next save shows whether it did.
+        self._offered: Checkpoint | None = None
 
+        ranks.on_rank_zero(self._make_room)
         ranks.on_each_rank(
             lambda: recovery.recover(buffer.local_tier(local), self._shared, retry_s)
         )
@@ -75,6 +80,10 @@ class Checkpoints:
         atexit.register(self._close_at_exit)
 
     @property
+    def shared(self) -> Path:
+        return self._shared.folder
+
+    @property
     def saves_here(self) -> bool:
         return self._queue is not None
 
@@ -92,6 +101,9 @@ class Checkpoints:
             raise StokerError(f'pin is {pin!r}. Give a label, such as "best".')
         started, self._saves = time.monotonic(), self._saves + 1
         name = CheckpointName(self._run, self._saves, _whole_step(step))
+        if self._offered and self._offered.step <= name.step:
+            self._lineage = self._offered.lineage
+        self._offered = None
         queue.drainer.check()
         queue.make_room(name.step)
         folder = queue.buffer.files(name)
@@ -102,7 +114,9 @@ class Checkpoints:
                 folder, self._ranks.rank, self._shards, [pin] if pin else []
             )
             trees.sync(queue.buffer.folder)
-            listed = dataclasses.replace(listed, save_s=time.monotonic() - started)
+            listed = dataclasses.replace(
+                listed, save_s=time.monotonic() - started, lineage=self._lineage.in_this_job()
+            )
             listed.write(queue.buffer.manifest_path(name))
         except BaseException as error:
             queue.buffer.discard(name)
@@ -119,14 +133,27 @@ class Checkpoints:
     def latest(self, *, pin: str | None = None) -> Checkpoint | None:
         """Return the newest whole checkpoint, or the newest with `pin`.
 
-        It is the same on every rank.
+        It is the same on every rank. A run that asks for the newest, and then saves from that step
+        on, has resumed it.
         """
-        if self._ranks.size > 1:
-            # No rank can read another's local tier.
-            self._ranks.on_each_rank(self.wait)
-            self._ranks.on_rank_zero(self._shared.commit)
-        own = [self._queue.buffer] if self._queue and self._ranks.size == 1 else []
-        return lookup.search(self._shared, own, self._ranks, pin)
+        found = self._search(pin)
+        if not (pin or self._saves):
+            self._offered = found
+        return found
+
+    def begin_fit(self, fit: int) -> Checkpoint | None:
+        """For the Keras callback: save for this `fit` from now on, and return its newest."""
+        self._lineage, self._offered = Lineage(fit), self._search(None, fit)
+        return self._offered
+
+    def last_fit(self) -> int:
+        """For the Keras callback: return the last `fit` that has a durable checkpoint."""
+
+        def find() -> int:
+            listed = filter(None, map(self._shared.describe, self._shared.names()))
+            return max((found.lineage.fit for found in listed), default=0)
+
+        return self._ranks.on_rank_zero(find)
 
     def durable_step(self) -> int | None:
         """Return this run's newest step that is whole on the shared tier."""
@@ -159,6 +186,8 @@ class Checkpoints:
         finally:
             if self._queue:
                 self._queue.drainer.stop()
+            if not self._ranks.rank:
+                self._shared.end_run(self._run)
             self._stop.close()
 
     def __enter__(self) -> Checkpoints:  # noqa: PYI034 (Self needs Python 3.11)
@@ -166,6 +195,19 @@ class Checkpoints:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+    def _search(self, pin: str | None, fit: int | None = None) -> Checkpoint | None:
+        if self._ranks.size > 1:
+            # No rank can read another's local tier.
+            self._ranks.on_each_rank(self.wait)
+            self._ranks.on_rank_zero(self._shared.commit)
+        own = [self._queue.buffer] if self._queue and self._ranks.size == 1 else []
+        return lookup.search(self._shared, own, self._ranks, pin, fit)
+
+    def _make_room(self) -> None:
+        """Killed copies may have filled the quota, so that not even a run could be claimed."""
+        with contextlib.suppress(OSError):
+            self._shared.clear_killed_copies()
 
     def _start_run(self) -> tuple[int, str, list[CheckpointName]]:
         try:

@@ -14,8 +14,9 @@ import time
 from pathlib import Path
 
 from stoker.errors import StokerError
-from stoker.runtime.checkpoint import job, retry, trees
+from stoker.runtime.checkpoint import job, lease, retry, trees
 from stoker.runtime.checkpoint.buffer import Buffer
+from stoker.runtime.checkpoint.lineage import Lineage
 from stoker.runtime.checkpoint.manifest import CheckpointName, DamagedCheckpoint
 from stoker.runtime.checkpoint.shared import SharedTier
 
@@ -28,10 +29,13 @@ class Drainer:
         self.keep, self.retry_s = keep, retry_s
         self.inherited = {CheckpointName(*fields) for fields in inherited}
         self.has_warned_of_lead = self.has_warned_of_other_job = False
-        self.has_cleared_leftovers = False
 
     def serve(self) -> None:
-        with self.buffer.draining():
+        with self.buffer.draining(), contextlib.ExitStack() as alive:
+            if self.buffer.rank == 0:
+                # If the shared tier refuses this, the first drain says why.
+                with contextlib.suppress(OSError):
+                    alive.enter_context(lease.held(self.shared.runs, str(self.buffer.claim[0])))
             self.empty_queue()
             while os.read(0, 4096):
                 self.empty_queue()
@@ -47,9 +51,7 @@ class Drainer:
         try:
             queued_at = self.buffer.manifest_path(name).stat().st_mtime
             listed = self.buffer.checksummed(name)
-            if not self.has_cleared_leftovers:
-                self.shared.clear_leftovers(self.inherited)
-                self.has_cleared_leftovers = True
+            self.shared.clear_leftovers(self.inherited)
             self.shared.receive(name, self.buffer.files(name), listed)
         except (OSError, DamagedCheckpoint) as error:
             if name not in self.buffer.queued():
@@ -66,26 +68,34 @@ class Drainer:
             job.post_event(job.DURABLE)
             job.log(f"step {name.step} is durable in {self.shared.path(name)}.")
             self.has_warned_of_lead = self.has_warned_of_lead or job.warn_if_over_lead(took_s)
-            self.prune(name)
+            self.prune(name, listed.lineage)
         for older in self.buffer.drained():
             self.buffer.discard(older)
         with contextlib.suppress(FileNotFoundError):
             self.buffer.mark_drained(name)
 
-    def prune(self, fresh: CheckpointName) -> None:
-        other_jobs = [
-            n for n in self.shared.names() if n.run != fresh.run and n not in self.inherited
-        ]
-        if other_jobs and not self.has_warned_of_other_job:
+    def prune(self, fresh: CheckpointName, lineage: Lineage) -> None:
+        if not self.has_warned_of_other_job and (other := self.saved_by_other_job(fresh, lineage)):
             self.has_warned_of_other_job = True
             job.log(
-                f"warning: another job has saved {self.shared.path(other_jobs[-1])}. A restart resumes "
-                "the job that started last. Give each job a folder of its own."
+                f"warning: another job has saved {other}. A new job resumes the one that started "
+                "last. Give each job a folder of its own."
             )
         try:
-            self.shared.prune(fresh, self.keep, self.inherited)
+            self.shared.prune(fresh, lineage, self.keep)
         except OSError as error:
             job.log(f"warning: cannot remove old checkpoints: {trees.cause(error)}.")
+
+    def saved_by_other_job(self, fresh: CheckpointName, lineage: Lineage) -> Path | None:
+        for name in reversed(self.shared.names()):
+            is_new = name.run != fresh.run and name not in self.inherited
+            if (
+                is_new
+                and (found := self.shared.describe(name))
+                and found.lineage.fit == lineage.fit
+            ):
+                return self.shared.path(name)
+        return None
 
 
 def main() -> None:

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from stoker.errors import StokerError
 from stoker.runtime.checkpoint import job, manifest, trees
 from stoker.runtime.checkpoint.buffer import Buffer, buffers, local_tier
-from stoker.runtime.checkpoint.manifest import CheckpointName, DamagedCheckpoint
+from stoker.runtime.checkpoint.lineage import Lineage, requeued_job
+from stoker.runtime.checkpoint.manifest import CheckpointName, DamagedCheckpoint, Manifest
 from stoker.runtime.checkpoint.ranks import Ranks, alone
 from stoker.runtime.checkpoint.shared import SharedTier, manifest_path, shard_folder
 
@@ -27,6 +28,8 @@ class Checkpoint:
     tier: str
     _rank: int = 0
     _ranks: int = 1
+    # What a run that resumes it descends from.
+    lineage: Lineage = field(default_factory=Lineage, repr=False, compare=False)
 
     @property
     def folder(self) -> Path:
@@ -54,15 +57,27 @@ def latest(
 
 
 def search(
-    shared: SharedTier, on_node: Iterable[Buffer], ranks: Ranks, pin: str | None
+    shared: SharedTier,
+    on_node: Iterable[Buffer],
+    ranks: Ranks,
+    pin: str | None,
+    fit: int | None = None,
 ) -> Checkpoint | None:
-    """Return the newest checkpoint that passes its checksums.
+    """Return the newest checkpoint that passes its checksums, of one `fit` or of any.
 
     A shared copy is preferred, since a local one goes once the next has been drained.
     """
     local = {name: buffer for buffer in on_node for name in buffer.complete()}
     durable = ranks.on_rank_zero(shared.names)
-    names, skipped_damaged = sorted({*durable, *local}, reverse=True), False
+
+    @functools.cache
+    def describe(name: CheckpointName) -> Manifest | None:
+        if name in local and (listed := manifest.read_if_whole(local[name].manifest_path(name))):
+            return listed
+        return shared.describe(name)
+
+    names = ranks.on_rank_zero(lambda: _candidates({*durable, *local}, describe, fit))
+    skipped_damaged = False
     for name in names:
         copies = [functools.partial(_on_shared, shared, name, ranks, pin)] * (name in durable)
         if name in local:
@@ -76,12 +91,26 @@ def search(
                     job.log(f"warning: passing over a damaged copy of step {name.step}: {error}.")
                 continue
             if found:
-                if not (ranks.rank or pin):
-                    _warn_of_later_steps(shared, name, durable)
+                if not ranks.rank:
+                    _warn_of_later_steps(shared, name, found.lineage, pin)
                 return found
     if skipped_damaged and not ranks.rank:
         job.log(f"warning: no whole checkpoint is left in {shared.folder}.")
     return None
+
+
+def _candidates(
+    names: Iterable[CheckpointName],
+    describe: Callable[[CheckpointName], Manifest | None],
+    fit: int | None,
+) -> list[CheckpointName]:
+    """Put the newest first. A requeued job prefers its own, whatever else ran while it waited."""
+    ordered = sorted(names, reverse=True)
+    if fit:
+        ordered = [n for n in ordered if not (listed := describe(n)) or listed.lineage.fit == fit]
+    if own := requeued_job():
+        ordered.sort(key=lambda n: bool((listed := describe(n)) and own not in listed.lineage.jobs))
+    return ordered
 
 
 def find_damage(checkpoint: Path, shards: Iterable[int]) -> str:
@@ -106,25 +135,25 @@ def _on_shared(
 ) -> Checkpoint | None:
     path = shared.path(name)
 
-    def describe() -> tuple[str, int, list[str]]:
+    def describe() -> tuple[str, int, list[str], Lineage]:
         try:
             first = manifest.read(manifest_path(path, 0))
         except DamagedCheckpoint as error:
-            return str(error), 0, []
-        return "", first.shards, first.pins
+            return str(error), 0, [], Lineage()
+        return "", first.shards, first.pins, first.lineage.continued(name.run, name.save)
 
     def check_share() -> str:
         if name not in shared.names():
             return f"rank {ranks.rank} does not see {path}"
         return find_damage(path, range(ranks.rank, shards, ranks.size))
 
-    problem, shards, pins = ranks.on_rank_zero(describe)
+    problem, shards, pins, lineage = ranks.on_rank_zero(describe)
     if not problem and pin and pin not in pins:
         return None
     if problem := problem or next(filter(None, ranks.on_each_rank(check_share)), ""):
         raise DamagedCheckpoint(problem)
     folders = tuple(shard_folder(path, shard) for shard in range(shards))
-    return Checkpoint(name.step, folders, tuple(pins), "shared", ranks.rank, ranks.size)
+    return Checkpoint(name.step, folders, tuple(pins), "shared", ranks.rank, ranks.size, lineage)
 
 
 def _on_local(buffer: Buffer, name: CheckpointName, pin: str | None) -> Checkpoint | None:
@@ -135,14 +164,22 @@ def _on_local(buffer: Buffer, name: CheckpointName, pin: str | None) -> Checkpoi
         listed.verify(buffer.files(name))
     except OSError as error:
         raise DamagedCheckpoint(f"{buffer.files(name)}: {trees.cause(error)}") from error
-    return Checkpoint(name.step, (buffer.files(name),), tuple(listed.pins), "local")
+    lineage = listed.lineage.continued(name.run, name.save)
+    return Checkpoint(
+        name.step, (buffer.files(name),), tuple(listed.pins), "local", lineage=lineage
+    )
 
 
 def _warn_of_later_steps(
-    shared: SharedTier, chosen: CheckpointName, durable: list[CheckpointName]
+    shared: SharedTier, chosen: CheckpointName, lineage: Lineage, pin: str | None
 ) -> None:
-    if later := [name for name in durable if name.run < chosen.run and name.step > chosen.step]:
-        job.log(
-            f"warning: step {chosen.step} is the newest, but an earlier run went further: "
-            f"{shared.path(later[-1])}. To resume that, move the later runs' checkpoints away."
+    for name in reversed(shared.names()):
+        listed = (
+            shared.describe(name) if name.run < chosen.run and name.step > chosen.step else None
         )
+        if listed and listed.lineage.fit == lineage.fit and (not pin or pin in listed.pins):
+            job.log(
+                f"warning: step {chosen.step} is the newest, but an earlier run went further: "
+                f"{shared.path(name)}. To use that, move the later runs' checkpoints away."
+            )
+            return

@@ -12,9 +12,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stoker.errors import StokerError
-from stoker.runtime.checkpoint import trees
+from stoker.runtime.checkpoint import modes, trees
+from stoker.runtime.checkpoint.lineage import Lineage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _NAME = re.compile(r"(\d{4,18})-(\d{6,18})-step-(\d{1,18})", re.ASCII)
 
 
@@ -56,6 +57,7 @@ class Manifest:
     sizes: dict[str, int]
     # The drainer adds these, so that the training does not wait for them.
     sha256: dict[str, str]
+    lineage: Lineage = dataclasses.field(default_factory=Lineage)
 
     @property
     def size_bytes(self) -> int:
@@ -88,7 +90,7 @@ class Manifest:
     def copy(self, source: Path, target: Path) -> None:
         """Copy the shard and check it. This fails if `target` is removed meanwhile."""
         for name in self.folders:
-            (target / name).mkdir()
+            modes.make_folder_like(source / name, target / name)
         for name, expected in self.sha256.items():
             if trees.copy_file(source / name, target / name) != expected:
                 raise DamagedCheckpoint(f"{source / name} changed after it was saved")
@@ -104,7 +106,9 @@ def read(path: Path) -> Manifest:
         fields = json.loads(path.read_bytes())
         if (version := fields.pop("format_version")) > FORMAT_VERSION:
             raise StokerError(f"{path} has format {version}, which is newer. Upgrade Stoker.")
-        found = Manifest(**fields)
+        # Format 1 has no lineage.
+        lineage = Lineage(**fields.pop("lineage", {}))
+        found = Manifest(**fields, lineage=lineage)
         is_listed = found.sizes.keys() and found.sha256.keys() in (set(), found.sizes.keys())
         if is_listed and 0 <= found.shard < found.shards and found.size_bytes >= 0:
             return found
@@ -113,6 +117,13 @@ def read(path: Path) -> Manifest:
     except (ValueError, TypeError, KeyError, AttributeError):
         pass
     raise DamagedCheckpoint(f"{path} is unreadable")
+
+
+def read_if_whole(path: Path) -> Manifest | None:
+    try:
+        return read(path)
+    except DamagedCheckpoint:
+        return None
 
 
 def sync_and_list(folder: Path, shard: int, shards: int, pins: list[str]) -> Manifest:

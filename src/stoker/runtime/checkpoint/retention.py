@@ -11,25 +11,20 @@ def expired(
     pins: Mapping[CheckpointName, Collection[str]],
     fresh: CheckpointName,
     keep: int,
-    inherited: Collection[CheckpointName],
+    ancestors: Collection[CheckpointName],
 ) -> list[CheckpointName]:
     """Return what a run may remove from the shared tier, now that `fresh` has arrived there whole.
 
-    It removes only its own checkpoints and those that it found at its start, so two jobs cannot
-    empty one another's. It spares another run's later steps, so a script that forgot to resume
-    destroys nothing. A pin holds the newest checkpoint that has it.
+    It removes only its own checkpoints and those that it was trained from, so a script that does
+    not resume destroys nothing. A pin holds the newest of these that has it.
     """
     ours = [
         name
         for name in sorted(pins)
-        if name <= fresh and (name.run == fresh.run or name in inherited)
+        if name <= fresh and (name.run == fresh.run or name in ancestors)
     ]
     pinned = {pin: name for name in ours for pin in pins[name]}.values()
-    return [
-        name
-        for name in ours[:-keep]
-        if name not in pinned and (name.run == fresh.run or name.step <= fresh.step)
-    ]
+    return [name for name in ours[:-keep] if name not in pinned]
 
 
 def skippable(

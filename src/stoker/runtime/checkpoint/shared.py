@@ -1,11 +1,12 @@
 """Keeps checkpoints on the shared tier, where each appears whole or not at all.
 
     runs/RUN                      claims a run's number, and holds its random token
+    runs/RUN.*.lease              shows that the run is alive
     incoming/NAME/shard-K/        being copied
     incoming/NAME/shard-K.json    written once the shard is synced
     NAME/                         renamed from incoming/ once every shard is there
 
-Nothing is locked, so a node that vanishes blocks nobody.
+Nobody waits for a lock, so a node that vanishes blocks nobody.
 """
 
 from __future__ import annotations
@@ -18,7 +19,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-from stoker.runtime.checkpoint import manifest, retention, trees
+from stoker.runtime.checkpoint import lease, manifest, retention, trees
+from stoker.runtime.checkpoint.lineage import Lineage
 from stoker.runtime.checkpoint.manifest import CheckpointName, DamagedCheckpoint, Manifest
 
 KEEP_FILE = "keep"
@@ -40,14 +42,21 @@ class SharedTier:
     def incoming(self) -> Path:
         return self.folder / "incoming"
 
+    @property
+    def runs(self) -> Path:
+        return self.folder / "runs"
+
     def names(self) -> list[CheckpointName]:
         return manifest.names_in(self.folder)
 
     def path(self, name: CheckpointName) -> Path:
         return self.folder / str(name)
 
+    def describe(self, name: CheckpointName) -> Manifest | None:
+        return manifest.read_if_whole(manifest_path(self.path(name), 0))
+
     def claim_run(self) -> tuple[int, str]:
-        runs, token = self.folder / "runs", os.urandom(8).hex()
+        runs, token = self.runs, os.urandom(8).hex()
         trees.make_folder(runs)
         trees.make_folder(self.incoming)
         used = [int(text) for text in trees.names_in(runs) if text.isdecimal()]
@@ -61,9 +70,14 @@ class SharedTier:
         trees.sync(runs)
         return run, token
 
+    def end_run(self, run: int) -> None:
+        with contextlib.suppress(OSError):
+            for path in lease.files(self.runs, str(run)):
+                path.unlink()
+
     def has_run(self, run: int, token: str) -> bool:
         """Whether this run is still claimed here, which it is not once the folder was emptied."""
-        claim = self.folder / "runs" / str(run)
+        claim = self.runs / str(run)
         return claim.exists() and claim.read_bytes() == token.encode()
 
     def receive(self, name: CheckpointName, source: Path, listed: Manifest) -> None:
@@ -96,7 +110,11 @@ class SharedTier:
             # Another drainer may be doing the same.
             with contextlib.suppress(FileNotFoundError, DamagedCheckpoint):
                 shards = manifest.read(manifest_path(arriving, 0)).shards
-                wanted = {manifest_path(arriving, shard).name for shard in range(shards)}
+                wanted = {
+                    part(arriving, shard).name
+                    for shard in range(shards)
+                    for part in (shard_folder, manifest_path)
+                }
                 if wanted.issubset(trees.names_in(arriving)) and name not in self.names():
                     trees.sync(arriving)
                     arriving.rename(self.path(name))
@@ -113,36 +131,48 @@ class SharedTier:
         draft.rename(target)
         listed.write(manifest_path(self.path(name), listed.shard))
 
-    def clear_leftovers(self, inherited: Collection[CheckpointName]) -> None:
-        """Remove the partial copies of earlier runs, which may hold the room that this one needs."""
-        self.commit()
-        for name in set(manifest.names_in(self.incoming)).intersection(inherited):
-            self._discard(self.incoming / str(name))
+    def clear_killed_copies(self) -> None:
+        """Remove the shards that dead runs were copying. Those that arrived may yet be of use."""
+        for arriving in self._left_by_dead_runs(manifest.names_in(self.incoming)):
+            present = trees.names_in(arriving)
+            for shard in present:
+                if "." not in shard and f"{shard}.json" not in present:
+                    self._discard(arriving / shard)
         self._empty_trash()
 
-    def prune(
-        self, fresh: CheckpointName, keep: int | None, inherited: Collection[CheckpointName]
-    ) -> None:
+    def clear_leftovers(self, inherited: Collection[CheckpointName]) -> None:
+        """Remove the partial checkpoints of dead runs, which may hold the room that this one needs."""
+        partial = set(manifest.names_in(self.incoming)).intersection(inherited)
+        if left := self._left_by_dead_runs(partial):
+            self.commit()
+            for arriving in left:
+                self._discard(arriving)
+            self._empty_trash()
+
+    def prune(self, fresh: CheckpointName, lineage: Lineage, keep: int | None) -> None:
         """Remove expired checkpoints, and partial ones that the drainers have already passed."""
         for name in manifest.names_in(self.incoming):
-            if name < fresh and (name.run == fresh.run or name in inherited):
+            if name < fresh and name.run == fresh.run:
                 self._discard(self.incoming / str(name))
         if keep:
-            pins = {name: self._pins(name) for name in self.names()}
-            for name in retention.expired(pins, fresh, keep, inherited):
+            listed = {name: self.describe(name) for name in self.names()}
+            pins = {
+                name: found.pins if found else []
+                for name, found in listed.items()
+                if not found or found.lineage.fit == lineage.fit
+            }
+            ancestors = [name for name in pins if lineage.descends_from(name.run, name.save)]
+            for name in retention.expired(pins, fresh, keep, ancestors):
                 if KEEP_FILE not in trees.names_in(self.path(name)):
                     self._discard(self.path(name))
         self._empty_trash()
 
+    def _left_by_dead_runs(self, names: Collection[CheckpointName]) -> list[Path]:
+        return [self.incoming / str(n) for n in names if not lease.is_held(self.runs, str(n.run))]
+
     def _empty_trash(self) -> None:
         for path in self.incoming.glob("*.removed"):
             shutil.rmtree(path, ignore_errors=True)
-
-    def _pins(self, name: CheckpointName) -> list[str]:
-        try:
-            return manifest.read(manifest_path(self.path(name), 0)).pins
-        except DamagedCheckpoint:
-            return []
 
     def _discard(self, path: Path) -> None:
         """Rename a checkpoint out of the way, so that no name ever holds half of one."""

@@ -22,7 +22,8 @@ class StopRequest:
 
     def __init__(self, ranks: Ranks) -> None:
         self._ranks = ranks
-        self._is_signalled = self._is_polled = self._is_agreed = False
+        self._is_signalled: bool = False
+        self._is_polled = self._is_agreed = False
         self._steps_per_vote = self._steps_left = 1
         self._voted_at = self._checked_at = time.monotonic()
         is_main = threading.current_thread() is threading.main_thread()
@@ -30,6 +31,10 @@ class StopRequest:
         self._previous_handlers = {
             int(number): signal.signal(number, self._on_signal) for number in numbers
         }
+        # The signal may have come between two fits, when only the earlier one's request heard it.
+        earlier = getattr(self._previous_handlers.get(signal.SIGTERM), "__self__", None)
+        if isinstance(earlier, StopRequest):
+            self._is_signalled |= earlier._is_signalled
         # A pool of workers relies on SIGTERM to end them.
         os.register_at_fork(after_in_child=lambda: self._restore(signal.SIGTERM))
 

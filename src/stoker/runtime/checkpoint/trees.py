@@ -12,6 +12,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from stoker.errors import StokerError
+from stoker.runtime.checkpoint import modes
 
 _CHUNK_BYTES = 4 << 20
 
@@ -79,8 +80,7 @@ def checksum(path: Path) -> str:
 def copy_file(source: Path, target: Path) -> str:
     """Copy with mode and times, sync, and return the checksum of what was written."""
     digest, status = hashlib.sha256(), source.stat()
-    mode = stat.S_IMODE(status.st_mode) & 0o777
-    with open(target, "xb", opener=lambda path, flags: os.open(path, flags, mode)) as file:
+    with os.fdopen(modes.create_like(source, target), "wb") as file:
         for chunk in chunks(source):
             digest.update(chunk)
             file.write(chunk)
