@@ -1,8 +1,12 @@
-"""Fits straight through, then with a SIGTERM and a restart, then once more. Prints each ending."""
+"""Fits straight through, then with a SIGTERM and a restart, or with an argument once more.
+
+Prints each ending.
+"""
 
 import json
 import os
 import signal
+import sys
 
 import keras
 import numpy as np
@@ -50,4 +54,7 @@ def fit(folder, seed, signal_at=None):
     return {"steps": [start, callback.progress.step], "status": status, "weights": weights}
 
 
-print(json.dumps([fit("straight", 0), fit("cut", 0, signal_at=6), fit("cut", 1), fit("cut", 2)]))
+if sys.argv[1:]:
+    print(json.dumps([fit("cut", 2)]))
+else:
+    print(json.dumps([fit("straight", 0), fit("cut", 0, signal_at=6), fit("cut", 1)]))

@@ -12,10 +12,10 @@ from stoker.errors import StokerError
 from stoker.files import read_versioned, write_versioned
 from stoker.runtime.checkpoint import job
 from stoker.runtime.checkpoint.checkpoints import Checkpoints
-from stoker.runtime.keras import weights
+from stoker.runtime.keras import fits, weights
 from stoker.runtime.keras.library import IS_KERAS_3, keras
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _PROGRESS = "progress.json"
 # As `stop_training`, it ends the epoch, and can be told from another callback's True.
 _END_OF_EPOCH = object()
@@ -28,6 +28,8 @@ class Progress:
     epoch: int = 0
     batch: int = 0
     best: float | None = None
+    # The `epochs` of a fit that ended before them, as by EarlyStopping.
+    ended_short_of: int = 0
 
     def maybe_load_initial_counters_from_ckpt(self, _: Any, first_epoch: int, mode: Any) -> Any:
         """Keras 2's `fit` asks this of `model._training_state`, as for BackupAndRestore."""
@@ -40,6 +42,8 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
     It saves every `every_steps`, or else after each epoch. The epoch with the best `monitor` is
     pinned as "best". When the job is ending it saves, drains and exits with status 75. With
     Horovod, give it to every rank. Other options are those of `stoker.checkpoint.Checkpoints`.
+
+    A script's fits in one folder are numbered, and each resumes only its own checkpoints.
     """
 
     def __init__(
@@ -65,23 +69,47 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
         self._allgather = options.get("allgather")
         self._every_steps, self._monitor = every_steps, monitor
         self._sign = 1 if mode == "min" else -1
+        self._fit: fits.Fit | None = None
         self._is_restored = False
         self._first_batch = self._skipped_batches = 0
         self._saved = Progress()
 
     def restore(self, model: Any) -> int:
         """Return the steps done. Call it before `fit` if the input must skip that many batches."""
-        if not self._is_restored and (found := self.checkpoints.latest()):
-            self.progress = _read_progress(found.folder / _PROGRESS)
-            self._saved = replace(self.progress)
-            weights.load(model, found.folder)
-            if self.checkpoints.saves_here:
-                job.log(f"resuming from step {found.step}.")
-        self._is_restored = True
+        self._restore(model)
         return self.progress.step
 
+    def _restore(self, model: Any) -> fits.Fit:
+        is_same_model = self._fit is not None and self._fit.model() is model
+        if self._fit and self._is_restored and is_same_model:
+            return self._fit
+        # A further stage of one model goes on counting its steps, and must beat its best.
+        before = self.progress if is_same_model else Progress()
+        self.progress = Progress(step=before.step, best=before.best)
+        self._fit = fit = fits.begin(self.checkpoints.shared, model)
+        if found := self.checkpoints.begin_fit(fit.number):
+            self.progress = _read_progress(found.folder / _PROGRESS)
+            weights.load(model, found.folder)
+            if self.checkpoints.saves_here:
+                which = f" of fit {fit.number}" if fit.number > 1 else ""
+                job.log(f"resuming from step {found.step}{which}.")
+        self._saved, self._is_restored = replace(self.progress), True
+        return fit
+
     def on_train_begin(self, logs: Any = None) -> None:
-        self.restore(self.model)
+        fit, self._is_restored = self._restore(self.model), False
+        epochs = self.params.get("epochs") or 0
+        if self.progress.ended_short_of >= epochs and self.checkpoints.last_fit() > fit.number:
+            # The script went on from here, so this fit has no more to do.
+            self.progress.epoch, self.progress.batch = epochs, 0
+            self._saved = replace(self.progress)
+        if self.progress.epoch >= epochs > 0 and self.checkpoints.saves_here:
+            job.log(
+                f"fit {fit.number} had already ended, so it trains no more. To train a new model, "
+                f"give another folder than {self.checkpoints.shared}."
+            )
+        # Also in a fit with nothing to do, so that SIGTERM waits for a later one's save.
+        self._between_steps(is_due=False)
         if IS_KERAS_3:
             # It can start at an epoch but not at a batch, so the first epoch is ended early.
             self.model._initial_epoch = self.progress.epoch
@@ -91,7 +119,7 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         is_resumed = IS_KERAS_3 and epoch == self.progress.epoch
         self._skipped_batches = self.progress.batch if is_resumed else 0
-        self.progress.epoch = epoch
+        self.progress.epoch, self.progress.ended_short_of = epoch, 0
 
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._first_batch = batch
@@ -117,8 +145,12 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
 
     def on_train_end(self, logs: Any = None) -> None:
         setattr(self.model, "_initial_epoch" if IS_KERAS_3 else "_training_state", None)
+        if self.progress.epoch < (epochs := self.params.get("epochs") or 0):
+            self.progress.ended_short_of = epochs
         self._save()
         self.checkpoints.wait()
+        if self._fit:
+            self._fit.has_ended = True
 
     def _is_due(self) -> bool:
         every = self._every_steps
@@ -144,6 +176,8 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
             self._save()
         if must_stop:
             self.checkpoints.close()
+            if self._fit:
+                self._fit.was_stopped = True
             if self._allgather:
                 # srun kills every rank once one has exited with such a status.
                 self._allgather(None)
