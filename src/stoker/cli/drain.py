@@ -65,6 +65,9 @@ def drain(
     tell a finished save from one whose writer was killed, or paused between two files for longer
     than --settle. So the last version that was whole for sure stays in SHARED/.stoker-drain/previous/.
 
+    A folder that several nodes of a job write is put together from their parts. LOCAL is closed
+    to other users.
+
     The status is 0 only when every entry found at the start is in SHARED.
     """
     signals: list[int] = []
@@ -84,10 +87,9 @@ def drain(
     from stoker.resume.drain.restore import restore_entries
 
     local, shared = entries.check_folders(local, shared)
-    if watch or restore:
-        local.mkdir(parents=True, exist_ok=True)
-    elif not local.exists():
+    if not (watch or restore or local.exists()):
         raise StokerError(f"{local} does not exist. Give the folder that the script saves in.")
+    entries.make_private(local, shared)
     restored = restore_entries(local, shared) if restore else []
     work = drainer.Drain(local, shared, settle_s, retry_s)
     if watch:

@@ -1,5 +1,6 @@
 """Copies each finished entry of LOCAL to SHARED."""
 
+import contextlib
 import functools
 import math
 import time
@@ -10,8 +11,10 @@ from pathlib import Path
 from stoker.errors import StokerError
 from stoker.quantities import format_size
 from stoker.resume.drain import entries, placement
+from stoker.resume.drain.delivery import Delivery
 from stoker.resume.drain.entries import Entry
 from stoker.resume.drain.ledger import RESERVED_PREFIX, Ledger
+from stoker.resume.drain.parts import Parts
 from stoker.runtime.checkpoint import job, retry, trees
 
 SETTLE_S = 2.0
@@ -24,6 +27,7 @@ _CHANGING, _OPEN, _TRUNCATED = (
     "is a zip file with no end",
 )
 _LINKED = "links to an unfinished entry"
+_AWAITING, _LACKING = "waits for its part from", "lacks its part from"
 
 
 @dataclass
@@ -36,12 +40,13 @@ class Drain:
     retry_s: float = retry.RETRY_S
     drained: list[str] = field(default_factory=list)
     drained_bytes: int = 0
-    # The paths under which other jobs' entries were kept.
-    kept: list[Path] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self._ledger = Ledger(self.local, self.shared)
-        self._destination = placement.Destination(self.shared, self.local)
+        self._destination = placement.Destination(self.shared)
+        self._parts = Parts(self._destination.workspace, self.local)
+        self._delivery = Delivery(self._destination, self._parts)
+        self.kept = self._delivery.kept
         self._has_warned_of_lead = False
         self._reported: set[str] = set()
         self._seen_at: dict[tuple[str, int], float] = {}
@@ -73,7 +78,13 @@ class Drain:
 
     def finish(self, timeout_s: float = math.inf) -> None:
         """Return once every entry that is there now has been in SHARED."""
+        with contextlib.closing(self._destination.workspace):
+            self._finish(timeout_s)
+            with contextlib.suppress(OSError):
+                self._clear_dead()
+                self._parts.forget_old_jobs()
 
+    def _finish(self, timeout_s: float) -> None:
         def names() -> list[str]:
             return [entry.path.name for entry in self.scan()]
 
@@ -86,14 +97,15 @@ class Drain:
             wanted = list(waiting) if is_closed else present
             waited_s = time.monotonic() - started
             stuck = {name: reason for name, reason in waiting.items() if name in present}
-            cannot_finish = _TRUNCATED in stuck.values() and not {_CHANGING, _OPEN} & set(
-                stuck.values()
-            )
+            is_lacking = any(reason.startswith(_LACKING) for reason in stuck.values())
+            may_move = any(r.startswith((_CHANGING, _OPEN, _AWAITING)) for r in stuck.values())
+            cannot_finish = (is_lacking or _TRUNCATED in stuck.values()) and not may_move
             if stuck and (waited_s > timeout_s or cannot_finish):
                 listed = "; ".join(
                     f"{self.local / name} {reason}" for name, reason in stuck.items()
                 )
-                raise StokerError(f"not drained: {listed}. Let its writer finish, or remove it.")
+                remedy = "Drain it on that node too" if is_lacking else "Let its writer finish"
+                raise StokerError(f"not drained: {listed}. {remedy}, or remove it.")
             if waited_s > self.settle_s + _REPORT_AFTER_S:
                 self._report_waiting(stuck)
             time.sleep(_POLL_S if waiting else 0)
@@ -107,6 +119,7 @@ class Drain:
         """Return why each of these that is not yet in SHARED has to wait."""
         waiting = {}
         with self._ledger.locked():
+            retry.drain(lambda: self._announce(names), self.local, self.shared, self.retry_s)
             for name in names:
                 attempt = functools.partial(self._try_entry, name)
                 if should_stop():
@@ -114,6 +127,24 @@ class Drain:
                 if reason := retry.drain(attempt, self.local / name, self.shared, self.retry_s):
                     waiting[name] = reason
         return waiting
+
+    def _announce(self, names: list[str]) -> None:
+        """Before any copy, so that no other node takes its part of a folder for the whole."""
+        self._parts.withdraw(trees.names_in(self.local))
+        try:
+            for entry in filter(None, (entries.scan(self.local / name) for name in names)):
+                if entry.is_folder and not self._was_drained(entry):
+                    match = self._ledger.matches.get(entry.path.name)
+                    written = entry.written_since(match.local if match else {})
+                    self._parts.announce(entry.path.name, entry.version(), written)
+        except OSError:
+            # Killed copies may hold the room.
+            self._clear_dead()
+            raise
+
+    def _clear_dead(self) -> None:
+        self._destination.recover()
+        self._parts.clear_dead()
 
     def _try_entry(self, name: str) -> str:
         if not (entry := entries.scan(self.local / name)):
@@ -131,52 +162,66 @@ class Drain:
 
     def _drain(self, entry: Entry) -> str:
         name = entry.path.name
-        match = self._ledger.matches.get(name)
+        match, record = self._ledger.matches.get(name), self._parts.read(name)
         if match and match.matches_local(entry):
-            # What an earlier job left here must not replace what later ones have drained.
             there = entries.scan(self.shared / name)
-            if there and (match.matches_shared(there) or not match.is_from_this_job):
+            # What an earlier job left here must not replace what later ones have drained.
+            if there and (
+                match.matches_shared(there)
+                or not match.is_from_this_job
+                or there.version(is_shared=True) == record.placed
+            ):
                 return ""
-        if reason := self._reason_to_wait(entry):
-            return reason
+        elif record.own.version == entry.version():
+            if record.own.is_gathered and (reason := self._reason_to_gather(name)):
+                return reason
+            # Another node has put it in place, together with its own part.
+            if not record.own.awaited and self._note_durable(entry):
+                return ""
+        return self._reason_to_wait(entry) or self._copy(entry)
+
+    def _copy(self, entry: Entry) -> str:
+        name, started = entry.path.name, time.monotonic()
         trees.make_folder(self.shared)
-        self._destination.recover()
-        old = entries.scan(self.shared / name)
+        self._clear_dead()
+        old, match = entries.scan(self.shared / name), self._ledger.matches.get(name)
         is_known = match is not None and match.matches_shared(old)
-        if old and not is_known and entry.has_same_content(old):
+        if (
+            old
+            and not is_known
+            and entry.has_same_content(old)
+            and self._delivery.adopt(entry, old)
+        ):
             self._ledger.record(entry, old)
             return _CHANGING if entry.has_changed() else ""
-        started = time.monotonic()
-        before = match.local if match and is_known else {}
-        unchanged = {
-            part
-            for part, part_signature in entry.signature().items()
-            if before.get(part) == part_signature
-        }
+        unchanged = match.unchanged(entry, old) if match and old else set()
         with self._destination.copy_of(entry, unchanged) as draft:
             if entry.open_files() or entry.has_changed():
                 return _CHANGING
-            self._replace(entry, draft)
-        self.drained.append(name)
-        self.drained_bytes += entry.size_bytes
-        job.log(f"{name} ({format_size(entry.size_bytes)}) is durable in {self.shared}.")
+            if not self._delivery.deliver(entry, draft, match):
+                return self._reason_to_gather(name) or _CHANGING
+        self._note_durable(entry)
         took_s = self.settle_s + time.monotonic() - started
         self._has_warned_of_lead = self._has_warned_of_lead or job.warn_if_over_lead(took_s)
         return ""
 
-    def _replace(self, entry: Entry, draft: Path) -> None:
+    def _note_durable(self, entry: Entry) -> bool:
         name = entry.path.name
-        old, match = entries.scan(self.shared / name), self._ledger.matches.get(name)
-        if not old:
-            self._destination.place(draft, None)
-        elif match and match.is_from_this_job and match.matches_shared(old):
-            self._destination.place(draft, self._destination.retirement_path(old, draft))
-        else:
-            self._destination.place(draft, kept := placement.kept_path(old.path))
-            self.kept.append(kept)
-            job.log(f"this job neither restored nor wrote {old.path}. It is kept as {kept.name}.")
         if placed := entries.scan(self.shared / name):
             self._ledger.record(entry, placed)
+            self.drained.append(name)
+            self.drained_bytes += entry.size_bytes
+            job.log(f"{name} ({format_size(entry.size_bytes)}) is durable in {self.shared}.")
+        return placed is not None
+
+    def _reason_to_gather(self, name: str) -> str:
+        missing = self._parts.missing(self._parts.read(name))
+        lost = [part for part in missing if not self._parts.is_coming(part)]
+        # A drain that has just ended may have delivered first.
+        if lost and missing != self._parts.missing(self._parts.read(name)):
+            return _CHANGING
+        hosts = ", ".join(sorted({part.host for part in lost or missing}))
+        return f"{_LACKING if lost else _AWAITING} {hosts}" if missing else ""
 
     def _reason_to_wait(self, entry: Entry) -> str:
         if self._idle_s(entry) < self.settle_s:

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import fcntl
+import hashlib
+import json
 import mmap
 import os
 import signal
@@ -13,7 +16,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stoker.errors import StokerError
-from stoker.runtime.checkpoint import trees
+from stoker.runtime.checkpoint import modes, trees
 
 # For each path in an entry: kind, size, modification time and inode.
 Signature = dict[str, list[int]]
@@ -44,6 +47,10 @@ class Entry:
     def size_bytes(self) -> int:
         return sum(self.parts[name].st_size for name in self.names_of_kind(stat.S_IFREG))
 
+    @property
+    def is_folder(self) -> bool:
+        return stat.S_ISDIR(self.parts["."].st_mode)
+
     def names_of_kind(self, kind: int) -> list[str]:
         return [name for name, status in self.parts.items() if stat.S_IFMT(status.st_mode) == kind]
 
@@ -55,6 +62,17 @@ class Entry:
             else [stat.S_IFMT(s.st_mode), s.st_size, s.st_mtime_ns]
             + ([] if is_shared else [s.st_ino, s.st_ctime_ns])
             for name, s in self.parts.items()
+        }
+
+    def version(self, *, is_shared: bool = False) -> str:
+        return digest(self.signature(is_shared=is_shared))
+
+    def written_since(self, before: Signature) -> set[str]:
+        """Return the files and links that are new or have changed."""
+        return {
+            name
+            for name, status in self.signature().items()
+            if status != [stat.S_IFDIR] and status != before.get(name)
         }
 
     def has_changed(self) -> bool:
@@ -94,6 +112,10 @@ class Entry:
         )
 
 
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:16]
+
+
 def check_folders(local: Path, shared: Path) -> tuple[Path, Path]:
     local, shared = local.resolve(), shared.resolve()
     if local.is_relative_to(shared) or shared.is_relative_to(local):
@@ -102,6 +124,17 @@ def check_folders(local: Path, shared: Path) -> tuple[Path, Path]:
         if folder.exists() and not folder.is_dir():
             raise StokerError(f"{folder} is not a folder. Give the folder that holds the files.")
     return local, shared
+
+
+def make_private(local: Path, shared: Path) -> None:
+    """Make LOCAL, or close it to other users. A folder that is meant for all, like /tmp, stays so."""
+    local.mkdir(mode=stat.S_IRWXU, parents=True, exist_ok=True)
+    status = local.stat()
+    if status.st_uid == os.geteuid() and not status.st_mode & stat.S_ISVTX:
+        # A read-only folder can be drained too.
+        with contextlib.suppress(OSError):
+            local.chmod(stat.S_IMODE(status.st_mode) & ~0o077)
+        modes.adopt_default_acl(local, shared)
 
 
 def scan(path: Path) -> Entry | None:

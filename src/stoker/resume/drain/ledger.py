@@ -32,9 +32,17 @@ class SyncedPair:
     def matches_shared(self, entry: Entry | None) -> bool:
         return entry is not None and self.shared == entry.signature(is_shared=True)
 
+    def unchanged(self, local: Entry, shared: Entry) -> set[str]:
+        """Return the paths that neither copy has changed."""
+        same_here = local.parts.keys() - local.written_since(self.local)
+        there = shared.signature(is_shared=True)
+        return {
+            name for name in same_here if name in there and there[name] == self.shared.get(name)
+        }
+
     @property
     def is_from_this_job(self) -> bool:
-        return self.job == _run_id()
+        return self.job == run_id()
 
 
 class Ledger:
@@ -58,7 +66,7 @@ class Ledger:
 
     def record(self, local: Entry, shared: Entry) -> None:
         self.matches[local.path.name] = SyncedPair(
-            _run_id(), local.signature(), shared.signature(is_shared=True)
+            run_id(), local.signature(), shared.signature(is_shared=True)
         )
         self._is_saved = False
         if time.monotonic() - self._saved_at > _SAVE_EVERY_S:
@@ -87,6 +95,6 @@ class Ledger:
                 self.matches = {name: SyncedPair(**m) for name, m in fields["entries"].items()}
 
 
-def _run_id() -> str:
+def run_id() -> str:
     """Name this run of the job. After a requeue it has neither restored nor written anything."""
     return f"{os.environ.get('SLURM_JOB_ID', '')}.{os.environ.get('SLURM_RESTART_COUNT', '0')}"

@@ -1,5 +1,6 @@
 """Copies SHARED's entries to LOCAL, so that an unchanged script resumes."""
 
+import contextlib
 import shutil
 import time
 from pathlib import Path
@@ -16,9 +17,9 @@ _CLOCK_TICK_S, _MOST_SPACED = 0.01, 1000
 
 def restore_entries(local: Path, shared: Path) -> list[str]:
     """Copy the entries that LOCAL lacks or holds in another version, and return their names."""
-    ledger, destination = Ledger(local, shared), placement.Destination(local, shared)
-    with ledger.locked():
-        placement.Destination(shared, local).recover()
+    ledger, destination = Ledger(local, shared), placement.Destination(local)
+    with ledger.locked(), contextlib.closing(destination.workspace):
+        placement.Destination(shared).recover()
         destination.recover()
         names = [n for n in trees.names_in(shared) if not n.startswith(RESERVED_PREFIX)]
         found = [entries.scan(shared / name) for name in names if not placement.is_kept(name)]
