@@ -1,5 +1,6 @@
 TOOLS := scripts/with-tools
 SHELL_FILES = .ci/run $(shell find scripts slurm/templates tests/bats -type f ! -name "*.conf")
+SHELL_FILES += src/stoker/cluster/slurm/submitters/sbatch
 
 .PHONY: setup demo report test test-long lint bench race race-figures dist checkout
 

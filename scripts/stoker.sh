@@ -58,7 +58,7 @@ stoker_stage_torchrun() {
     # torchrun starts Python itself, so a command that names it must be run as it is.
     [[ ! ${words[0]##*/} =~ ^python[0-9.]*$ ]] || words=(--no-python "${words[@]}")
     # shellcheck disable=SC2016 # These are set on each node.
-    STOKER_LAUNCH=per-node "${wrapper[@]}" stoker internal launch -- sh -c 'exec torchrun \
+    "${wrapper[@]}" stoker internal launch --launch=per-node -- sh -c 'exec torchrun \
         --nnodes="$NNODES" --nproc-per-node="$LOCAL_WORLD_SIZE" --node-rank="$NODE_RANK" \
         --master-addr="$MASTER_ADDR" --master-port="$MASTER_PORT" "$@"' torchrun "${words[@]}"
 }

@@ -1,5 +1,7 @@
-//! Tells a child of vfork from its parent. The C files in libc/ hold the rest of what the preload
-//! library and the recorder share. Each of the two links a copy of its own.
+//! Tells a child of vfork from its parent. `submission` and the C files in libc/ hold the rest of
+//! what the preload library and the recorder share. Each of the two links a copy of its own.
+
+pub mod submission;
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};

@@ -2,11 +2,31 @@
 #include "stoker.h"
 #include <dlfcn.h>
 
-__attribute__((constructor)) static void start(void) {
+/* A starting allocator may get here, so this calls neither malloc nor dlsym. */
+void start_core(void) {
+    enum { NOBODY = 0, FINISHED = -1 };
+    static long starter = NOBODY;
+    if (__atomic_load_n(&starter, __ATOMIC_ACQUIRE) == FINISHED) return;
     int saved = errno;
     Dl_info library = {.dli_fname = ""};
-    dladdr(start, &library);
-    stoker_init(library.dli_fname, environ);
+    dladdr(start_core, &library);
+    long self = KERNEL(SYS_gettid), seen = NOBODY;
+    if (__atomic_compare_exchange_n(&starter, &seen, self, false, __ATOMIC_ACQUIRE, __ATOMIC_ACQUIRE)) {
+        stoker_init(library.dli_fname, environ);
+        __atomic_store_n(&starter, FINISHED, __ATOMIC_RELEASE);
+    }
+    /* A signal handler cannot wait for its own thread, nor a child of fork for its parent's. */
+    while (seen > 0 && seen != self && !KERNEL(SYS_tgkill, getpid(), seen, 0)) {
+        KERNEL(SYS_sched_yield);
+        seen = __atomic_load_n(&starter, __ATOMIC_ACQUIRE);
+    }
+    errno = saved;
+}
+
+__attribute__((constructor)) static void start(void) {
+    int saved = errno;
+    start_core();
+    stoker_before_main();
     start_forwarding(RTLD_NEXT);
     errno = saved;
 }

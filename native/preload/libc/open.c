@@ -11,13 +11,14 @@ int open(const char *path, int flags, ...) {
     mode_t mode = MODE_AFTER(flags);
     return SERVE_AT(AT_FDCWD, path, serve_open(&at, flags),
                     forget_stale(ONCE_STARTED(NEXT(open)(at.path, flags, mode), SYS_openat,
-                                              AT_FDCWD, path, flags, mode)));
+                                              AT_FDCWD, at.path, flags, mode)));
 }
 
 int openat(int folder, const char *path, int flags, ...) {
     mode_t mode = MODE_AFTER(flags);
     return SERVE_AT(folder, path, serve_open(&at, flags),
-                    forget_stale(NEXT(openat)(at.folder, at.path, flags, mode)));
+                    forget_stale(ONCE_STARTED(NEXT(openat)(at.folder, at.path, flags, mode),
+                                              SYS_openat, at.folder, at.path, flags, mode)));
 }
 
 int __open_2(const char *path, int flags) { return open(path, flags, 0); }

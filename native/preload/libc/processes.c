@@ -8,6 +8,7 @@
  * stack, since nothing can be freed after a child of vfork has run another program. */
 #define WITH_MOUNTS(given)                                                                       \
     ({                                                                                           \
+        start_if_early();                                                                        \
         size_t bytes = stoker_child_environment(given, NULL, 0);                                 \
         char **built = bytes ? alloca(bytes) : NULL;                                             \
         bytes &&stoker_child_environment(given, built, bytes) == bytes ? built : (char **)given; \
@@ -113,6 +114,7 @@ int posix_spawn_file_actions_addopen(posix_spawn_file_actions_t *actions, int ne
 
 /* A command that gives the shell the mounts, for the caller to free, or null if it has them. */
 static char *command_with_mounts(const char *command) {
+    start_if_early();
     size_t bytes = command ? stoker_child_command(environ, command, NULL, 0) : 0;
     char *built = bytes ? malloc(bytes) : NULL;
     if (built && stoker_child_command(environ, command, built, bytes) == bytes) return built;

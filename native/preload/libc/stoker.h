@@ -56,6 +56,7 @@ enum lock_api { FLOCK_API, FCNTL_API };
 
 #pragma GCC visibility push(hidden)
 void stoker_init(const char *library, char **environment);
+void stoker_before_main(void);
 void stoker_before_spawn(void);
 void stoker_before_exec(void);
 size_t stoker_child_environment(char *const given[], char **out, size_t capacity);
@@ -112,6 +113,7 @@ long stoker_lock_target(int fd, enum lock_api, bool exclusive, int *target);
 bool stoker_close_parked(void);
 
 /* forward.c */
+void start_core(void) __attribute__((cold));
 long kernel_call(long number, long, long, long, long, long, long);
 /* fcntl's commands for locks. In locks.c. */
 int lock_range(int fd, int command, struct flock *);
@@ -130,6 +132,12 @@ bool is_our_stream(const void *stream);
 
 /* For calls that an allocator makes as it starts, when dlsym could re-enter it. */
 #define ONCE_STARTED(forwarded, ...) (has_started ? (long)(forwarded) : KERNEL(__VA_ARGS__))
+
+/* The constructors of a program's own libraries run before this one's, and may make any call. Only
+ * before libc's own is there no environment to read. */
+static inline void start_if_early(void) {
+    if (!has_started && environ) start_core();
+}
 
 /* Turns an answer into libc's convention. */
 static inline long libc_result(long answer) {
@@ -162,6 +170,7 @@ static inline void release_path(struct path_arg *at) {
 }
 
 #define PATH_ARG(name, folder_fd, given) \
+    start_if_early();                    \
     struct path_arg name                 \
         __attribute__((cleanup(release_path))) = {.folder = (folder_fd), .path = (given)}
 

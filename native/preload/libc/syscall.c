@@ -21,7 +21,7 @@ long syscall(long number, ...) {
     for (int i = 0; i < 6; i++) args[i] = va_arg(rest, long);
     va_end(rest);
 
-    switch (has_started ? number : -1) {
+    switch (number) {
     case SYS_openat: return openat(args[0], (char *)args[1], args[2], args[3]);
     case SYS_renameat2:
         return renameat2(args[0], (char *)args[1], args[2], (char *)args[3], args[4]);

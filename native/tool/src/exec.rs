@@ -13,7 +13,11 @@ const CANNOT_RUN: i32 = 126;
 const NOT_FOUND: i32 = 127;
 
 /// If the command cannot run, this ends with the status that a shell would give.
-pub fn become_command(argv: &[OsString]) -> ! {
+pub fn become_command(argv: &[OsString], leaves_run: bool) -> ! {
+    if leaves_run {
+        // SAFETY: this process has one thread.
+        unsafe { stoker_interpose::submission::leave_run() };
+    }
     let error = Command::new(&argv[0]).args(&argv[1..]).exec();
     let text = error.to_string();
     let (name, cause) = (show(&argv[0]), text.split(" (os error").next().unwrap_or_default());

@@ -58,6 +58,9 @@ enum Command {
     Agent(agent::Options),
     /// Becomes a command, which is looked for through the preload library.
     Exec {
+        /// Gives it the environment that it would have had without Stoker.
+        #[arg(long)]
+        leave_run: bool,
         #[arg(required = true)]
         argv: Vec<OsString>,
     },
@@ -92,7 +95,7 @@ fn run(command: Command) -> Result<Value> {
         Command::TimeReading(options) => timing::read_files(&options)?,
         Command::TimeDecoding { pack } => timing::decode_files(&Pack::open(&pack)?)?,
         Command::Agent(options) => agent::serve(&options),
-        Command::Exec { argv } => exec::become_command(&argv),
+        Command::Exec { argv, leave_run } => exec::become_command(&argv, leave_run),
         Command::Clean { folder, spare_kept } => agent::clean(&folder, spare_kept)?,
         Command::Expand { folder } => {
             let path = local_folder::require(&folder)?;

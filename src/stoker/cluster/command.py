@@ -5,7 +5,7 @@ import signal
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from stoker.cluster.slurm.environment import exported
+from stoker.cluster.slurm.submission import for_command
 from stoker.cluster.supervisor import Child
 from stoker.errors import report_failure
 
@@ -20,7 +20,7 @@ def run(
 ) -> int:
     """Return the status as a shell would. Signals go on to the command, and no longer end us."""
     try:
-        child = Child(argv, exported(environment, os.environ), close_fds=False)
+        child = Child(argv, for_command(environment), close_fds=False)
     except OSError as error:
         return refuse(argv, error)
     on_start(child)
@@ -32,7 +32,7 @@ def become(argv: Sequence[str], environment: Mapping[str, str]) -> int:
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)
     try:
-        os.execvpe(argv[0], list(argv), exported(environment, os.environ))
+        os.execvpe(argv[0], list(argv), for_command(environment))
     except OSError as error:
         return refuse(argv, error)
 

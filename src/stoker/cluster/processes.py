@@ -18,6 +18,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+from stoker.cluster.slurm.submission import for_command
 from stoker.cluster.supervisor import Child
 from stoker.errors import FAILURE_FOLDER, FAILURE_SUFFIX, StokerError
 
@@ -43,7 +44,7 @@ class Program(Child):
         added = {name: str(value) for name, value in (environment or {}).items()}
         super().__init__(
             argv,
-            os.environ | added | {FAILURE_FOLDER: str(folder)},
+            for_command(os.environ | added | {FAILURE_FOLDER: str(folder)}),
             stdin=subprocess.PIPE if captures else subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE if captures else subprocess.STDOUT,

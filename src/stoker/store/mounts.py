@@ -94,7 +94,7 @@ def with_mounts(
     for slot, mount in enumerate(mounts):
         values: dict[str, object] = {f"FOLDER_{k}": prefix for k, prefix in enumerate(prefixes)}
         values |= {"PATH": mount.path, "REAL": mount.real, "PACK": mount.pack}
-        values |= {"ID": mount.header.id}
+        values |= {"ID": mount.header.id, "STARTED_IN": _working_folder()}
         if writes:
             values["WRITES"] = writes_folders(mounts, writes)[slot]
         if extracted:
@@ -119,6 +119,13 @@ def with_observer(
     others = [item for item in re.split("[: ]", result.get("LD_PRELOAD", "")) if item]
     result["LD_PRELOAD"] = ":".join([name, *(item for item in others if item != name)])
     return result | containers.binds(result, [library.parent, IN_PROCESS_PACKAGE.parent, *folders])
+
+
+def _working_folder() -> Path:
+    try:
+        return Path.cwd()
+    except FileNotFoundError:
+        return Path.home()
 
 
 def _preload_name(environment: dict[str, str], library: Path) -> str:

@@ -274,7 +274,7 @@ extern "C" fn stoker_cwd_changed() {
 /// Answers 0, and redirects `arg` to the working directory.
 #[unsafe(no_mangle)]
 extern "C" fn stoker_getcwd(arg: &mut PathArg) -> c_long {
-    match mounts::all().first().map(|_| cwd::current()) {
+    match mounts::all().first().filter(|_| !cwd::is_real()).map(|_| cwd::current()) {
         Some(Ok(Cwd::Served(node))) => to_c_result(arg.redirect(&node.path()).map(|()| Some(0))),
         Some(Err(error)) => to_c_result(Err(error)),
         _ => PASS,

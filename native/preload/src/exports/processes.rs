@@ -3,7 +3,10 @@
 use std::ffi::{CStr, c_char};
 use std::ptr::null;
 
+use stoker_interpose::submission;
+
 use crate::descriptors::{fork, handover};
+use crate::paths::cwd;
 use crate::programs::variables::restore;
 use crate::store::{buffer, cache, environment, mounts, status};
 use crate::sys::process;
@@ -24,8 +27,23 @@ unsafe extern "C" fn stoker_init(library: *const c_char, variables: *mut *const 
     // SAFETY: the string is as the caller promises. The handlers are plain functions, and a
     // preloaded library is never unloaded.
     unsafe {
-        environment::remember(CStr::from_ptr(library).to_bytes());
+        if !submission::is_submitter() {
+            environment::remember(CStr::from_ptr(library).to_bytes());
+        }
         libc::pthread_atfork(Some(fork::before_fork), None, Some(fork::after_fork_in_child));
+    }
+}
+
+/// sbatch and salloc still see the run's files, but pass nothing of the run on.
+///
+/// # Safety
+/// The program has not started yet.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn stoker_before_main() {
+    if submission::is_submitter() {
+        cwd::make_real();
+        // SAFETY: neither program has a thread before its main.
+        unsafe { submission::leave_run() };
     }
 }
 

@@ -5,6 +5,7 @@ use std::ffi::{CStr, c_char, c_int, c_long, c_void};
 use std::ptr::null;
 
 use rustix::fd::IntoRawFd;
+use stoker_interpose::submission;
 
 use super::path_arg::PathArg;
 use super::processes::variables as words;
@@ -50,7 +51,7 @@ unsafe extern "C" fn stoker_plan_launch(
     }
     // SAFETY: as the caller promises.
     buffered::settle(unsafe { CStr::from_ptr(call.path) }.to_bytes());
-    if mounts::all().is_empty() {
+    if mounts::all().is_empty() || submission::is_submitter() {
         return to_c_result(Ok(None));
     }
     // SAFETY: as the caller promises.

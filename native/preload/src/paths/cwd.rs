@@ -4,7 +4,7 @@
 //! meant. Children inherit it whatever their environment holds, and a call that bypasses the
 //! library finds nothing there.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 
 use rustix::fs::{Mode, mkdir, rmdir};
 use stoker_format::Kind;
@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{LastLink, Location, PathBuffer, has_path, read_link, walk};
 use crate::store::mounts;
 use crate::store::node::Node;
-use crate::sys::process;
+use crate::sys::{notice, process};
 use crate::{Errno, Result};
 
 const MARKER: &str = ".stoker-cwd-";
@@ -29,6 +29,7 @@ pub enum Cwd {
 
 /// Two bits for the kind, then a mount's number and an id or a length, or else a hash.
 static CURRENT: AtomicU64 = AtomicU64::new(UNKNOWN);
+static IS_REAL: AtomicBool = AtomicBool::new(false);
 const UNKNOWN: u64 = 0;
 const SERVED: u64 = 1 << 62;
 const ABOVE_MOUNT: u64 = 2 << 62;
@@ -90,6 +91,23 @@ pub fn enter(folder: Node) -> Result<()> {
     let _ = rmdir(marker);
     changed();
     entered
+}
+
+/// Gives the kernel, getcwd and any child a folder that a job without the mount can start in. This
+/// process's own relative paths still start from the served folder.
+pub fn make_real() {
+    let Some(Ok(Cwd::Served(folder))) = mounts::all().first().map(|_| current()) else { return };
+    let (path, instead) = (folder.path(), &mounts::all()[0].started_in);
+    if rustix::process::chdir(&path[..]).is_err() && rustix::process::chdir(&instead[..]).is_ok() {
+        let [path, instead] = [&path[..], instead].map(String::from_utf8_lossy);
+        notice(&format!("{path} exists only in this run, so the job is submitted from {instead}."));
+    }
+    IS_REAL.store(true, Relaxed);
+}
+
+/// Whether `make_real` has moved the kernel's working directory.
+pub fn is_real() -> bool {
+    IS_REAL.load(Relaxed)
 }
 
 /// The root is the empty path.

@@ -57,7 +57,7 @@ pub struct Turn(OwnedFd);
 
 static BUFFERS: OnceBox<Vec<Buffer>> = OnceBox::new();
 
-/// Empty until the library's constructor has run.
+/// Empty until the library has started.
 #[inline]
 pub fn all() -> &'static [Buffer] {
     BUFFERS.get().map_or(&[], Vec::as_slice)

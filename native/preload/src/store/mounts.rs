@@ -21,13 +21,15 @@ pub struct Mount {
     pub writes: Option<Vec<u8>>,
     /// A folder of real files that stands in for the pack.
     pub extracted: Option<Vec<u8>>,
+    /// The working directory of `stoker run`.
+    pub started_in: Vec<u8>,
     pub origin: Origin,
     pack: OnceBox<Pack>,
 }
 
 static MOUNTS: OnceBox<Vec<Mount>> = OnceBox::new();
 
-/// Empty until the library's constructor has run.
+/// Empty until the library has started.
 pub fn all() -> &'static [Mount] {
     MOUNTS.get().map_or(&[], Vec::as_slice)
 }
@@ -52,6 +54,7 @@ impl Mount {
             real: variable("REAL")?,
             writes: variable("WRITES"),
             extracted: variable("EXTRACTED"),
+            started_in: variable("STARTED_IN").unwrap_or_default(),
             origin: Origin {
                 shared: variable("PACK")?,
                 id: String::from_utf8(variable("ID")?).ok()?,

@@ -5,6 +5,7 @@ mod hooks;
 use std::ffi::{CStr, c_char, c_int};
 
 use bytemuck::Zeroable;
+use stoker_interpose::submission;
 
 use crate::layout::{Phase, Step};
 use crate::summary::{self, Summary};
@@ -43,6 +44,11 @@ extern "C" fn recorder_start(store_serves: Option<extern "C" fn(c_int) -> bool>)
     opens::read_environment();
     if let Some((control, folder)) = control::become_leader().zip(place::folder()) {
         control.switch(FIRST_WINDOW, &folder, process::variable(c"STOKER_TRACE").is_some());
+    }
+    // The store does this itself, once it has read its variables.
+    if store_serves.is_none() && submission::is_submitter() {
+        // SAFETY: neither sbatch nor salloc has a thread before its main.
+        unsafe { submission::leave_run() };
     }
     // SAFETY: the handler is a plain function, and the library is never unloaded.
     unsafe { libc::pthread_atfork(None, None, Some(after_fork_in_child)) };

@@ -11,6 +11,7 @@ import click
 
 from stoker.cli.options import PATH
 from stoker.cli.run import run
+from stoker.cluster.slurm.submission import set_for_run
 from stoker.errors import StokerError
 
 commands = click.Group()
@@ -68,9 +69,8 @@ def resumable(
     if not argv or argv[0].startswith("-"):
         raise StokerError("give the folder and the options, then --, then the command.")
     cluster = site.load(os.environ.get("STOKER_SITE") or "local", Path())
-    os.environ[LOCAL_VARIABLE] = os.environ.get(LOCAL_VARIABLE) or cluster.local
-    shared = folder.resolve()
-    os.environ["STOKER_OUT"] = str(shared)
+    local, shared = os.environ.get(LOCAL_VARIABLE) or cluster.local, folder.resolve()
+    set_for_run({LOCAL_VARIABLE: local, "STOKER_OUT": str(shared)})
     if is_unchanged:
         run_options.append(f"--buffer={shared}")
     command = ["stoker", "internal", "launch", "--"]

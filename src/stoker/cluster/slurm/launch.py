@@ -14,7 +14,15 @@ from stoker.errors import StokerError
 # Runs as each task. The user's command arrives as arguments, and is never parsed by a shell.
 # $1 is the ranks on each node, as in `4(x2),3`, or empty for those of this step.
 # $2 is the tasks on each node under a launcher that does not number nodes, or empty under srun.
+# It notes what it sets as submission.py does.
 _RANK_PROLOGUE = r"""set -e
+stoker_note() {
+    local name
+    for name in RANK LOCAL_RANK NODE_RANK NNODES WORLD_SIZE LOCAL_WORLD_SIZE; do
+        [[ ! -v $name ]] || export "STOKER_$1_${STOKER_LAYERS:-0}_$name=${!name}"
+    done
+}
+stoker_note WAS
 export RANK=${PMI_RANK:-${OMPI_COMM_WORLD_RANK:-${MV2_COMM_WORLD_RANK:-${SLURM_PROCID:-0}}}}
 LOCAL_RANK=${MPI_LOCALRANKID:-${OMPI_COMM_WORLD_LOCAL_RANK:-${MV2_COMM_WORLD_LOCAL_RANK:-}}}
 export LOCAL_RANK=${LOCAL_RANK:-${SLURM_LOCALID:-$RANK}} NODE_RANK=${SLURM_NODEID:-0}
@@ -26,6 +34,8 @@ for run in "${runs[@]}"; do
     ((NODE_RANK < NNODES)) || LOCAL_WORLD_SIZE=${BASH_REMATCH[1]}
     ((NNODES += ${BASH_REMATCH[3]:-1}, WORLD_SIZE += BASH_REMATCH[1] * ${BASH_REMATCH[3]:-1}))
 done
+stoker_note SET
+export STOKER_LAYERS=$((${STOKER_LAYERS:-0} + 1))
 shift 2
 eval "${STOKER_SETUP:-}"
 eval "${STOKER_GPU_SETUP:-}"

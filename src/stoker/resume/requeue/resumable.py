@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stoker.cluster.slurm import allocation, steps
+from stoker.cluster.slurm import allocation, steps, submission
 from stoker.errors import StokerError
 from stoker.resume.drain import placement
 from stoker.resume.drain.ledger import RESERVED_PREFIX
@@ -50,9 +50,13 @@ class Resumable:
                 shutil.rmtree(left, ignore_errors=True)
         folder = self.request.shared / f"{prefix}{restarts}-{os.urandom(4).hex()}"
         trees.make_folder(folder)
-        os.environ[job.FOLDER_VARIABLE] = str(folder)
-        os.environ[job.SHARED_VARIABLE] = str(self.request.shared)
-        os.environ[job.LEAD_VARIABLE] = str(self.request.lead_s or "")
+        submission.set_for_run(
+            {
+                job.FOLDER_VARIABLE: str(folder),
+                job.SHARED_VARIABLE: str(self.request.shared),
+                job.LEAD_VARIABLE: str(self.request.lead_s or ""),
+            }
+        )
         try:
             if self.request.is_unchanged:
                 placement.prepare_for_script(self.request.shared)

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from stoker.cluster import command
-from stoker.cluster.slurm import allocation
+from stoker.cluster.slurm import allocation, submission
 from stoker.cluster.supervisor import unwind_on_signals
 from stoker.errors import FAILURE_FOLDER, StokerError, describe_os_error
 from stoker.quantities import counted
@@ -178,7 +178,7 @@ def _narrow_allocation(count: int) -> allocation.Allocation | None:
     """Choose the first nodes of a larger allocation, for all the steps that the job starts."""
     nodes = allocation.current()
     if nodes and nodes.node_count > count:
-        os.environ[allocation.CHOSEN_NODES] = ",".join(nodes.hosts()[:count])
+        submission.set_for_run({allocation.CHOSEN_NODES: ",".join(nodes.hosts()[:count])})
     return allocation.current()
 
 

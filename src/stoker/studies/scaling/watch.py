@@ -14,6 +14,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stoker.analysis.recorder import samples, step_timing
+from stoker.cluster.slurm.submission import for_command
 from stoker.cluster.supervisor import Child, unwind_on_signals
 from stoker.errors import StokerError
 from stoker.studies.engine import progress
@@ -35,7 +36,7 @@ def run(point: Point, work: Path, data: Path, argv: Sequence[str]) -> int:
     limit_s = duration_s + (0 if is_own else point.startup_s)
     launched = logged = time.monotonic()
     first_sample, has_steps, status = None, False, None
-    with Child(argv, environment, stdin=subprocess.DEVNULL) as ranks:
+    with Child(argv, for_command(environment), stdin=subprocess.DEVNULL) as ranks:
         while status is None and (not first_sample or time.monotonic() < first_sample + limit_s):
             if not first_sample and time.monotonic() > launched + point.startup_s:
                 raise StokerError(

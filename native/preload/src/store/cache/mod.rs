@@ -26,7 +26,7 @@ pub struct Cache {
 
 static CACHES: OnceBox<Vec<Cache>> = OnceBox::new();
 
-/// Empty until the library's constructor has run.
+/// Empty until the library has started.
 #[inline]
 pub fn all() -> &'static [Cache] {
     CACHES.get().map_or(&[], Vec::as_slice)
