@@ -10,7 +10,7 @@ import subprocess
 import time
 
 import pytest
-from running import in_mount_namespace, refusal, require, run, stoker
+from running import in_mount_namespace, on_cluster, refusal, require, run, stoker
 
 
 @pytest.fixture(autouse=True)
@@ -201,3 +201,18 @@ def test_shared_gets_the_modes_of_a_direct_save(tmp_path, umask, has_acl, is_res
         for name in ("direct", "shared")
     )
     assert (len(drained), drained) == (5, direct)
+
+
+@pytest.mark.long
+def test_nodes_that_drain_at_once_on_a_network_file_system_lose_no_part(monkeypatch):
+    monkeypatch.delenv("SLURM_JOB_ID")
+    node = """mkdir -p "$LOCAL_SCRATCH/out/last"; cd "$LOCAL_SCRATCH/out"
+        echo "$1" >"last/$SLURM_NODEID"
+        stoker drain . "$SHARED_FS/run" --settle=0 >/dev/null"""
+    job = """for step in $(seq 10); do
+            srun sh -ec "$1" sh "$step"; sleep 1.5; cat "$SHARED_FS"/run/*/*
+        done
+        srun sh -c 'rm -r "$LOCAL_SCRATCH/out"'"""
+    words = ["salloc", "--nodes=4", "sh", "-ec", job, "sh", node]
+    said = on_cluster(4, *words, shared_fs=True, strict=False, timeout=300).stdout
+    assert said.split() == [str(step) for step in range(1, 11) for _ in range(4)]

@@ -1,5 +1,6 @@
 """Decides where a finished copy goes in SHARED, and what becomes of the entry that is there."""
 
+import time
 from pathlib import Path
 
 from stoker.resume.drain import entries, merging, placement
@@ -7,6 +8,9 @@ from stoker.resume.drain.entries import Entry, digest
 from stoker.resume.drain.ledger import SyncedPair
 from stoker.resume.drain.parts import Parts, Record
 from stoker.runtime.checkpoint import job, trees
+
+# How long this node may take to see a folder that another has replaced.
+_CACHED_S, _POLL_S = 5.0, 0.1
 
 
 class Delivery:
@@ -22,6 +26,7 @@ class Delivery:
             self._replace(draft, match, "")
             return True
         with self._parts.editing(name) as record:
+            self._catch_up(name, record)
             record.own.awaited = sorted(
                 map(digest, entry.written_since(match.local if match else {}))
             )
@@ -31,7 +36,7 @@ class Delivery:
                 trees.make_folder(gathering.parent)
                 self._destination.workspace.discard(gathering)
                 draft.rename(gathering)
-                record.own.is_gathered = True
+                record.own.is_gathered, record.gathered = True, _version(gathering)
             else:
                 self._replace(draft, match, record.placed)
                 self._note_placed(name, record)
@@ -43,13 +48,26 @@ class Delivery:
         if not entry.is_folder:
             return True
         with self._parts.editing(entry.path.name) as record:
-            if record.is_gathering:
+            self._catch_up(entry.path.name, record)
+            if record.is_gathering or _version(there.path) != there.version(is_shared=True):
                 return False
             record.own.awaited, record.own.version = [], entry.version()
             record.own.delivered = list(merging.marks(there.signature(is_shared=True)).values())
             record.placed = there.version(is_shared=True)
         self._parts.note_delivery(entry.path.name)
         return True
+
+    def _catch_up(self, name: str, record: Record) -> None:
+        """Wait to see what the other nodes left. A network file system remembers a folder's name."""
+        if not any(part.delivered for part in record.others.values()):
+            return
+        expected = {self._destination.folder / name: record.placed}
+        if record.is_gathering:
+            expected[self._parts.gathering_path(name)] = record.gathered
+        deadline = time.monotonic() + _CACHED_S
+        for path, version in expected.items():
+            while version and _version(path) != version and time.monotonic() < deadline:
+                time.sleep(_POLL_S)
 
     def _merge(self, entry: Entry, draft: Path, match: SyncedPair | None, record: Record) -> None:
         name = entry.path.name
@@ -75,8 +93,7 @@ class Delivery:
         for part in record.parts:
             if part.is_gathered or part is record.own:
                 part.awaited, part.is_gathered = [], False
-        placed = entries.scan(self._destination.folder / name)
-        record.placed = placed.version(is_shared=True) if placed else ""
+        record.placed = _version(self._destination.folder / name)
 
     def _replace(self, draft: Path, match: SyncedPair | None, placed_by_job: str) -> None:
         old = entries.scan(self._destination.folder / draft.name)
@@ -90,6 +107,11 @@ class Delivery:
             self._destination.place(draft, kept := placement.kept_path(old.path))
             self.kept.append(kept)
             job.log(f"this job neither restored nor wrote {old.path}. It is kept as {kept.name}.")
+
+
+def _version(path: Path) -> str:
+    found = entries.scan(path) if path.name in trees.names_in(path.parent) else None
+    return found.version(is_shared=True) if found else ""
 
 
 def _whole(draft: Path, entry: Entry) -> Entry:

@@ -43,8 +43,9 @@ class Part:
 class Record:
     own: Part
     others: dict[str, Part]
-    # The folder as the job's drains last left it.
+    # The versions in which the job's drains last left the folder, and its gathered parts.
     placed: str = ""
+    gathered: str = ""
 
     @property
     def parts(self) -> list[Part]:
@@ -65,9 +66,9 @@ class Parts:
         return self._workspace.root / "gathering" / self._workspace.job / name
 
     def read(self, name: str) -> Record:
-        def build(parts: dict[str, dict[str, Any]], placed: str) -> Record:
+        def build(parts: dict[str, dict[str, Any]], placed: str, gathered: str) -> Record:
             others = {key: Part(**fields) for key, fields in parts.items()}
-            return Record(others.pop(self._key, Part()), others, placed)
+            return Record(others.pop(self._key, Part()), others, placed, gathered)
 
         try:
             record = read_versioned(self._records / name, FORMAT_VERSION, build, "Remove it.")
@@ -81,16 +82,18 @@ class Parts:
     @contextlib.contextmanager
     def editing(self, name: str) -> Iterator[Record]:
         with self._workspace.turn(name):
+            trees.make_folder(self._records)
+            # Opening the folder makes NFS forget an earlier record, or that there was none.
+            trees.sync(self._records)
             record = self.read(name)
             record.own.host, record.own.worker = socket.gethostname(), self._workspace.worker
             yield record
-            parts = {self._key: record.own, **record.others}
-            fields = {"parts": {k: asdict(p) for k, p in parts.items()}, "placed": record.placed}
+            parts = {key: asdict(p) for key, p in {self._key: record.own, **record.others}.items()}
+            fields = {"parts": parts, "placed": record.placed, "gathered": record.gathered}
             draft = self._workspace.open() / "record"
             try:
                 write_versioned(draft, FORMAT_VERSION, fields)
                 trees.sync(draft)
-                trees.make_folder(self._records)
                 draft.replace(self._records / name)
             finally:
                 draft.unlink(missing_ok=True)

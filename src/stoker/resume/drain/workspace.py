@@ -80,9 +80,11 @@ class Workspace:
         try:
             (ticket / self.worker).mkdir(parents=True, exist_ok=True)
             while not _take(ticket, turn):
-                for holder in trees.names_in(turn):
-                    if holder == self.worker or not self.is_alive(holder):
-                        _release(turn, holder)
+                # On a network file system, a turn that has just ended is a stale handle.
+                with contextlib.suppress(OSError):
+                    for holder in trees.names_in(turn):
+                        if holder == self.worker or not self.is_alive(holder):
+                            _release(turn, holder)
                 time.sleep(_POLL_S)
             yield
         finally:
@@ -95,7 +97,8 @@ def _take(ticket: Path, turn: Path) -> bool:
     try:
         ticket.rename(turn)
     except OSError as error:
-        if error.errno in (errno.ENOTEMPTY, errno.EEXIST) or not turn.parent.exists():
+        is_busy = error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.ESTALE)
+        if (is_busy or not turn.parent.exists()) and trees.names_in(ticket):
             return False
         raise
     return True
