@@ -6,6 +6,7 @@ from stoker.studies.scaling.records import PointRecord
 
 KNOWN = {"workload": "w", "launcher": "slurm", "status": "ok", "cache": "cold"}
 KNOWN |= {"nodes": 1, "ranks": 1, "batch": 100, "epochs": 1, "timed_share": 1}
+KNOWN |= {"dataset_files": 10**6, "dataset_bytes": 10**10, "files_per_sample": 1}
 
 
 def point(source, repeat, job_s, wait_s, **fields):
@@ -14,11 +15,11 @@ def point(source, repeat, job_s, wait_s, **fields):
     return PointRecord(**KNOWN | figures | fields, source=source, repeat=repeat)
 
 
-def write(records, results):
-    table.write(table.build(records), results / "scaling.csv")
+def write(records, results, **options):
+    table.write(table.build(records, {"w": "scratch"}, **options), results / "scaling.csv")
     return results
 
 
-def section(records, results):
-    (found,) = scaling.sections(write(records, results))
+def section(records, results, **options):
+    (found,) = scaling.sections(write(records, results, **options))
     return found

@@ -4,7 +4,6 @@ import graphlib
 import re
 
 import grimp
-import pytest
 from running import ROOT, TRAIN_PYTHON, python, run
 
 SOURCE = ROOT / "src/stoker"
@@ -22,7 +21,7 @@ def test_the_runtime_needs_only_the_standard_library_of_python_39():
     names = [".".join(path.with_suffix("").parts).removesuffix(".__init__") for path in paths]
     bare = [name for name in names if not re.search(r"\.(keras|training|inprocess)\.", name)]
     assert len(bare) > 20
-    bare += ["stoker.checkpoint", "stoker.profile", "stoker.steps", "stoker.training.launch_check"]
+    bare += ["stoker.checkpoint", "stoker.profile", "stoker.steps"]
     code = f"import sys; assert sys.version_info[:2] == (3, 9); import {', '.join(bare)}"
     # -S leaves out every installed package. `stoker run` puts this folder on the path.
     run(TRAIN_PYTHON, "-S", "-B", "-c", code, env={"PYTHONPATH": SOURCE / "runtime/inprocess"})
@@ -32,12 +31,16 @@ def test_every_python_name_in_the_manual_exists():
     pages = [ROOT / "README.md", *ROOT.glob("docs/*.md")]
     pattern = r"(?<![\w./-])stoker(?:\.[a-zA-Z_]\w*)+"
     names = {name for page in pages for name in re.findall(pattern, page.read_text())}
-    # The callbacks need TensorFlow, and tests/compat imports them.
+    # The callbacks need TensorFlow, and the next test imports them.
     names = [name for name in names - {"stoker.sh"} if not name.startswith("stoker.keras")]
     assert len(names) > 5
     run(*python("import pkgutil, sys; list(map(pkgutil.resolve_name, sys.argv[1:]))", *names))
 
 
-@pytest.mark.parametrize("package", sorted(p.parent.name for p in SOURCE.glob("*/__init__.py")))
-def test_each_package_has_its_folder_of_tests(package):
-    assert list((ROOT / "tests" / package).rglob("test_*.py"))
+def test_the_public_names_can_be_imported_in_a_training():
+    code = """
+from stoker.checkpoint import STOPPED_EARLY, Checkpoint, Checkpoints, alone, latest
+from stoker.keras import Checkpoint, Profile, Steps
+from stoker.profile import Totals, Window, attach, listen, start, stop
+from stoker.steps import end_epoch, note, step, timed"""
+    run(TRAIN_PYTHON, "-B", "-c", code, env={"PYTHONPATH": SOURCE / "runtime/inprocess"})

@@ -7,7 +7,7 @@ from running import ROOT, on_cluster
 from stoker.studies.datasets import synthetic
 from stoker.studies.datasets.recipes import Synthetic
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def test_the_tutorial_ends_in_a_scaling_plot(tmp_path):

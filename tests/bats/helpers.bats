@@ -65,7 +65,7 @@ setup() {
     done
 }
 
-@test "the released forms, with no -- before the command, still work" {
+@test "a pack may be given as a word, and the -- before the command may be left out" {
     stoker pack data -o pack
     for helper in 'stoker_stage pack:/m' 'stoker_resumable --mount pack:/m saves'; do
         # shellcheck disable=SC2086 # They have arguments.

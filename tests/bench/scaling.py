@@ -11,6 +11,8 @@ from workflows import cluster, make_project
 EVICT_ALL = 'srun --nodes=4 stoker evict --all "$SHARED_FS/data"'
 # Seven steps for each of 16 nodes, so that no file is read twice.
 EMULATED = {"step_ms": 800, "batch": 128, "epochs": 1, "dataset": "d", "cpus_per_rank": 2}
+# FanStore's comparison, in which the first epoch does not wait for staging.
+SOURCES = ["shared", "staged"]
 FILES = 16 * 128 * 7
 WRITE = f"""import os, pathlib, sys
 sys.path.insert(0, {str(ROOT / "tests/bench")!r})
@@ -38,7 +40,7 @@ def sweep_emulator(folder, script, **scaling):
         tiers={"shared": {"path": "$SHARED_FS"}},
         datasets={"d": {"path": "$SHARED_FS/data", "codec": "none", "partition_size": "16M"}},
         workloads={"w": EMULATED | {"duration": "5s"}},
-        scaling={"workloads": "w", "capacity": "450M", **scaling},
+        scaling={"workloads": "w", "sources": SOURCES, "capacity": "450M", **scaling},
         baseline={"nodes": [2, 4], "runs": 3, "duration": "1s", "size": "16M", "files": 300}
         | {"file_sizes": "112K", "read_size": "64M"},
     )
@@ -54,8 +56,8 @@ def weak_scaling(bench):
         target scaling_sweep"""
     project = sweep_emulator(bench.folder / "weak", script, nodes=[1, 16])
     rows = read_rows(project / "results/scaling.csv")
-    ideal = 16 * max(float(rows[source, 1]["samples_per_s"]) for source in ("shared", "store"))
-    for source, target in (("store", {"least": 0.95}), ("shared", {"most": 0.5})):
+    ideal = 16 * max(float(rows[source, 1]["samples_per_s"]) for source in SOURCES)
+    for source, target in (("staged", {"least": 0.95}), ("shared", {"most": 0.5})):
         rate = float(rows[source, 16]["samples_per_s"])
         bench.ratio(f"efficiency from {source}", [rate], [ideal], "samples/s", **target)
     bench.check("every cache was cold", {row["cache"] for row in rows.values()} == {"cold"})
@@ -69,7 +71,7 @@ def prediction(bench):
         target results/scaling.csv --config 'scaling={{nodes: 16}}'"""
     project = sweep_emulator(bench.folder / "fit", script, nodes=[1, 2, 4], predict=16)
     predicted, measured = (read_rows(project / p) for p in ("predicted.csv", "results/scaling.csv"))
-    for source in ("shared", "store"):
+    for source in SOURCES:
         row, real = predicted[source, 16], float(measured[source, 16]["samples_per_s"])
         guess, low, high = (
             float(row[k]) for k in ("samples_per_s", "predicted_low", "predicted_high")

@@ -54,14 +54,6 @@ def test_each_site_asks_for_what_its_manual_says():
         assert not wanted or "not yet run there" in site.find(name, ROOT).read_text()
 
 
-def test_a_closed_machine_loads_its_successor_or_a_projects_own_file(tmp_path, capsys):
-    assert site.load("Mahti", tmp_path) == site.load("roihu", tmp_path)
-    assert "has closed, and roihu replaces it" in capsys.readouterr().err
-    (tmp_path / "slurm/sites").mkdir(parents=True)
-    (tmp_path / "slurm/sites/mahti.yaml").write_text("partition: mine")
-    assert site.load("mahti", tmp_path).partition == "mine"
-
-
 def test_a_draft_prefers_the_commonest_ordinary_nodes():
     plugins = cluster.parse_plugins("srun: MPI types are...\nsrun: none\nsrun: pmi2\n")
     found = cluster.Cluster(

@@ -25,11 +25,8 @@ def set_up(tmp_path):
     return make
 
 
-@pytest.mark.parametrize("is_released", [False, True], ids=["today's", "Stoker 0.1's"])
-def test_one_project_never_replaces_the_environment_of_another(set_up, is_released, tmp_path):
+def test_one_project_never_replaces_the_environment_of_another(set_up, tmp_path):
     first = set_up("first", "one\n")
-    if is_released:
-        (tmp_path / "envs/mine.stoker").write_text("")
     second = set_up("second", "two\n")
     assert [(link / "packages").read_text() for link in (first, second)] == ["one\n", "two\n"]
     assert second.resolve().is_relative_to(tmp_path / "envs")

@@ -79,7 +79,7 @@ def test_points_run_smallest_first_one_at_a_time_and_a_typo_costs_a_job_a_source
     assert "not predicted, as the point on" in statuses(project, "fed")["store", 32, 1]
     assert done[4]["collective"].startswith("MPICH") and float(done[4]["allreduce_mb_per_s"]) > 0
     largest = next(r for r in project.records("slurm") if (r["nodes"], r["status"]) == (4, "ok"))
-    assert [node["local_reads"] for node in largest["store"]] == [2 * 6 * 8] * 4
+    assert [node["local_reads"] + node["remote_reads"] for node in largest["store"]] == [96] * 4
 
 
 def test_in_an_allocation_horovod_is_the_same_from_each_source_and_lone_ranks_fail(project):
@@ -150,14 +150,14 @@ def test_a_point_reads_intact_data_that_is_spread_over_many_nodes(project, nodes
     project.configure(
         datasets={"d": {"path": data, "partition_size": "256K"}},
         workloads={"w": {"command": reader, "batch": 1, "dataset": "d", "duration": "15min"}},
-        scaling={"workloads": "w", "nodes": nodes, "sources": "store", "capacity": capacity},
+        scaling={"workloads": "w", "nodes": nodes, "sources": "staged", "capacity": capacity},
     )
     on_head(project, nodes, SWEEP, timeout=1800)
     (record,) = project.records("slurm")
     assert [note["intact"] for note in record["notes"]] == [40] * nodes
     assert len({node["host"] for node in record["store"]}) == nodes
     reads = {k: sum(node[f"{k}_reads"] for node in record["store"]) for k in ("remote", "shared")}
-    log = (project.folder / f"logs/scaling/slurm/w/store/{nodes}-1.log").read_text()
+    log = (project.folder / f"logs/scaling/slurm/w/staged/{nodes}-1.log").read_text()
     assert all(node["complete"] for node in record["store"]) and "staging needs" not in log
     assert reads["remote"] > len(files) / 2
     # On a slow machine, 200 nodes wait so long for a core that their peers rightly give them up.

@@ -8,9 +8,9 @@ rule measure_point:
     """Train once, from one source on one number of nodes, after the dataset is packed.
 
     The cache is dropped inside this job, on its own nodes. `shared` evicts the dataset, and trains.
-    `cache` does the same under `stoker run --cache`.
-    `copy` evicts it, copies it to each node, evicts the copies, and trains. `store` stages the
-    pack, evicts what it staged, and trains.
+    `cache` does the same under `stoker run --cache`, and `store` with the pack under
+    `stoker run --mount`. `copy` and `staged` first bring the files or the pack to each node, and
+    evict those copies too.
     """
     input:
         project.inputs("measure_point"),

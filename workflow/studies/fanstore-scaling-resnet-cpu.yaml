@@ -17,5 +17,5 @@ workloads:
 scaling:
   workloads: [resnet-cpu]
   nodes: [1, 2, 4, 8, 16, 32, 64, 128, 256, 512]
-  sources: [shared, store]
+  sources: [shared, staged]
   repeats: 3

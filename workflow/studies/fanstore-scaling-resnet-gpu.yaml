@@ -12,4 +12,4 @@ workloads:
     gpus_per_node: 4
     python: .envs/train-gpu/bin/python
     time: 1h
-scaling: {workloads: [resnet-gpu], nodes: [1, 2, 4, 8, 16], sources: [shared, store], repeats: 3}
+scaling: {workloads: [resnet-gpu], nodes: [1, 2, 4, 8, 16], sources: [shared, staged], repeats: 3}

@@ -13,4 +13,4 @@ workloads:
     python: .envs/train-gpu/bin/python
     duration: 5min
     time: 1h
-scaling: {workloads: [srgan], nodes: [1, 2, 4, 8, 16], sources: [shared, store], repeats: 3}
+scaling: {workloads: [srgan], nodes: [1, 2, 4, 8, 16], sources: [shared, staged], repeats: 3}

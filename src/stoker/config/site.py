@@ -20,11 +20,8 @@ from stoker.config.fields import (
 )
 from stoker.config.slurm_options import SbatchOptions, SrunOptions
 from stoker.config.template import TEMPLATE
-from stoker.errors import StokerError, notice
+from stoker.errors import StokerError
 from stoker.runtime import variables
-
-# Machines that have closed, and what took their place.
-_SUCCESSORS = {"mahti": "roihu"}
 
 
 class JobSettings(Record):
@@ -133,10 +130,6 @@ def find(name: str, project: Path) -> Path:
             raise StokerError(f"site: {error}") from None
     roots = (TEMPLATE, project)
     known = {p.stem.lower(): p for root in roots for p in sorted(root.glob("slurm/sites/*.yaml"))}
-    if successor := _SUCCESSORS.get(name.lower()):
-        used = name if name.lower() in known else successor
-        notice(f"{name} has closed, and {successor} replaces it. Using slurm/sites/{used}.yaml.")
-        name = used
     if name.lower() not in known:
         raise StokerError(f'site "{name}" is not in slurm/sites/. {loader.suggestion(name, known)}')
     return known[name.lower()]

@@ -26,7 +26,7 @@ MAX_JOBS = 10_000
 # How far a prediction may go beyond the largest measured size.
 MAX_REACH = 8
 
-Source = Annotated[Literal["shared", "cache", "copy", "store"], AnyCase]
+Source = Annotated[Literal["shared", "cache", "copy", "store", "staged"], AnyCase]
 Nodes = Annotated[Count, Field(le=MAX_NODES)]
 
 
@@ -98,7 +98,7 @@ class Scaling(Record):
     repeats: Count = 1
     """A single run supports no verdict. Use 3 or more."""
     capacity: Bytes | None = None
-    """The most that `store` or `cache` stages on a node."""
+    """The most that `store`, `staged` or `cache` stages on a node."""
     predict: OptionalValues[Nodes] = []
     """Larger node counts to predict."""
     max_shared_nodes: Count | None = None

@@ -4,10 +4,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from stoker.project.planned import PlannedJobs
-from stoker.project.released import records as released
 from stoker.studies.engine import running
 from stoker.studies.engine.jobs import Job
-from stoker.studies.engine.records import FAILED, OK, Fingerprint, JobRecord
+from stoker.studies.engine.records import FAILED, OK, JobRecord
 
 
 class Freshness:
@@ -17,7 +16,6 @@ class Freshness:
         self, jobs: PlannedJobs, retries_failed: bool, is_forced: Callable[[Job], bool]
     ) -> None:
         self._jobs, self._retries_failed, self._is_forced = jobs, retries_failed, is_forced
-        self._released = released.Origins()
         self._reasons: dict[Path, str | None] = {}
         self._to_run: dict[Path, Job] = {}
 
@@ -27,7 +25,7 @@ class Freshness:
             own = self._own_reason(job)
             pending = (path for path in job.inputs if self.reason(self._jobs[path]))
             self._reasons[job.record] = own or next((f"{p} is made again" for p in pending), None)
-            reusable = None if own else _measured_with(job)
+            reusable = None if own else JobRecord.read(job.record).fingerprint
             self._to_run[job.record] = job.model_copy(update={"reusable": reusable})
         return self._reasons[job.record]
 
@@ -38,9 +36,7 @@ class Freshness:
 
     def change(self, job: Job, record: JobRecord) -> str | None:
         """Name a setting or an input in which the job differs from the one that made the record."""
-        if record.fingerprint:
-            return record.fingerprint.difference(job.fingerprint())
-        return self._released.difference(job, record)
+        return record.fingerprint.difference(job.fingerprint()) if record.fingerprint else "the job"
 
     def _own_reason(self, job: Job) -> str | None:
         if self._is_forced(job):
@@ -58,12 +54,3 @@ class Freshness:
             return None if limit_s in (None, job.shape.time_s) else "its time limit has changed"
         is_pending = job.follows and self.reason(self._jobs[job.follows])
         return "it was skipped" if is_pending or not running.reason_to_skip(job) else None
-
-
-def _measured_with(job: Job) -> Fingerprint | None:
-    """Describe a record that stays if the inputs that are made again come out the same.
-
-    One of Stoker 0.1 can only be described by its inputs' records, so it goes if one is missing.
-    """
-    recorded = JobRecord.read(job.record).fingerprint
-    return recorded or (job.fingerprint() if all(map(Path.exists, job.inputs)) else None)

@@ -108,15 +108,18 @@ class Project:
     def _table_inputs(self, study: str) -> list[str]:
         """A prediction waits for the baseline if this run measures one, and never starts it."""
         tabulation = self._tabulation(study)
-        wanted = set(self.tables({})) if tabulation.tiers else set()
+        wanted = set(self.tables({})) if tabulation.predict else set()
         return [
-            *self._records(tabulation.records),
+            *self._records(self._run.jobs.records(study)),
             *sorted(wanted.intersection(map(str, BASELINE_TABLES))),
             self._triggers.marker(tables_of(study)[0], not tabulation.is_current()),
         ]
 
     def _tabulation(self, study: str) -> Tabulation:
-        return Tabulation.plan(self._run.planner, study, self._run.jobs.records(study))
+        run = self._run
+        extras = (job for job in run.jobs.of_study(study).values() if job.is_extra)
+        kept = [job.record for job in extras if not run.freshness.reason(job)]
+        return Tabulation.plan(run.planner, study, [*run.jobs.records(study), *kept])
 
     def _find(self, rule: str, wildcards: Wildcards) -> Job | None:
         values = {key: unquote(value) for key, value in wildcards.items()}

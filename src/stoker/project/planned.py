@@ -34,7 +34,7 @@ class PlannedJobs:
     def of_study(self, study: str) -> dict[Path, Job]:
         if study not in self._studies:
             jobs = {job.record: job for job in STUDIES[study].plan(self._planner)}
-            if len(jobs) > MAX_JOBS:
+            if sum(not job.is_extra for job in jobs.values()) > MAX_JOBS:
                 raise StokerError(f"{study} is past the limit of {MAX_JOBS:,} jobs. Split it.")
             self._studies[study] = jobs
             self._turns |= {record: turn for turn, record in enumerate(jobs)}
@@ -42,7 +42,8 @@ class PlannedJobs:
 
     def records(self, study: str) -> list[Path]:
         """List the records that a study's target asks for."""
-        return [record for record, job in self.of_study(study).items() if not job.on_demand]
+        jobs = self.of_study(study)
+        return [record for record, job in jobs.items() if not (job.on_demand or job.is_extra)]
 
     def priority(self, job: Job) -> int:
         """Rank a job by the order in which its study planned it, the first highest."""

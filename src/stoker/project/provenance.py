@@ -11,8 +11,6 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from stoker.cluster.slurm import client
-from stoker.config.settings import Settings
-from stoker.config.site import Site
 from stoker.files import write_atomically
 from stoker.studies.engine.planning import Planner
 
@@ -28,12 +26,6 @@ class Provenance(BaseModel, frozen=True):
     versions: dict[str, str]
     site: dict[str, Any]
     config: dict[str, Any]
-
-
-def planner() -> Planner:
-    """Rebuild the latest run's config and site, in a process that Snakemake has started."""
-    run = Provenance.model_validate_json(_PATH.read_bytes())
-    return Planner(Settings.model_validate(run.config), Site.model_validate(run.site), "slurm")
 
 
 def write(planner: Planner) -> None:

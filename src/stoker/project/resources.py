@@ -11,8 +11,6 @@ from stoker.studies.engine.planning import Planner
 
 # The profile sets this resource, which tells a Snakefile that its jobs go to Slurm.
 SBATCH = "sbatch"
-# Stoker 0.1's profile gave every rule this, and with it Snakemake's guess at the memory.
-_RELEASED_DEFAULT = "--nodes=1"
 _NAMED = {"slurm_account": "account", "slurm_partition": "partition", "constraint": "constraint"}
 
 
@@ -28,7 +26,7 @@ def shape_of_rule(resources: Mapping[str, Any], threads: int, site: Site) -> Sha
     nodes = count("nodes") or 1
     ranks_per_node = count("tasks_per_node") or -(-count("tasks") // nodes) or 1
     cpus = count("cpus_per_task") or threads
-    memory_mb = 0 if resources.get(SBATCH) == _RELEASED_DEFAULT else count("mem_mb")
+    memory_mb = count("mem_mb")
     return Shape(
         nodes=nodes,
         ranks_per_node=ranks_per_node,
@@ -46,7 +44,7 @@ def sbatch_options(planner: Planner, resources: Mapping[str, Any], threads: int)
     slurm executor.
     """
     given, account = str(resources.get(SBATCH) or ""), planner.settings.account
-    if given and given != _RELEASED_DEFAULT:
+    if given:
         options = _split(resources, SBATCH)
         has_account = any(option.startswith(("--account", "-A")) for option in options)
         return [f"--account={account}", *options] if account and not has_account else options

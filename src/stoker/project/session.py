@@ -19,11 +19,10 @@ from stoker.cluster.slurm import allocation
 from stoker.config import loader, site
 from stoker.config.settings import Settings
 from stoker.errors import StokerError, describe_os_error, notice
-from stoker.project import forecast, provenance, resources, submission
+from stoker.project import forecast, migrate, provenance, resources, submission
 from stoker.project.forecast import PendingJob
 from stoker.project.freshness import Freshness
 from stoker.project.planned import PlannedJobs, study_of
-from stoker.project.released import records as released
 from stoker.project.submission import Submission
 from stoker.quantities import counted
 from stoker.studies import packing, tabulating
@@ -71,6 +70,7 @@ class SnakemakeRun:
             launcher="slurm" if outer or self.submits_jobs else "local",
             max_nodes=outer.node_count if outer and not self.submits_jobs else None,
         )
+        self._migration = migrate.Migration(self.planner)
         self.jobs = PlannedJobs(self.planner)
         self.freshness = Freshness(self.jobs, settings.retry_failed, self._is_forced)
         self.is_main = bool(workflow.is_main_process)
@@ -78,6 +78,7 @@ class SnakemakeRun:
         self._tabulated: set[str] = set()
         workloads.check_sweep(settings)
         if self.is_main:
+            self._migration.explain()
             for dataset in self.planner.packings.values():
                 packing.review(dataset, _repack_command(packing.pack_record(dataset.name)))
             atexit.register(self._print_forecast)
@@ -133,7 +134,7 @@ class SnakemakeRun:
         self._tabulated = {tabulating.TABLES[path] for path in outputs & tabulating.TABLES.keys()}
         # A report of results from elsewhere must not claim them for this machine.
         if self.targets != {"report"}:
-            released.keep_latest_run()
+            self._migration.write()
             provenance.write(self.planner)
         if self.submits_jobs:
             _leave_no_job_behind()

@@ -31,7 +31,8 @@ class Triggers:
         for path in paths:
             if run.freshness.reason(run.jobs[path]):
                 flagged.append(str(path))
-            else:
+            # A record that the migration has yet to move is not at its path.
+            elif path.exists():
                 flagged.append(ancient(str(path) if run.is_listing else before_update(str(path))))
         return flagged
 

@@ -11,17 +11,16 @@ import pandas as pd
 
 from stoker.errors import StokerError
 from stoker.quantities import counted
-from stoker.report import about, caveats, page, plots
+from stoker.report import about, caveats, page, plots, scaling_plot
 from stoker.report.blocks import Block, Headline, Plot, Section, Table, Text
 from stoker.report.sections import baseline, scaling
 from stoker.studies import comparing
 from stoker.studies.baseline.rows import Rate
 from stoker.studies.baseline.tools import MIB
 from stoker.studies.comparing import Ratio
-from stoker.studies.prediction import verdict
 from stoker.studies.scaling import table
 
-# Whole jobs can be compared only if these agree. Stoker 0.1 did not record the batch.
+# Whole jobs can be compared only if these agree.
 _TRAINING = ("kind", "launcher", "epochs", "epoch_samples", "batch", "nodes")
 _NOT_IN_TURNS = (
     "The folders were not measured in turns, so a difference may come from anything that changed "
@@ -142,10 +141,10 @@ def _sweep_pairs(sweeps: Mapping[str, pd.DataFrame], first: str) -> Iterator[_Pa
                 continue
             old, new = (side[side["ranks"] == max(sizes)] for side in (olds[key], new))
             both = pd.concat([old, new])
-            # Stoker 0.1's whole jobs are estimates, which leave out the launch and the exit.
+            # A job that is wholly worked out from its rates leaves out the launch and the exit.
             is_alike = (both[list(_TRAINING)].nunique() <= 1).all()
             is_alike &= (both["timed_share"] == 0).nunique() == 1
-            what = f"{key[0]} from {key[1]} on {verdict.size_of(new.iloc[0])}, whole job"
+            what = f"{key[0]} from {key[1]} on {table.size_of(new.iloc[0])}, whole job"
             times_s = [*old["job_s"]], [*new["job_s"]]
             yield _Pair("scaling", what, name, "s", *times_s, both, bool(is_alike))
 
@@ -228,7 +227,7 @@ def _scaling_plots(sweeps: Mapping[str, pd.DataFrame]) -> Iterator[Section]:
     ]
     for workload, rows in pd.concat(summaries).groupby("workload") if summaries else []:
         figure, panels = plots.panels(2)
-        size, unit = scaling.size_axis(rows)
+        size, unit = scaling_plot.size_axis(rows)
         labels = {"samples_per_s": "samples/s, first epoch", "job_s": "whole job (s)"}
         for axes, (column, label) in zip(panels, labels.items(), strict=True):
             for number, (key, own) in enumerate(rows.groupby(["results", "source"], sort=False)):

@@ -57,6 +57,7 @@ SPECS: dict[str, type[JobSpec]] = {
 AnyAction = Annotated[
     scratch.MakeScratch
     | scratch.RemoveScratch
+    | scratch.MeasureFreeSpace
     | bandwidth.DescribeTier
     | bandwidth.EvictLargeFile
     | tools.Sequential
@@ -64,8 +65,7 @@ AnyAction = Annotated[
     | tools.MakeFolder
     | reads.WriteFiles
     | reads.ReadFiles
-    | loader_rate.ReadDataset
-    | probe.MeasureFreeSpace,
+    | loader_rate.ReadDataset,
     Field(discriminator="action"),
 ]
 

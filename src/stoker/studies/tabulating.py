@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -11,7 +12,7 @@ from stoker.config.fields import expand_path
 from stoker.config.settings import DEFAULT_TIERS
 from stoker.files import write_atomically
 from stoker.studies.engine.planning import Planner
-from stoker.studies.engine.records import JobRecord
+from stoker.studies.engine.records import JobRecord, read_bytes
 from stoker.studies.registry import STUDIES
 from stoker.studies.scaling import study as scaling
 from stoker.studies.scaling.records import PointRecord
@@ -30,20 +31,23 @@ class Tabulation(BaseModel, frozen=True):
     """A sweep's points that get no job."""
     predict: list[int] = []
     tiers: dict[str, str | None] = {}
-    """For each workload to predict, the shared tier that holds its files."""
+    """For each workload, the shared tier that holds its files."""
+    counts_files: list[str] = []
+    """The workloads that do not say how many files make a sample."""
 
     @classmethod
     def plan(cls, planner: Planner, study: str, records: list[Path]) -> Tabulation:
         if study != "scaling":
             return cls(study=study, records=records)
         sweep = scaling.sweep_settings(planner)
-        predicted = sweep.workloads if sweep.predict and planner.launcher == "slurm" else []
+        workloads = {name: planner.settings.workloads[name] for name in sweep.workloads}
         return cls(
             study=study,
             records=records,
             left_out=scaling.left_out(planner),
-            predict=sweep.predict,
-            tiers={name: _tier_of(planner, name) for name in predicted},
+            predict=sweep.predict if planner.launcher == "slurm" else [],
+            tiers={name: _tier_of(planner, name) for name in workloads},
+            counts_files=[name for name, own in workloads.items() if not own.files_per_sample],
         )
 
     def dump(self) -> str:
@@ -53,16 +57,14 @@ class Tabulation(BaseModel, frozen=True):
         """Say whether the tables were made from these settings and records."""
         return self._digest_file.exists() and self._digest_file.read_text() == self._digest()
 
-    def write(self, only: Path | None = None) -> None:
-        """Write the study's tables, or one of them."""
+    def write(self) -> None:
         # pandas is slow to import from a shared file system, and planning does not need it.
         from stoker.studies.engine import tables
 
         if self.study == "scaling":
             self._write_sweep()
         for kind, path in zip(STUDIES[self.study].rows, tables_of(self.study), strict=False):
-            if only in (None, path):
-                tables.write(kind.table(map(JobRecord.read, self.records)), path)
+            tables.write(kind.table(map(JobRecord.read, self.records)), path)
         write_atomically(self._digest_file, self._digest().encode())
 
     def _write_sweep(self) -> None:
@@ -70,21 +72,24 @@ class Tabulation(BaseModel, frozen=True):
         from stoker.studies.scaling import table
 
         found = [*map(PointRecord.read, self.records), *self.left_out]
-        for name, tier in self.tiers.items():
+        for name, tier in self.tiers.items() if self.predict else []:
             own = [record for record in found if record.workload == name]
             found += prediction.predict(
                 own, self.predict, ceiling.Baseline.read(RESULTS, tier, name)
             )
-        table.write(table.build(found), *tables_of(self.study))
+        table.write(table.build(found, self.tiers, self.counts_files), *tables_of(self.study))
 
     @property
     def _digest_file(self) -> Path:
         return RESULTS / self.study / ".tables"
 
     def _digest(self) -> str:
-        paths = [*self.records, *(BASELINE_TABLES if self.tiers else [])]
-        used = [path.read_bytes() for path in paths if path.exists()]
-        return hashlib.sha256(b"".join([self.dump().encode(), *used])).hexdigest()
+        paths = [*self.records, *(BASELINE_TABLES if self.predict else [])]
+        digest = hashlib.sha256(self.dump().encode())
+        for path in paths:
+            with suppress(FileNotFoundError):
+                digest.update(read_bytes(path))
+        return digest.hexdigest()
 
 
 def tables_of(study: str) -> list[Path]:

@@ -8,7 +8,8 @@ from running import on_cluster
 
 from stoker.studies.scaling import whole_job
 
-RUN = {"samples_per_s": 100, "utilization": 0.5, "wait_s": 2}
+RUN = {"samples_per_s": 100, "utilization": 0.5, "wait_s": 2, "ran_s": 9, "epoch_samples": 1000}
+LATER = {"later_samples_per_s": 200, "later_utilization": 1}
 NVIDIA_SMI = '#!/bin/sh\nprintf "%s, Stand-in GPU\\n" 60 80\n'
 
 
@@ -16,17 +17,15 @@ NVIDIA_SMI = '#!/bin/sh\nprintf "%s, Stand-in GPU\\n" 60 80\n'
     ("run", "was_cut", "expected"),
     [
         ({"samples": 3000}, False, (9, 2, 1)),
-        ({"samples": 400}, True, (9 + 26, 2 + 13, 400 / 3000)),
-        (
-            {"samples": 1500, "later_samples_per_s": 200, "later_utilization": 1},
-            True,
-            (9 + 7.5, 2, 0.5),
-        ),
+        ({"samples": 400}, True, (None, None, 400 / 3000)),
+        ({"samples": 400} | LATER, True, (9 + 6 + 10, 2 + 3, 400 / 3000)),
+        ({"samples": 400, "staging_left_s": 1} | LATER, True, (9 + 4 + 10, 2 + 2, 400 / 3000)),
+        ({"samples": 1500} | LATER, True, (9 + 7.5, 2, 0.5)),
     ],
-    ids=["whole", "cut in the first epoch", "cut later"],
+    ids=["whole", "no later epoch", "cut in the first epoch", "soon staged", "cut later"],
 )
 def test_what_duration_cut_off_is_added_at_the_measured_rates(run, was_cut, expected):
-    figures = whole_job.figures(RUN | run, 9, 1000, 3, was_cut)
+    figures = whole_job.figures(RUN | run | {"was_cut": was_cut}, 3)
     assert tuple(figures.values()) == pytest.approx(expected)
 
 

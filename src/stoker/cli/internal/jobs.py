@@ -11,7 +11,6 @@ from stoker.cluster import command
 from stoker.cluster.slurm import allocation, options
 from stoker.config.limits import MAX_NODES
 from stoker.errors import StokerError, notice
-from stoker.store import native
 
 WRAPS = {"allow_interspersed_args": False}
 words_argument = click.argument("words", nargs=-1, required=True, type=click.UNPROCESSED)
@@ -35,15 +34,6 @@ def sbatch_options(site_name: str, account: str | None, nodes: int, uses_local: 
     click.echo("\n".join(options.sbatch_options(cluster, shape, account)))
 
 
-@commands.command("staging-options")
-@site_option
-@click.option("--local", envvar="STOKER_LOCAL")
-def staging_options(site_name: str, local: str | None) -> None:
-    from stoker.config import site
-
-    click.echo("\n".join(options.staging_options(site.load(site_name, Path()), local)))
-
-
 @commands.command(context_settings=WRAPS)
 @site_option
 @click.option("--local", envvar="STOKER_LOCAL")
@@ -57,15 +47,8 @@ def stage(site_name: str, local: str | None, words: tuple[str, ...]) -> int:
     except StokerError as error:
         notice(str(error))
         return 125
-    environment = {options.AGENT_OPTIONS: "\n".join(cluster.agent_srun), **os.environ}
-    run = ["stoker", "run", *options.staging_options(cluster, local)]
-    return command.become([*run, *words], environment)
-
-
-@commands.command()
-@click.argument("text")
-def expand(text: str) -> None:
-    click.echo(bytes(native.call("expand", text)["path"]))
+    run, added = options.stoker_run(cluster, local)
+    return command.become([*run, *words], os.environ | added)
 
 
 @commands.command(context_settings=WRAPS)

@@ -98,10 +98,11 @@ def _matching_queues(site: Site, shape: Shape, queues: Sequence[Queue]) -> list[
     return [q for q in (*site.queues, *queues) if q.applies_to(shape.nodes, shape.gpus_per_node)]
 
 
-def staging_options(site: Site, local: str | None) -> list[str]:
-    """Return the options of `stoker run` that the site decides."""
+def stoker_run(site: Site, local: str | None) -> tuple[list[str], dict[str, str]]:
+    """Return `stoker run` with the options that the site decides, and the variables to add."""
     interface = [f"--interface={site.interface}"] if site.interface else []
-    return [f"--local={local or site.local}", *interface]
+    agents = os.environ.get(AGENT_OPTIONS, "\n".join(site.agent_srun))
+    return ["stoker", "run", f"--local={local or site.local}", *interface], {AGENT_OPTIONS: agents}
 
 
 def on_each_node(

@@ -73,12 +73,11 @@ def sections(results: Path) -> Iterator[Section]:
 
 
 def with_labels(rates: pd.DataFrame) -> pd.DataFrame:
-    """Give bandwidths in MB/s, and name each row's transfer size. Stoker 0.1 had one rank a node."""
+    """Give bandwidths in MB/s, and name each row's transfer size."""
     scale = rates["unit"].map({"MiB/s": MIB / 1e6}).fillna(1)
     return rates.assign(
         **{column: rates[column] * scale for column in ("rate", "rate_min", "rate_max")},
         unit=rates["unit"].replace("MiB/s", "MB/s"),
-        ranks_per_node=rates["ranks_per_node"].fillna(1),
         transfer=rates["transfer_bytes"].map(_size, na_action="ignore").astype(object).fillna(""),
     )
 

@@ -6,24 +6,24 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import pandas as pd
-from matplotlib.axes import Axes
-from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter, StrMethodFormatter
 
-from stoker.report import caveats, plots
+from stoker.quantities import format_time
+from stoker.report import caveats, scaling_plot
 from stoker.report.blocks import Block, Headline, Items, Plot, Section, Table, Text
 from stoker.studies.engine.records import OK, SKIPPED
-from stoker.studies.prediction import verdict
+from stoker.studies.prediction import cure, starvation
+from stoker.studies.prediction.ceiling import Baseline
+from stoker.studies.prediction.prediction import LEAST_TIMED_S
 from stoker.studies.scaling import table
+from stoker.studies.scaling.table import SOURCE_NAMES, size_of
 
 ORDER = 10
-SOURCES = ("shared", "store", "copy", "cache")
 COLUMNS: dict[str, str | tuple[str, str]] = {
     "nodes": ("nodes", ",.0f"),
     "gpus": ("GPUs", ",.0f"),
     "ranks": ("ranks", ",.0f"),
     "source": "source",
-    "samples_per_s": ("samples/s", ",.0f"),
+    "samples_per_s": ("first epoch", ",.0f"),
     "later_samples_per_s": ("later epochs", ",.0f"),
     "efficiency": ("efficiency", ".0%"),
     "utilization": ("utilization", ".0%"),
@@ -46,42 +46,44 @@ _COSTS: dict[str, str | tuple[str, str]] = {
     "kind": "kind",
 }
 _SUMMED = ["job_s", "wait_s", "node_hours", "gpu_hours"]
-_DRAWN = ("samples_per_s", "efficiency")
 _CAPTION = (
-    "Medians, with bars from the slowest to the fastest repeat. Efficiency is throughput per rank "
-    "as a share of the best source's at the smallest size."
+    "Whole jobs are means and rates are medians, with bars from the slowest to the fastest repeat. "
+    "Efficiency is throughput per rank as a share of the best source's at the smallest size."
 )
-# Beyond this many times the smallest size, a linear axis would flatten the small ones.
-_WIDE_SPAN = 8
+_PREDICTED = " Dashed lines are predicted, and shading is their range."
 
 
 def sections(results: Path) -> Iterator[Section]:
     if (results / "scaling.csv").exists():
         workloads = table.read(results / "scaling.csv").groupby("workload")
         for name, rows in workloads:
-            yield _section(str(name), rows, len(workloads))
+            tier = Baseline.read(results, rows["tier"].iloc[0], str(name))
+            yield _section(str(name), rows, len(workloads), tier)
 
 
-def _section(name: str, rows: pd.DataFrame, workloads: int) -> Section:
+def _section(name: str, rows: pd.DataFrame, workloads: int, tier: Baseline) -> Section:
     blocks: list[Block] = []
     answers, steps, headlines = [f"No point of {name} succeeded."], [], []
     if len(runs := rows[table.is_measured(rows)]):
-        summary, said = summarise(rows[rows["status"] == OK]), verdict.judge(name, runs, workloads)
-        answers, steps = [said.answer, *_ceiling(summary)], list(filter(None, [said.next_step]))
-        headlines = list(_headlines(name, said))
-        is_predicted = bool((summary["kind"] == "predicted").any())
-        caption = (
-            _CAPTION + is_predicted * " Dashed lines are predicted, and shading is their range."
-        )
+        summary, cured = summarise(rows[rows["status"] == OK]), cure.judge(name, runs, workloads)
+        hunger = starvation.judge(name, runs, tier, cured.state == cure.CURED)
+        label = f"{name} ({doubts})" if (doubts := _doubts(runs)) else name
+        answers = [
+            f"Is it starved? {label}, {hunger.answer}",
+            f"Does Stoker cure it? {cured.answer}",
+            *_predictions(summary),
+        ]
+        # A job that lacks nothing from storage needs no further comparison.
+        is_open = cured.best or hunger.state not in (starvation.FED, starvation.PIPELINE)
+        steps = list(filter(None, [hunger.next_step, cured.next_step if is_open else None]))
+        headlines = list(_headlines(name, hunger, cured))
+        caption = _CAPTION + _PREDICTED * bool((summary["kind"] == "predicted").any())
+        rates = f"Rates are in {runs['unit'].iloc[0]} a second, without an epoch's first step."
         blocks = [
             *map(Text, filter(None, [" ".join(_remarks(runs))])),
-            Plot(f"scaling-{name}", _draw(summary), summary, caption),
-            *_costs(summary, said),
-            _table(
-                summary,
-                COLUMNS,
-                "The first epoch, without its first step, unless a column says otherwise.",
-            ),
+            Plot(f"scaling-{name}", scaling_plot.draw(summary), summary, caption),
+            *_costs(summary, cured),
+            _table(summary, COLUMNS, f"{rates} Efficiency and utilization are the first epoch's."),
         ]
     unfinished = rows[rows["status"] != OK].drop_duplicates(["source", "ranks", "status"])
     is_skipped = unfinished["status"].str.startswith(SKIPPED)
@@ -93,43 +95,67 @@ def _section(name: str, rows: pd.DataFrame, workloads: int) -> Section:
     return Section(f"{mode} scaling: {name}", blocks, answers, [*steps, *mend], headlines)
 
 
-def _headlines(name: str, said: verdict.Verdict) -> Iterator[Headline]:
-    compared = [said.plain, *(one.runs for one in said.contenders)]
+def _doubts(runs: pd.DataFrame) -> str:
+    doubts = {
+        "emulated compute": runs["kind"] == "emulated",
+        "synthetic data": runs["synthetic"] == 1,
+        "speed inferred from opened files": runs["throughput"] == "inferred",
+        "one machine": runs["launcher"] == "local",
+        "cache not cold": runs["cache"] != "cold",
+    }
+    return ", ".join(doubt for doubt, rows in doubts.items() if rows.any())
+
+
+def _headlines(name: str, hunger: starvation.Starvation, cured: cure.Cure) -> Iterator[Headline]:
+    question = "whether storage starves " * (hunger.state == starvation.UNKNOWN)
+    label = f"{question}{name} on {size_of(hunger.plain.iloc[0])}. {hunger.feeds}".strip(". ")
+    yield Headline(hunger.state.capitalize(), label, caveats.basis(hunger.plain, len(hunger.plain)))
+    compared = [cured.plain, *(one.runs for one in cured.contenders)]
     basis = caveats.basis(pd.concat(compared), min(map(len, compared)))
-    where, best = f"{name} on {verdict.size_of(said.plain.iloc[0])}", said.claimed
-    if best and said.state in (verdict.STARVED, verdict.FASTER):
-        label = f"{where}, whole job from {verdict.NAMES[best.source]} ({best.gain.interval})"
+    where, best, runs = f"{name} on {size_of(cured.plain.iloc[0])}", cured.best, cured.plain
+    if best and cured.state != cure.UNKNOWN:
+        label = f"{where}, whole job from {SOURCE_NAMES[best.source]} ({best.gain.interval})"
         yield Headline(f"{best.gain.likely:.2f}× as fast", label, basis)  # noqa: RUF001
         runs = best.runs
-    else:
-        question = "whether storage starves " * (said.state == verdict.UNKNOWN)
-        yield Headline(said.state.capitalize(), question + where, basis)
-        runs = said.plain
+    elif cured.contenders:
+        words = (
+            "whether another source helps"
+            if cured.state == cure.UNKNOWN
+            else "from other sources, for"
+        )
+        yield Headline(cured.state.capitalize(), f"{words} {where}", basis)
     unit = "gpu_hours" if runs["gpu_hours"].notna().all() else "node_hours"
     if pd.notna(hours := runs[unit].mean()):
         amount = f"{hours:,.0f}" if hours >= 100 else f"{hours:.2g}"
-        label = f"one training of {where}, from {verdict.NAMES[runs['source'].iloc[0]]}"
+        label = f"one training of {where}, from {SOURCE_NAMES[runs['source'].iloc[0]]}"
         yield Headline(f"{amount} {_COSTS[unit][0]}", label, basis)
 
 
-def _ceiling(summary: pd.DataFrame) -> Iterator[str]:
-    capped = summary[(summary["kind"] == "predicted") & (summary["limited_by"] != "compute")]
-    for row in capped.head(1).to_dict("records"):
-        yield (
-            f"On {row['nodes']:,.0f} nodes the shared files are predicted to hold it to "
-            f"{row['samples_per_s']:,.0f} samples/s."
-            + " That rests on single runs."
-            * bool(summary["runs"].min() == 1)
+def _predictions(summary: pd.DataFrame) -> Iterator[str]:
+    """Describe the largest predicted size."""
+    predicted = summary[summary["kind"] == "predicted"]
+    said = []
+    for row in predicted[predicted["nodes"] == predicted["nodes"].max()].to_dict("records"):
+        held = (
+            "storage holds the first epoch to" if row["limited_by"] != "compute" else "it runs at"
+        )
+        text = f"From {SOURCE_NAMES[row['source']]}, {held} {row['samples_per_s']:,.0f} {row['unit']}/s"
+        whole = f", and the whole job takes {format_time(row['job_s'])}" if row["job_s"] > 0 else ""
+        said.append(f"{text}{whole}.")
+    if said:
+        single = ", from single runs" * bool(summary["runs"].min() == 1)
+        yield " ".join(
+            [f"This is predicted for {predicted['nodes'].max():,} nodes{single}.", *said]
         )
 
 
-def _costs(summary: pd.DataFrame, said: verdict.Verdict) -> Iterator[Table]:
+def _costs(summary: pd.DataFrame, cured: cure.Cure) -> Iterator[Table]:
     rows = summary.dropna(subset="job_s")
     gains = {
         (one.source, one.runs["ranks"].iloc[0]): (
             one.flaw or f"{one.gain.verdict()} ({one.gain.interval})"
         )
-        for one in said.contenders
+        for one in cured.contenders
     }
     if len(rows):
         caption = (
@@ -148,13 +174,6 @@ def _table(rows: pd.DataFrame, columns: dict[str, str | tuple[str, str]], captio
     return Table(rows, {key: columns[key] for key in used}, caption)
 
 
-def size_axis(rows: pd.DataFrame) -> tuple[str, str]:
-    """Return the column and the name of what a plot's sizes count."""
-    if (rows["launcher"] == "local").any():
-        return "ranks", "ranks on one machine"
-    return ("gpus", "GPUs") if (rows["gpus"] > 0).all() else ("nodes", "nodes")
-
-
 def summarise(done: pd.DataFrame) -> pd.DataFrame:
     """A row for each size and source. A prediction's range takes the place of the spread."""
     groups = done.groupby(["ranks", "nodes", "source", "kind"])
@@ -162,17 +181,23 @@ def summarise(done: pd.DataFrame) -> pd.DataFrame:
         c for c in table.COLUMNS if c not in (*table.TEXT_COLUMNS, "ranks", "nodes", "repeat")
     ]
     summary = (
-        groups[numbers].median().join(groups[["launcher", "throughput", "limited_by"]].first())
+        groups[numbers]
+        .median()
+        .join(groups[["launcher", "throughput", "limited_by", "unit"]].first())
     )
     # `warm` sorts last and `cold` first, so one doubtful repeat shows.
     summary = summary.assign(cache=groups["cache"].max(), runs=groups.size())
-    for column in _DRAWN:
+    for column in ("samples_per_s", "efficiency"):
         scale = summary[column] / summary["samples_per_s"]
         summary[f"{column}_min"] = (summary["predicted_low"] * scale).fillna(groups[column].min())
         summary[f"{column}_max"] = (summary["predicted_high"] * scale).fillna(groups[column].max())
     # What a series of trainings costs follows from the mean.
     summary[_SUMMED] = groups[_SUMMED].mean()
-    summary = summary.assign(job_s_min=groups["job_s"].min(), job_s_max=groups["job_s"].max())
+    for column in ("job_s", "later_samples_per_s"):
+        summary[f"{column}_min"], summary[f"{column}_max"] = (
+            groups[column].min(),
+            groups[column].max(),
+        )
     summary = summary.reset_index()
     summary.loc[summary["kind"] == "predicted", ["cache", "runs"]] = None
     return summary
@@ -185,6 +210,17 @@ def _remarks(measured: pd.DataFrame) -> Iterator[str]:
         yield "All ranks shared one machine's cores and disk, so this says little about a cluster."
     if (measured["cache"] != "cold").any():
         yield "Some points did not read from a cache that was verified as cold, and may be too fast."
+    if len(brief := measured[measured["timed_s"] < LEAST_TIMED_S]):
+        sizes = ", ".join(
+            dict.fromkeys(size_of(row) for _, row in brief.sort_values("ranks").iterrows())
+        )
+        yield f"On {sizes}, a first epoch took under {LEAST_TIMED_S} s, too short to trust its rate."
+    if measured["subset_share"].notna().any():
+        yield "Where `duration` ended the first epoch, later ones were timed on a subset of the data."
+    if measured["job_s"].isna().any():
+        yield "Some points timed no later epoch, so they give no time for the whole job."
+    if (measured["unit"] == "files").any():
+        yield "Rates count opened files. Give `files_per_sample` to count samples."
     if (measured["synthetic"] == 1).any():
         yield "The dataset is synthetic."
     if pd.notna(mark := measured["passing_utilization"].max()):
@@ -197,41 +233,4 @@ def _remarks(measured: pd.DataFrame) -> Iterator[str]:
 
 def _describe(points: pd.DataFrame) -> Iterator[str]:
     for (source, status), rows in points.groupby(["source", "status"]):
-        yield f"{source}, on {', '.join(verdict.size_of(row) for _, row in rows.iterrows())}: {status}"
-
-
-def _draw(summary: pd.DataFrame) -> Figure:
-    figure, (rate, efficiency) = plots.panels(2)
-    size, unit = size_axis(summary)
-    sizes = sorted(map(int, summary[size].unique()))
-    ideal = (summary["samples_per_s"] / summary[size] / summary["efficiency"]).median()
-    rate.plot(sizes, [ideal * count for count in sizes], ":", color="grey", label="ideal")
-    efficiency.axhline(1, linestyle=":", color="grey")
-    for axes, column in zip((rate, efficiency), _DRAWN, strict=True):
-        for source, rows in summary.groupby("source"):
-            _draw_source(axes, rows, size, column, str(source))
-        plots.doubling_axis(axes, sizes)
-        axes.tick_params(axis="x", labelrotation=45 if len(sizes) > 8 else 0)
-    rate.set(xlabel=unit, ylabel="samples/s, first epoch")
-    if sizes[-1] > _WIDE_SPAN * sizes[0]:
-        plots.log_axis(rate.yaxis)
-    else:
-        rate.set_ylim(0, None)
-    rate.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
-    top = 1.08 * max(1, summary["efficiency_max"].max())
-    efficiency.set(xlabel=unit, ylabel="efficiency", ylim=(0, top))
-    efficiency.yaxis.set_major_formatter(PercentFormatter(1))
-    plots.legend(figure)
-    return figure
-
-
-def _draw_source(axes: Axes, rows: pd.DataFrame, size: str, column: str, source: str) -> None:
-    measured, predicted = rows[rows["kind"] != "predicted"], rows[rows["kind"] == "predicted"]
-    series, kind = SOURCES.index(source), measured["kind"].iloc[0]
-    label = source if kind == "measured" else f"{source}, {kind}"
-    plots.line(axes, measured, size, column, label, plots.line_style(series, kind))
-    if len(predicted):
-        onward, style = pd.concat([measured[-1:], predicted]), plots.line_style(series, "predicted")
-        label, low, high = f"{source}, predicted", onward[f"{column}_min"], onward[f"{column}_max"]
-        axes.plot(onward[size], onward[column], label=label, markevery=slice(1, None), **style)
-        axes.fill_between(onward[size], low, high, color=style["color"], alpha=0.15, linewidth=0)
+        yield f"{source}, on {', '.join(size_of(row) for _, row in rows.iterrows())}: {status}"

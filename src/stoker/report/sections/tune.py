@@ -47,7 +47,7 @@ def sections(results: Path) -> Iterator[Section]:
 
 def _conclude(outcomes: pd.DataFrame) -> tuple[Headline, str, str, bool]:
     """Return the headline, the answer, the next step, and whether that is to keep the tuning."""
-    before, predicted, after = outcomes.fillna({"runs": 1}).to_dict("records")
+    before, predicted, after = outcomes.to_dict("records")
     name, runs = after["workload"], int(after["runs"])
     gain = Ratio.from_cells(after["gain"], after["gain_low"], after["gain_high"])
     basis = caveats.basis(outcomes[outcomes["stage"] != "predicted"], runs)
@@ -57,9 +57,8 @@ def _conclude(outcomes: pd.DataFrame) -> tuple[Headline, str, str, bool]:
         f"({basis.lower()}). A gain of {predicted['gain']:.2f} had been predicted."
     )
     again = f"To tell whether tuning helps {name}, {comparing.more_runs(runs, 'tune.runs')}."
-    if outcomes["runs"].isna().all():
-        # The config already asks for repeats, which Stoker 0.1 did not make.
-        again = f"To tell whether tuning helps {name}, run `tune` with `--forcerun tune_prove`."
+    if runs == 1:
+        again += " If the config says so already, add `--forcerun tune_prove`."
     unknown = Headline("Cannot tell", f"whether tuning helps {name}", basis)
     if gain.is_negligible:
         headline = Headline("No gain", f"from tuning {name} ({gain.interval})", basis)

@@ -6,7 +6,7 @@ import functools
 import sys
 from typing import Any
 
-from stoker.runtime.timing import reports
+from stoker.runtime.timing import reports, subset
 from stoker.runtime.timing.reports import Pass
 
 _PASS = "_stoker_pass"
@@ -29,6 +29,18 @@ def time_loaders(module: Any) -> None:
         return current.timed(lambda: fetch(iterator)) if current else fetch(iterator)
 
     module.DataLoader.__iter__, module._BaseDataLoaderIter.__next__ = timed_start, timed_fetch
+    if subset.current():
+        _thin_loaders(module.DataLoader)
+
+
+def _thin_loaders(loader_class: Any) -> None:
+    indices = loader_class._index_sampler.fget
+
+    def thinned(loader: Any) -> Any:
+        has_batches = loader.batch_sampler is not None
+        return subset.thin_batches(indices(loader)) if has_batches else indices(loader)
+
+    loader_class._index_sampler = property(thinned)
 
 
 def _is_compiling() -> bool:

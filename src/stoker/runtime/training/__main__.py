@@ -18,6 +18,7 @@ import tensorflow as tf
 
 from stoker.errors import StokerError, report_failure
 from stoker.runtime import steps
+from stoker.runtime.timing import subset
 from stoker.runtime.training import (
     MODELS,
     PREFETCHED_BATCHES,
@@ -35,6 +36,7 @@ def main() -> None:
     parser.add_argument("--model", choices=MODELS, default=MODELS[0])
     parser.add_argument("--small", action="store_true", help="fewer and narrower layers")
     options = parser.parse_args()
+    subset.thin_listings()
     try:
         join_ranks()
         train(options)

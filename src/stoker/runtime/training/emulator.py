@@ -20,6 +20,7 @@ from mpi4py import MPI
 from stoker.errors import StokerError, report_failure
 from stoker.quantities import counted
 from stoker.runtime import steps
+from stoker.runtime.timing import subset
 from stoker.runtime.training import PREFETCHED_BATCHES, ranks
 
 _SIZED_FILES = 200
@@ -60,6 +61,7 @@ def main() -> None:
     parser.add_argument("--files-per-sample", type=float, default=1)
     parser.set_defaults(prefetch=PREFETCHED_BATCHES)
     options = parser.parse_args()
+    subset.thin_listings()
     try:
         emulate(options, World(min(options.step_ms / 1000 / _POLLS_PER_STEP, 0.005)))
     except (StokerError, OSError) as error:

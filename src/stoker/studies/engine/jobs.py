@@ -32,6 +32,8 @@ class PlannedJob(BaseModel, Generic[Spec_co], frozen=True):
     """The record of a smaller job of its kind. If that failed, this one is skipped."""
     on_demand: bool = False
     """It runs only if another job takes its record as an input."""
+    is_extra: bool = False
+    """The config does not ask for it, but its table shows its record while that is current."""
     reusable: Fingerprint | None = None
     """Set if only its inputs are made again. If they come out the same, nothing is measured."""
 

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Final, Literal, Self
 
-from pydantic import BaseModel, model_validator
+from pydantic import BaseModel
 
 from stoker.errors import StokerError
 from stoker.files import write_atomically
@@ -17,6 +18,9 @@ OK: Final = "ok"
 FAILED: Final = "failed"
 SKIPPED: Final = "skipped"
 Outcome = Literal["ok", "failed", "skipped"]
+VERSION: Final = 2
+# Records that project/migrate.py has migrated but not written, with None where one moves away.
+UNWRITTEN: dict[Path, bytes | None] = {}
 
 
 class Fingerprint(BaseModel, frozen=True, use_attribute_docstrings=True):
@@ -49,7 +53,7 @@ class Fingerprint(BaseModel, frozen=True, use_attribute_docstrings=True):
 class JobRecord(BaseModel, frozen=True, extra="allow", use_attribute_docstrings=True):
     """What one job found, or why it failed."""
 
-    format_version: Literal[1] = 1
+    format_version: Literal[2] = VERSION
     outcome: Outcome = OK
     status: str = OK
     """`ok`, the cause of failure, or `skipped:` and why."""
@@ -65,15 +69,7 @@ class JobRecord(BaseModel, frozen=True, extra="allow", use_attribute_docstrings=
     rows: dict[str, list[dict[str, Any]]] = {}
     """By the part of their table's name."""
     fingerprint: Fingerprint | None = None
-    """Stoker 0.1 wrote none."""
-
-    @model_validator(mode="before")
-    @classmethod
-    def _add_outcome(cls, given: Any) -> Any:
-        """Stoker 0.1 wrote only the status."""
-        if not isinstance(given, dict) or "outcome" in given or given.get("status", OK) == OK:
-            return given
-        return given | {"outcome": SKIPPED if str(given["status"]).startswith(SKIPPED) else FAILED}
+    """A prediction has none, and nor has a point that gets no job."""
 
     @property
     def identity(self) -> str:
@@ -83,8 +79,9 @@ class JobRecord(BaseModel, frozen=True, extra="allow", use_attribute_docstrings=
 
     @classmethod
     def read(cls, path: Path) -> Self:
+        content = read_bytes(path)
         try:
-            return cls.model_validate_json(path.read_bytes())
+            return cls.model_validate_json(content)
         except ValueError:
             raise StokerError(f"{path} is damaged, or from a newer Stoker. Remove it.") from None
 
@@ -98,6 +95,13 @@ class JobRecord(BaseModel, frozen=True, extra="allow", use_attribute_docstrings=
 
     def write(self, path: Path) -> None:
         write_atomically(path, self.model_dump_json().encode())
+
+
+def read_bytes(path: Path) -> bytes:
+    """Read a file of results/ as the migration leaves it."""
+    if (content := UNWRITTEN[path] if path in UNWRITTEN else path.read_bytes()) is None:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), path)
+    return content
 
 
 def project_folder() -> str:

@@ -9,6 +9,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Literal
 
+import psutil
+
 from stoker.cluster.slurm import allocation
 from stoker.cluster.tiers import free_space, lustre
 from stoker.errors import StokerError
@@ -16,6 +18,9 @@ from stoker.quantities import format_size
 from stoker.store import native
 from stoker.studies.engine import nodes
 from stoker.studies.engine.spec import NamedTier, NodeAction
+
+# What the store leaves of a node's free space.
+_SPARED_SHARE = 0.2
 
 
 @contextmanager
@@ -78,6 +83,21 @@ class MakeScratch(NodeAction, frozen=True):
                 f"the test needs {self.files:,} files on tier {self.tier.name}, but there is room "
                 f"for {left.files:,}. {remedy}"
             )
+
+
+class MeasureFreeSpace(NodeAction, frozen=True):
+    """Finds how much a node can stage, and how much memory it has."""
+
+    action: Literal["measure_free_space"] = "measure_free_space"
+    tier: NamedTier
+
+    def run(self, node: int) -> dict[str, Any]:
+        top = expand(self.tier)
+        existing = next(folder for folder in (top, *top.parents) if folder.exists())
+        return {
+            "room_bytes": free_space.left(existing, _SPARED_SHARE).bytes,
+            "memory_bytes": allocation.memory_bytes() or psutil.virtual_memory().total,
+        }
 
 
 class RemoveScratch(NodeAction, frozen=True):

@@ -9,6 +9,7 @@ import pandas as pd
 
 from stoker.errors import StokerError
 from stoker.files import write_atomically
+from stoker.studies.engine import upgrades
 
 # A spreadsheet would run a cell that starts like this, unless a quote comes first.
 _FORMULA = r"(?='*[=+\-@\t\r])"
@@ -27,16 +28,17 @@ def write(table: pd.DataFrame, path: Path) -> None:
 def read(
     path: Path, columns: Sequence[str], texts: Collection[str], only_status: str | None = None
 ) -> pd.DataFrame:
-    """Read some columns of a table. One that an earlier release did not write is empty."""
+    """Read some columns of a table. One that the file lacks is empty, or as upgrades.py fills it."""
     try:
         table = pd.read_csv(path, dtype=str, keep_default_na=False)
         if columns[0] not in table:
             raise ValueError
         if only_status and "status" in table:
             table = table[table["status"] == only_status].reset_index(drop=True)
+        stored = set(table.columns)
         table = table.reindex(columns=list(columns), fill_value="").astype(str)
         numbers = {name: pd.to_numeric(table[name]) for name in columns if name not in texts}
     except ValueError:
         raise StokerError(f"{path} is not as Stoker wrote it. Remove it and run again.") from None
     plain = {name: table[name].str.replace(f"^'{_FORMULA}", "", regex=True) for name in texts}
-    return table.assign(**numbers, **plain)
+    return upgrades.table(path.stem, stored, table.assign(**numbers, **plain))

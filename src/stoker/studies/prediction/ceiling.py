@@ -20,6 +20,14 @@ class Estimate(NamedTuple):
     high: float
 
 
+class Readers(NamedTuple):
+    """How a workload reads its plain files."""
+
+    per_node: int
+    file_bytes: float
+    files_per_sample: float
+
+
 def extend(rates: Mapping[int, float], readers: int) -> Estimate:
     """The total rate of `readers`, from those measured with other numbers of readers.
 
@@ -57,13 +65,29 @@ class Baseline:
         own = rows(WorkloadRate, "workload", workload)
         return cls(rows(Rate, "tier", tier), rows(ReadRate, "tier", tier), own)
 
-    def own_files_per_s(self) -> dict[int, float]:
-        """By the number of nodes, with the workload's own files and readers."""
-        if self.own is None:
-            return {}
-        return dict(zip(map(int, self.own["nodes"]), self.own["files_per_s"], strict=True))
+    def samples_per_s(self, nodes: int, readers: Readers) -> Estimate | None:
+        """What the tier gives from plain files."""
+        own = self.own
+        # One number of nodes cannot show whether the tier or a node's own link is the limit.
+        if own is not None and (len(own) > 1 or nodes in set(own["nodes"])):
+            limit = extend(
+                dict(zip(map(int, own["nodes"]), own["files_per_s"], strict=True)), nodes
+            )
+        elif rates := self._files_per_s(readers.file_bytes):
+            limit = extend(rates, nodes * readers.per_node)
+        else:
+            return None
+        return Estimate(*(rate / readers.files_per_sample for rate in limit))
 
-    def files_per_s(self, file_bytes: float) -> dict[int, float]:
+    def streamed_per_s(self, nodes: int, sample_bytes: float) -> Estimate | None:
+        """What the tier gives from large files, such as a pack's partitions."""
+        if self.rates is None or not len(reads := self.rates[self.rates["test"] == "read"]):
+            return None
+        best = reads.groupby("nodes")["rate"].max()
+        limit = extend(dict(zip(map(int, best.index), best, strict=True)), nodes)
+        return Estimate(*(rate * 2**20 / sample_bytes for rate in limit))
+
+    def _files_per_s(self, file_bytes: float) -> dict[int, float]:
         """By the number of readers, for plain files of this size."""
         if self.reads is not None and len(plain := self.reads[self.reads["source"] == "files"]):
             return {
@@ -72,7 +96,7 @@ class Baseline:
             }
         if self.rates is None:
             return {}
-        readers = self.rates["nodes"] * self.rates["ranks_per_node"].fillna(1)
+        readers = self.rates["nodes"] * self.rates["ranks_per_node"]
         # Of several transfer sizes, the best counts.
         tests = self.rates.assign(readers=readers).pivot_table("rate", "readers", "test", "max")
         tests = tests.reindex(columns=["small-read", "read"]).dropna()

@@ -2,17 +2,71 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
 
 from stoker.analysis.recorder.samples import Mark
 from stoker.errors import StokerError
 from stoker.quantities import counted
+from stoker.studies.scaling.point import Point
+from stoker.studies.scaling.whole_job import PADDED_EPOCH
 
 # At first a loader fills its queues as fast as it can.
 WARM_UP_SHARE = 0.2
 _LEAST_MARKS = 4
 _REMEDY = "Report its steps with `stoker.steps`"
+
+
+def read(
+    nodes: Mapping[str, Sequence[Mark]], point: Point, epoch_files: float, ran_s: float | None
+) -> dict[str, Any]:
+    """Return the figures of a run. Its first epoch ends once `epoch_files` have been opened."""
+    per_sample, batch = point.files_per_sample, point.option("batch")
+
+    def samples_per_s(start_s: float, end_s: float, stopped_s: float | None = None) -> float:
+        within = {
+            n: [m for m in marks if start_s < m.time_s <= end_s] for n, marks in nodes.items()
+        }
+        return files_per_s(within, point.hosts, batch * per_sample, stopped_s) / per_sample
+
+    opens = sum(marks[-1].opens for marks in nodes.values() if marks)
+    first, later, timed_files = samples_per_s(0, math.inf, ran_s), None, float(opens)
+    doubts = {}
+    if opens > PADDED_EPOCH * epoch_files:
+        end_s = _time_of(nodes, epoch_files)
+        try:
+            first, timed_files = samples_per_s(0, end_s), epoch_files
+        except StokerError:
+            # The first epoch was too brief to be timed, so files that were read before count too.
+            doubts = {"cache": "warm"}
+        with suppress(StokerError):
+            later = samples_per_s(end_s, math.inf)
+    return {
+        "throughput": "inferred",
+        "samples_per_s": first,
+        "later_samples_per_s": later,
+        "timed_s": timed_files / per_sample / first,
+        "later_timed_s": (opens - epoch_files) / per_sample / later if later else 0,
+        "samples": opens / per_sample,
+        "step_samples": batch * point.ranks,
+        "files_per_sample": per_sample,
+        **doubts,
+    }
+
+
+def _time_of(nodes: Mapping[str, Sequence[Mark]], opens: float) -> float:
+    """Return the last time at which all nodes together had opened no more files than that."""
+    latest: dict[str, int] = {}
+    total, before_s = 0, 0.0
+    for mark, node in sorted((mark, node) for node, marks in nodes.items() for mark in marks):
+        total += mark.opens - latest.get(node, 0)
+        if total > opens:
+            break
+        latest[node], before_s = mark.opens, mark.time_s
+    return before_s
 
 
 def files_per_s(

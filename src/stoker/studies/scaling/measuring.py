@@ -1,110 +1,111 @@
-"""Runs a point's training from its source, and works out its figures."""
+"""Measures a point: its first epoch from a cold source, a later one, and the whole job."""
 
 from __future__ import annotations
 
 import json
-import shlex
+import math
 import shutil
-import time
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
-from stoker.analysis.recorder import samples
-from stoker.cluster import processes
+import psutil
+
+from stoker.cluster.slurm import allocation
 from stoker.errors import StokerError
-from stoker.runtime import steps
+from stoker.runtime.timing import subset
 from stoker.store import packs
 from stoker.studies.engine import progress
-from stoker.studies.engine.context import launch_argv
-from stoker.studies.scaling import estimated_throughput, gpus, sources, throughput, watch, whole_job
+from stoker.studies.scaling import sources, whole_job
+from stoker.studies.scaling.launching import Figures, Launch
 from stoker.studies.scaling.point import Point
+from stoker.studies.scaling.records import PointRecord
 
-# Samplers pad an epoch, and loaders open a few files twice.
-_REREAD_SHARE = 1.05
+# A cold epoch of a subset takes this share of `duration`, which leaves the rest for later ones.
+_SUBSET_SHARE = 1 / 3
+# But it has at least so many steps and files, and may then stretch `duration` so many times.
+_LEAST_STEPS, _LEAST_FILES, _MOST_STRETCH = 4, 32, 3
+# A later epoch that was timed for less of `duration`, and not to its end, is timed again.
+_ENOUGH_LATER_SHARE = 0.1
+# The rest of a node's memory goes to the training itself.
+_PAGE_CACHE_SHARE = 0.8
+# The sources whose later epochs gain from nothing but the page cache.
+_PLAIN = ("shared", "copy", "staged")
 
 
-def measure(point: Point, work: Path, out: Path, profile: Path) -> dict[str, Any]:
+def measure(point: Point, work: Path, out: Path, profile: Path) -> Figures:
     """Return the point's figures, and under `data` the path at which it read its dataset.
 
     `out` becomes a command's `{out}`, and `profile` holds the recording if there is one.
     """
-    ran_s = 0.0
-
-    def train(data: Path, wrapper_argv: Sequence[str]) -> None:
-        nonlocal ran_s
-        training = [*point.training_argv(out=out), str(data)]
-        recorder = ["stoker", "profile", f"--out={profile}", "--"] if point.profile else []
-        watcher = ["stoker", "internal", "watch-point", "--", point.model_dump_json(), work, data]
-        progress.log(f"training {point.name}: {shlex.join(training)}")
-        ranks = launch_argv(*(gpus.sampler_argv(work) if point.gpus_per_node else []), *training)
-        launched = time.monotonic()
-        processes.run([*wrapper_argv, *recorder, *watcher, *ranks], environment)
-        ran_s = time.monotonic() - launched
-
-    environment = point.environment() | {
-        "STOKER_PYTHON": point.python,
-        "STOKER_CPUS_PER_RANK": point.cpus_per_rank,
-        "STOKER_GPUS_PER_NODE": point.gpus_per_node,
-        # What a stopped command has printed should reach its log.
-        "PYTHONUNBUFFERED": 1,
-        steps.FOLDER_VARIABLE: work,
-    }
     for folder in (work, out, profile):
         shutil.rmtree(folder, ignore_errors=True)
     work.mkdir(parents=True)
     out.mkdir()
+    pack = packs.info(point.dataset.pack)
     try:
-        figures = sources.SOURCES[point.source](point, work, train)
+        with sources.SOURCES[point.source](point) as feed:
+            launch = Launch(point, feed, work, out, profile if point.profile else None)
+            run = launch.run(pack.files)
+            run.setdefault("epoch_samples", pack.files / run["files_per_sample"])
+            if _lacks_later_epoch(point, run):
+                run |= _later_epoch(launch, run, pack)
     finally:
         with suppress(OSError):
             out.rmdir()
-    seen = json.loads((work / watch.SUMMARY).read_bytes())
-    # The other sources stage inside the command that was timed.
-    ran_s += figures["stage_s"] if point.source == "copy" else 0
-    figures |= gpus.figures(work, seen.pop("first_sample_at"))
-    figures |= _training_figures(point, work, seen.pop("stopped"), ran_s) | seen
-    progress.log(f"{figures['samples_per_s']:,.1f} samples/s, from a {figures['cache']} cache")
-    return figures
+    if point.source == "store" and (fetched := sum(n["shared_bytes"] for n in run["store"])):
+        run["staging_left_s"] = run["ran_s"] * max(0, pack.stored_bytes / fetched - 1)
+    run |= whole_job.figures(run, point.option("epochs"))
+    progress.log(f"{run['samples_per_s']:,.1f} samples/s, from a {run['cache']} cache")
+    sizes = {"dataset_files": pack.files, "dataset_bytes": pack.bytes}
+    figures = {key: run[key] for key in run.keys() & PointRecord.model_fields}
+    return figures | sizes | {"stored_bytes": pack.stored_bytes, "data": str(feed.data)}
 
 
-def _from_steps(point: Point, work: Path, stopped: bool) -> dict[str, Any] | None:
-    if point.command is None or throughput.has_steps(work):
-        return throughput.read(work, point.ranks, stopped)
-    found = throughput.read_timed(work, point.ranks, stopped)
-    # A loader that fell silent long before the stop was not the training's.
-    is_other = found and stopped and found["stepping_s"] < point.option("duration") / 2
-    return None if is_other else found
+def _lacks_later_epoch(point: Point, run: Figures) -> bool:
+    if not run["was_cut"] or point.option("epochs") == 1:
+        return False
+    is_timed = run["later_timed_s"] >= _ENOUGH_LATER_SHARE * point.option("duration")
+    return not (is_timed or (run["later_timed_s"] and run["samples"] >= 2 * run["epoch_samples"]))
 
 
-def _training_figures(point: Point, work: Path, stopped: bool, ran_s: float) -> dict[str, Any]:
-    pack, files_per_sample = packs.info(point.dataset.pack), point.files_per_sample
-    if found := _from_steps(point, work, stopped):
-        notes = found["notes"][0]
-        if (joined := notes.get("joined_ranks", point.ranks)) != point.ranks:
-            raise StokerError(steps.lone_ranks_message(joined, point.ranks))
-        files_per_sample = notes.get("files_per_sample", files_per_sample)
-        files_read = 0
-        # A built-in driver stops itself, at the first step after `duration`.
-        stopped |= found.pop("stepping_s") >= point.option("duration") and not point.command
-    else:
-        history = samples.history(work / "opens")
-        batch_files = point.option("batch") * files_per_sample
-        watched_s = point.option("duration") if stopped else None
-        rate = estimated_throughput.files_per_s(history, point.hosts, batch_files, watched_s)
-        found = {"samples_per_s": rate / files_per_sample, "throughput": "inferred"}
-        files_read = sum(marks[-1].opens for marks in history.values() if marks)
-        found["samples"] = files_read / files_per_sample
-        found["timed_s"] = files_read / rate
-    # The count of opens cannot tell epochs apart, so it may have timed files that were read before.
-    is_reread = files_read > _REREAD_SHARE * pack.files
-    epoch_samples = pack.files / files_per_sample
-    return {
-        **found,
-        **whole_job.figures(found, ran_s, epoch_samples, point.option("epochs"), stopped),
-        **({"cache": "warm"} if is_reread else {}),
-        "files_per_sample": files_per_sample,
-        "dataset_files": pack.files,
-        "dataset_bytes": pack.bytes,
-    }
+def _later_epoch(first: Launch, run: Figures, pack: packs.PackInfo) -> Figures:
+    """Launch the training again, on a subset whose first epoch ends well within `duration`."""
+    point, work = first.point, first.work / "subset"
+    duration_s, step_samples = point.option("duration"), run["step_samples"]
+    samples = max(
+        _SUBSET_SHARE * duration_s * run["samples_per_s"],
+        _LEAST_STEPS * step_samples,
+        min(_LEAST_FILES / run["files_per_sample"], _LEAST_FILES * step_samples),
+    )
+    share = min(1, samples / run["epoch_samples"])
+    needed_s = math.ceil(samples / run["samples_per_s"] / _SUBSET_SHARE)
+    point = point.with_options(duration=min(needed_s, _MOST_STRETCH * duration_s))
+    data, shown = first.feed.data, work / "shown"
+    folders = [str(data.absolute()), str(data.resolve())]
+    chosen = subset.Subset(folders, share, math.ceil(samples / step_samples), str(shown))
+    # A script would resume from what the first launch left in its {out}.
+    (work / "out").mkdir(parents=True)
+    variables = {subset.VARIABLE: json.dumps(chosen)}
+    progress.log(
+        f"`duration` came before a later epoch, so one is timed on {share:.1%} of the data"
+    )
+    try:
+        again = Launch(point, first.feed, work, work / "out", None, share, variables)
+        # Each folder keeps a file, so a subset may be larger than its share.
+        found = again.run(min(1, 1.5 * share) * pack.files)
+    except StokerError as error:
+        progress.log(f"no later epoch was timed, since on the subset {error}")
+        return {}
+    # The page cache would hold the subset, so its cold epoch stands for the real later ones.
+    prefix = "" if point.source in _PLAIN and not _fits_page_cache(pack.bytes) else "later_"
+    is_inferred_blind = found["throughput"] == "inferred" and not shown.exists()
+    if not found[f"{prefix}samples_per_s"] or (prefix and is_inferred_blind):
+        progress.log("no later epoch was timed, since the training did not keep to the subset")
+        return {}
+    rates = {f"later_{key}": found.get(prefix + key) for key in ("samples_per_s", "utilization")}
+    return rates | {"subset_share": share}
+
+
+def _fits_page_cache(dataset_bytes: int) -> bool:
+    memory_bytes = allocation.memory_bytes() or psutil.virtual_memory().total
+    return dataset_bytes <= _PAGE_CACHE_SHARE * memory_bytes

@@ -12,6 +12,9 @@ from stoker.studies.datasets.layout import Packing
 from stoker.studies.engine.spec import JobSpec, Launcher
 from stoker.studies.scaling import commands, named_scripts
 
+# The sources that read the pack, and not the plain files.
+PACKED = ("store", "staged")
+
 
 class Point(BaseModel, frozen=True):
     """What is trained, from where and on how many nodes. `tune` measures points too."""

@@ -17,7 +17,10 @@ class PointRecord(JobRecord, frozen=True):
     samples_per_s: float | None = None
     """Over all ranks, in the first epoch without its first step."""
     later_samples_per_s: float | None = None
-    """The same for the other epochs, which the page cache may serve."""
+    """The same for the other epochs."""
+    subset_share: float | None = None
+    """The share of the dataset on which those were timed, if `duration` came before them."""
+    epoch_samples: float | None = None
     utilization: float | None = None
     """The share of the first epoch not spent waiting for input."""
     later_utilization: float | None = None
@@ -26,7 +29,7 @@ class PointRecord(JobRecord, frozen=True):
     samples: float | None = None
     """All that the run trained on."""
     job_s: float | None = None
-    """The whole training, from its launch to its exit, with staging."""
+    """The whole training, from its launch to its exit. None if a part of it was not measured."""
     wait_s: float | None = None
     """The part of `job_s` for which a rank waited for input."""
     timed_share: float | None = None
@@ -38,6 +41,7 @@ class PointRecord(JobRecord, frozen=True):
     gpu_utilization: float | None = None
     """As the vendor's tool gives it, from the first sample on."""
     stage_s: float | None = None
+    """How long the training's start waited for staging or copying."""
     notes: list[dict[str, Any]] = []
     """What each rank passed to `stoker.steps.note`."""
     store: list[dict[str, Any]] = []
@@ -55,6 +59,8 @@ class PointRecord(JobRecord, frozen=True):
     files_per_sample: float | None = None
     dataset_files: int | None = None
     dataset_bytes: int | None = None
+    stored_bytes: int | None = None
+    """Of the dataset's pack."""
     synthetic: bool = False
     """Whether the dataset is."""
     passing_utilization: float | None = None

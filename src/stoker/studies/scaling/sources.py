@@ -3,86 +3,118 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from stoker.cluster import processes
 from stoker.config.template import TEMPLATE
 from stoker.errors import StokerError
-from stoker.store import packs
+from stoker.store import mounts, packs
 from stoker.studies.engine import cache, nodes, progress
-from stoker.studies.engine.scratch import scratch
+from stoker.studies.engine.rows import Cache
+from stoker.studies.engine.scratch import MeasureFreeSpace, scratch
 from stoker.studies.engine.spec import NamedTier
-from stoker.studies.engine.staging import MountedPack
 from stoker.studies.scaling.point import Point
 
-# Trains on the dataset at a path, behind a wrapper such as `stoker run ... --`.
-Train = Callable[[Path, Sequence[str]], None]
-# The record's `cache`, `stage_s` and whatever else the source knows.
-Figures = dict[str, Any]
+
+@dataclass(frozen=True)
+class Feed:
+    """How a training gets its data from one source."""
+
+    data: Path
+    """Where it finds the dataset."""
+    evict: Callable[[], Cache]
+    """Makes the source cold before a launch."""
+    run_options: Callable[[float], list[str]] | None = None
+    """Those of `stoker run`, for a training on this share of the dataset. None for plain files."""
+    copy_s: float = 0.0
 
 
-def from_shared(point: Point, work: Path, train: Train) -> Figures:
+@contextmanager
+def from_shared(point: Point) -> Iterator[Feed]:
     """Evict the dataset on every node, and train on it where it lies."""
     files = _plain_files(point)
-    state = cache.evict(files, names_from=point.dataset.pack)
-    train(files, [])
-    return {"cache": state, "stage_s": 0.0}
+    yield Feed(files, lambda: cache.evict(files, names_from=point.dataset.pack))
 
 
-def from_cache(point: Point, work: Path, train: Train) -> Figures:
+@contextmanager
+def from_cache(point: Point) -> Iterator[Feed]:
     """Evict the dataset on every node, and train at once under `stoker run --cache`."""
-    files, stats = _plain_files(point), work / "stats.json"
-    state = cache.evict(files, names_from=point.dataset.pack)
-    options = [f"--cache={files}", f"--stats={stats}"]
-    options += [f"--capacity={point.capacity}"] if point.capacity else []
-    train(files, ["stoker", "internal", "stage", f"--local={point.local}", "--", *options, "--"])
-    totals = _served(stats)
-    # Staging goes on behind the training, which waits only for the run to start.
-    return {"cache": state, "stage_s": totals["start_s"], "store": totals["nodes"]}
+
+    def options(share: float) -> list[str]:
+        capacity = point.capacity if share == 1 else _capacity_for_subset(point, share)
+        return [f"--cache={files.data}", *_capacity_option(capacity)]
+
+    with from_shared(point) as files:
+        yield Feed(files.data, files.evict, options)
 
 
-def from_copy(point: Point, work: Path, train: Train) -> Figures:
+@contextmanager
+def from_copy(point: Point) -> Iterator[Feed]:
     """Evict the dataset, copy it to each node with `cp -r`, evict the copies, and train on them."""
     files, pack = _plain_files(point), point.dataset.pack
     copier = nodes.each_node_argv(["bash", TEMPLATE / "scripts/copy-dataset"])
-    info, tier = packs.info(pack), NamedTier(name="local", path=point.local, local=True)
-    with scratch(tier, info.bytes, info.files) as folder:
-        copy, states = folder / "files", [cache.evict(files, names_from=pack)]
+    info = packs.info(pack)
+    with scratch(_local_tier(point), info.bytes, info.files) as folder:
+        copy, copied_from = folder / "files", cache.evict(files, names_from=pack)
         progress.log(f"copying {files} to {copy}")
         try:
-            times = processes.output([*copier, files, copy]).splitlines()
-            states.append(cache.evict(copy, names_from=pack))
-            train(copy, [])
+            lines = processes.output([*copier, files, copy]).splitlines()
+            yield Feed(
+                copy,
+                lambda: cache.coldest([copied_from, cache.evict(copy, names_from=pack)]),
+                copy_s=max(json.loads(line)["copy_s"] for line in lines if line.startswith("{")),
+            )
         finally:
             # It can remove the copy of a read-only dataset. A cancelled job starts no step.
             with suppress(StokerError):
                 processes.run([*copier, "--remove", copy])
-    stage_s = max(json.loads(line)["copy_s"] for line in times if line.startswith("{"))
-    return {"cache": cache.coldest(states), "stage_s": stage_s}
 
 
-def from_store(point: Point, work: Path, train: Train) -> Figures:
-    """Stage the pack on the nodes, evict what was staged, and train through the store."""
-    pack, stats = point.dataset.pack, work / "stats.json"
+@contextmanager
+def from_store(point: Point) -> Iterator[Feed]:
+    """Evict the pack on every node, and train at once under `stoker run --mount`."""
+    pack = point.dataset.pack
     at = point.dataset.source or packs.header(pack).source or Path("/stoker/data")
-    mounted = MountedPack(pack=pack, at=at, local=point.local, capacity=point.capacity)
-    progress.log(f"staging {pack} in {point.local}, and evicting it")
-    train(at, mounted.wrapper_argv("--cold", f"--stats={stats}"))
-    totals = _served(stats)
-    return {"cache": totals["cache"], "stage_s": totals["stage_s"], "store": totals["nodes"]}
+    options = [f"--mount={mounts.spell(pack, at)}", *_capacity_option(point.capacity)]
+    yield Feed(at, lambda: cache.evict(pack), lambda _: options)
 
 
-SOURCES = {"shared": from_shared, "cache": from_cache, "copy": from_copy, "store": from_store}
+@contextmanager
+def from_staged(point: Point) -> Iterator[Feed]:
+    """Evict the pack, stage it on the nodes, evict what was staged, and only then train."""
+    with from_store(point) as store:
+        assert store.run_options
+        options = [*store.run_options(1), "--stage-first", "--cold"]
+        yield Feed(store.data, store.evict, lambda _: options)
 
 
-def _served(stats: Path) -> Figures:
-    totals: Figures = json.loads(stats.read_bytes()) if stats.exists() else {}
-    if not totals.get("reads"):
-        raise StokerError("the store served no read")
-    return totals
+SOURCES: dict[str, Callable[[Point], AbstractContextManager[Feed]]] = {
+    "shared": from_shared,
+    "cache": from_cache,
+    "copy": from_copy,
+    "store": from_store,
+    "staged": from_staged,
+}
+
+
+def _capacity_for_subset(point: Point, share: float) -> int | None:
+    """A subset must not fit in a cache that the whole dataset would overflow."""
+    room = point.capacity or min(
+        node["room_bytes"] for node in nodes.on_each(MeasureFreeSpace(tier=_local_tier(point)))
+    )
+    fits = room * point.hosts >= packs.info(point.dataset.pack).bytes
+    return point.capacity if fits else max(1, round(room * share))
+
+
+def _capacity_option(capacity: int | None) -> list[str]:
+    return [f"--capacity={capacity}"] if capacity else []
+
+
+def _local_tier(point: Point) -> NamedTier:
+    return NamedTier(name="local", path=point.local, local=True)
 
 
 def _plain_files(point: Point) -> Path:

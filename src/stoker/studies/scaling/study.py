@@ -17,7 +17,7 @@ from stoker.studies.engine.planning import JobPlan, Planner, Study
 from stoker.studies.engine.records import SKIPPED
 from stoker.studies.engine.spec import DiskSpace
 from stoker.studies.scaling import measuring, workloads
-from stoker.studies.scaling.point import Point, TrainingJob
+from stoker.studies.scaling.point import PACKED, Point, TrainingJob
 from stoker.studies.scaling.records import PointRecord
 
 PROFILES = Path("results/profiles")
@@ -54,7 +54,7 @@ class MeasurePoint(TrainingJob, frozen=True):
         point = self.point
         if point.source == "shared":
             return DiskSpace()
-        key = "stored_bytes" if point.source == "store" else "bytes"
+        key = "stored_bytes" if point.source in PACKED else "bytes"
         sizes = (packing.dataset_bytes(point.dataset, key), point.capacity)
         return DiskSpace(local=min((size for size in sizes if size is not None), default=None))
 
@@ -77,11 +77,20 @@ def plan(planner: Planner) -> JobPlan:
             shape=shape,
             wildcards={k: getattr(point, k) for k in ("workload", "source", "nodes", "repeat")},
             inputs=[packing.pack_record(point.dataset.name)],
-            after=[] if point.source == "store" else packing.written_files(point.dataset),
+            after=[] if point.source in PACKED else packing.written_files(point.dataset),
             follows=latest.get((point.workload, point.source)),
         )
         latest[point.workload, point.source] = job.record
         yield job
+        if point.source == "store" and "staged" not in sweep_settings(planner).sources:
+            yield _staged_twin(job)
+
+
+def _staged_twin(job: PlannedJob[MeasurePoint]) -> PlannedJob[MeasurePoint]:
+    """A `staged` point that has been measured stays in the table, beside the same from `store`."""
+    point = job.spec.point.model_copy(update={"source": "staged"})
+    changes = {"wildcards": job.wildcards | {"source": "staged"}, "follows": None, "is_extra": True}
+    return job.model_copy(update={"spec": job.spec.model_copy(update={"point": point}), **changes})
 
 
 def left_out(planner: Planner) -> list[PointRecord]:
@@ -109,7 +118,7 @@ def _points(planner: Planner) -> Iterator[Point]:
         if sweep.mode == "strong":
             point = point.with_batch_of(workloads.strong_batch(planner.settings, name, nodes))
         # A dataset that is only a pack has no plain files to read.
-        if source == "store" or point.dataset.source:
+        if source in PACKED or point.dataset.source:
             yield point.model_copy(update={"repeat": repeat, "profile": sweep.profile})
 
 

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from stoker.quantities import counted
 from stoker.studies.engine import tables
 from stoker.studies.engine.records import OK
 from stoker.studies.scaling.records import PointRecord
@@ -19,17 +20,34 @@ COLUMNS = [
     *["epoch_samples", "passing_utilization", "first_loss", "last_loss", "collective"],
     *["allreduce_mb_per_s", "predicted_low", "predicted_high", "limited_by"],
     *["mode", "batch", "gpus", "gpu_utilization", "job_s", "wait_s", "timed_share"],
-    *["node_hours", "gpu_hours", "turn"],
+    *["node_hours", "gpu_hours", "turn", "unit", "later_utilization", "subset_share", "timed_s"],
+    *["tier", "file_bytes", "files_per_sample", "threads"],
 ]
 TEXT_COLUMNS = [
     *["workload", "source", "cache", "kind", "status", "launcher", "throughput", "collective"],
-    *["limited_by", "mode"],
+    *["limited_by", "mode", "unit", "tier"],
 ]
+# The first of these that a sweep has is its plain source, with which the others are compared.
+SOURCE_NAMES = {
+    "shared": "the shared files",
+    "copy": "a local copy",
+    "cache": "the cache",
+    "store": "the store",
+    "staged": "a pack that is staged first",
+}
 _NOTED = ("val_accuracy", "first_loss", "last_loss", "allreduce_mb_per_s")
 
 
-def build(records: Sequence[PointRecord]) -> pd.DataFrame:
-    rows = list(map(_row, records))
+def build(
+    records: Sequence[PointRecord],
+    tiers: Mapping[str, str | None] = {},
+    counts_files: Collection[str] = (),
+) -> pd.DataFrame:
+    """`tiers` holds each workload's files. Those of `counts_files` give no `files_per_sample`."""
+    rows = [
+        _row(record, record.workload in counts_files) | {"tier": tiers.get(record.workload)}
+        for record in records
+    ]
     table = pd.DataFrame(rows, columns=COLUMNS).astype({"samples_per_s": float})
     table["turn"] = pd.Series([record.started_at for record in records], dtype=float).rank()
     per_rank = table["samples_per_s"] / table["ranks"]
@@ -44,17 +62,25 @@ def is_measured(table: pd.DataFrame) -> pd.Series[bool]:
     return (table["status"] == OK) & (table["kind"] != "predicted")
 
 
-def _row(record: PointRecord) -> dict[str, Any]:
+def size_of(run: pd.Series) -> str:
+    if run["launcher"] == "local":
+        return counted(int(run["ranks"]), "rank")
+    return counted(int(run["nodes"]), "node")
+
+
+def _row(record: PointRecord, counts_files: bool) -> dict[str, Any]:
     notes = next(iter(record.notes), {})
     low, high = record.predicted_range or (None, None)
-    files, files_per_sample = record.dataset_files, record.files_per_sample
+    files, size_bytes = record.dataset_files, record.dataset_bytes
     return {
         **record.model_dump(include=set(COLUMNS)),
         **{key: notes[key] for key in _NOTED if isinstance(notes.get(key), int | float)},
         "collective": notes.get("collective"),
         "throughput": record.throughput if record.outcome == OK else None,
+        "unit": "files" if counts_files and record.throughput == "inferred" else "samples",
         "synthetic": int(record.synthetic),
-        "epoch_samples": round(files / files_per_sample) if files and files_per_sample else None,
+        "epoch_samples": record.epoch_samples and round(record.epoch_samples),
+        "file_bytes": round(size_bytes / files) if files and size_bytes else None,
         "node_hours": record.job_s and record.nodes * record.job_s / 3600,
         "gpu_hours": (record.job_s and record.gpus * record.job_s / 3600) or None,
         "predicted_low": low,
@@ -67,19 +93,4 @@ def write(table: pd.DataFrame, path: Path) -> None:
 
 
 def read(path: Path) -> pd.DataFrame:
-    return _with_whole_jobs(tables.read(path, COLUMNS, TEXT_COLUMNS))
-
-
-def _with_whole_jobs(table: pd.DataFrame) -> pd.DataFrame:
-    """Stoker 0.1 did not time whole jobs, so for its rows they are worked out from the rates."""
-    first, later = table["samples_per_s"], table["later_samples_per_s"]
-    epochs_s = table["epoch_samples"] * (1 / first + (table["epochs"] - 1) / later.fillna(first))
-    job_s = table["stage_s"].fillna(0) + table["startup_s"].fillna(0) + epochs_s
-    estimates = {
-        "job_s": job_s,
-        "wait_s": epochs_s * (1 - table["utilization"]),
-        "timed_share": 0 * job_s,
-        "node_hours": table["nodes"] * job_s / 3600,
-    }
-    is_old = table["job_s"].isna() & is_measured(table)
-    return table.assign(**{key: table[key].mask(is_old, new) for key, new in estimates.items()})
+    return tables.read(path, COLUMNS, TEXT_COLUMNS)

@@ -85,14 +85,25 @@ def summarise(ranks: Sequence[Sequence[Event]]) -> dict[str, Any]:
         raise StokerError("a rank made fewer than two steps in its first epoch. Raise `duration`.")
     steps = [[event for event in rank if "samples" in event] for rank in ranks]
     notes = [{k: v for event in rank for k, v in event.get("notes", {}).items()} for rank in ranks]
-    return {
+    samples = sum(step["samples"] for own in steps for step in own)
+    in_first = (
+        step["samples"] for own in steps for step in own if step["epoch"] == own[0]["epoch"]
+    )
+    # Only the start of a later epoch shows that the first was whole.
+    whole: dict[str, Any] = {}
+    if all(span.samples for span in later):
+        whole = {"epoch_samples": sum(in_first)}
+    return whole | {
+        "throughput": "steps",
         "samples_per_s": _rate(first),
         "later_samples_per_s": _rate(later),
         "utilization": _utilization(first),
         "later_utilization": _utilization(later),
         "timed_s": max(span.elapsed_s for span in first),
         "stepping_s": max(own[-1]["end_s"] - own[0]["end_s"] for own in steps),
-        "samples": sum(step["samples"] for own in steps for step in own),
+        "later_timed_s": max(span.elapsed_s for span in later),
+        "samples": samples,
+        "step_samples": samples / max(map(len, steps)),
         "wait_s": sum(step["wait_s"] for own in steps for step in own) / len(steps),
         "step_ms": 1000 * statistics.median(s for span in first + later for s in span.work_s),
         "notes": notes,

@@ -7,16 +7,18 @@ stopping the ranks leaves the store and the recorder to write their figures.
 from __future__ import annotations
 
 import json
-import os
 import subprocess
 import time
 from collections.abc import Sequence
 from pathlib import Path
 
 from stoker.analysis.recorder import samples, step_timing
+from stoker.cluster.slurm import allocation, launch, submission
 from stoker.cluster.slurm.submission import for_command
 from stoker.cluster.supervisor import Child, unwind_on_signals
+from stoker.config import site
 from stoker.errors import StokerError
+from stoker.store import mounts
 from stoker.studies.engine import progress
 from stoker.studies.scaling import throughput
 from stoker.studies.scaling.point import Point
@@ -29,9 +31,7 @@ def run(point: Point, work: Path, data: Path, argv: Sequence[str]) -> int:
     """Return the ranks' status, or 0 if they were stopped at the duration."""
     unwind_on_signals()
     is_own, duration_s = point.command is not None, point.option("duration")
-    environment = samples.environment(os.environ, data, work / "opens") if is_own else os.environ
-    if is_own:
-        environment = {**environment, **step_timing.variables(point.times_steps)}
+    argv, environment = _ranks(point, work, data, argv)
     # The built-in drivers stop themselves, so for them this only ends a hang.
     limit_s = duration_s + (0 if is_own else point.startup_s)
     launched = logged = time.monotonic()
@@ -58,12 +58,30 @@ def run(point: Point, work: Path, data: Path, argv: Sequence[str]) -> int:
                 )
     if status is None and not is_own:
         raise StokerError(f"the ranks hung, and were stopped after {limit_s} s. Check the nodes.")
-    seen = {"data": str(data), "stopped": status is None}
+    seen = {"stopped": status is None}
     startup_s = first_sample and first_sample - launched
     first_sample_at = first_sample and time.time() - (time.monotonic() - first_sample)
     times = {"startup_s": startup_s, "first_sample_at": first_sample_at}
     (work / SUMMARY).write_text(json.dumps(seen | times))
     return status or 0
+
+
+def _ranks(
+    point: Point, work: Path, data: Path, argv: Sequence[str]
+) -> tuple[list[str], dict[str, str]]:
+    """Return the launcher's command and environment. A user's command gets the recorder too."""
+    request = launch.RankRequest(
+        point.ranks // point.hosts,
+        point.cpus_per_rank,
+        point.gpus_per_node,
+        point.launch == "per-node",
+    )
+    cluster = site.load(point.site, Path())
+    launcher, environment = launch.ranks(argv, cluster, allocation.current(), request)
+    if point.command is not None:
+        environment = samples.environment(environment, data, work / "opens")
+        environment |= step_timing.variables(point.times_steps)
+    return launcher, submission.for_command(mounts.with_package(environment))
 
 
 def _has_opened_a_batch(point: Point, work: Path) -> bool:

@@ -17,7 +17,7 @@ from stoker.quantities import counted
 from stoker.runtime.training import MODELS
 from stoker.studies.engine.planning import Planner
 from stoker.studies.scaling import commands
-from stoker.studies.scaling.point import Point
+from stoker.studies.scaling.point import PACKED, Point
 
 
 def point_for(planner: Planner, name: str, source: str, nodes: int) -> Point:
@@ -35,7 +35,7 @@ def point_for(planner: Planner, name: str, source: str, nodes: int) -> Point:
         dataset=planner.packings[workload.dataset],
         site=planner.settings.site,
         local=planner.fast_tier().path,
-        capacity=scaling.capacity if scaling and source in ("store", "cache") else None,
+        capacity=scaling.capacity if scaling and source in (*PACKED, "cache") else None,
         **_training_fields(workload, job),
     )
 

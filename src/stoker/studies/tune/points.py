@@ -31,12 +31,14 @@ class TuningJob(TrainingJob, frozen=True):
         return {"workload": self.point.workload, "stage": self.rule, "nodes": self.point.hosts}
 
     def tuned_point(self, probed: Probed, pack: Path, capacity: int | None) -> Point:
-        return from_pack(self.point.with_options(**self.readers[probed.readers]), pack, capacity)
+        """The point as the job script of `tune` runs it: from the pack, at once."""
+        point = from_pack(self.point.with_options(**self.readers[probed.readers]), pack, capacity)
+        return point.model_copy(update={"source": "store"})
 
 
 def from_pack(point: Point, pack: Path, capacity: int | None = None) -> Point:
     dataset = point.dataset.model_copy(update={"pack": pack})
-    return point.model_copy(update={"source": "store", "dataset": dataset, "capacity": capacity})
+    return point.model_copy(update={"source": "staged", "dataset": dataset, "capacity": capacity})
 
 
 def profile_folder(job: JobContext) -> Path:

@@ -3,46 +3,25 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import Any, ClassVar, Literal
-
-import psutil
+from typing import ClassVar, Literal
 
 from stoker.analysis.recorder import sidecar
-from stoker.cluster.slurm import allocation
-from stoker.cluster.tiers import free_space
 from stoker.errors import StokerError
 from stoker.runtime.training import READER_THREADS, SYNCHRONOUS_MODELS
 from stoker.studies.codecs.equations import NO_CODEC
 from stoker.studies.datasets.samples import Sampling
 from stoker.studies.engine import nodes
 from stoker.studies.engine.context import JobContext
-from stoker.studies.engine.scratch import expand
-from stoker.studies.engine.spec import DiskSpace, NamedTier, NodeAction
+from stoker.studies.engine.scratch import MeasureFreeSpace
+from stoker.studies.engine.spec import DiskSpace, NamedTier
 from stoker.studies.scaling.point import Point
 from stoker.studies.scaling.records import PointRecord
 from stoker.studies.tune import points
 from stoker.studies.tune.rows import Note, Probed
 
 RAM = "/dev/shm"
-# What the store leaves of a node's free space.
-_SPARED_SHARE = 0.2
 # Other reader settings must be this much faster than the workload's own.
 _CLEAR_GAIN = 1.03
-
-
-class MeasureFreeSpace(NodeAction, frozen=True):
-    """Finds how much a node can stage, and how much memory it has."""
-
-    action: Literal["measure_free_space"] = "measure_free_space"
-    tier: NamedTier
-
-    def run(self, node: int) -> dict[str, Any]:
-        top = expand(self.tier)
-        existing = next(folder for folder in (top, *top.parents) if folder.exists())
-        return {
-            "room_bytes": free_space.left(existing, _SPARED_SHARE).bytes,
-            "memory_bytes": allocation.memory_bytes() or psutil.virtual_memory().total,
-        }
 
 
 class Probe(points.TuningJob, frozen=True):

@@ -81,13 +81,16 @@ class Prove(points.TuningJob, frozen=True):
 
         # Taking cached files to be as fast as RAM can only understate the gain.
         cached = probed.ram_samples_per_s if decided.fits_page_cache else 0
-        old_s, old = _summarise(before, cached, samples * (epochs - 1))
-        new_s, new = _summarise(after, decided.later_samples_per_s, samples * (epochs - 1))
+        old_s, old = _summarise(before, cached, samples, epochs)
+        new_s, new = _summarise(after, decided.later_samples_per_s, samples, epochs)
         guess = decided.model_dump(include={"samples_per_s", "later_samples_per_s", "stage_s"})
         guess |= {"kind": "predicted", "later_kind": "predicted", "cache": "unverified"}
+        # Staging goes on behind the first epoch, which cannot end before it.
+        first_s = max(guess["stage_s"], samples / guess["samples_per_s"])
+        guess |= {"samples_per_s": samples / first_s, "stage_s": 0}
         # Start-up and exit are taken to stay as they were.
         rest_s = max(0, old["total_s"] - schedule(old, 0).total_s(epochs))
-        guess["total_s"] = schedule(guess, rest_s + guess["stage_s"]).total_s(epochs)
+        guess["total_s"] = schedule(guess, rest_s).total_s(epochs)
         new["shared_reads"] = max(sum(node["shared_reads"] for node in run.store) for run in after)
         for name, stage, gain in (
             ("before", old, Ratio(1)),
@@ -111,22 +114,22 @@ class Prove(points.TuningJob, frozen=True):
 
 
 def _summarise(
-    runs: Sequence[PointRecord], expected_later: float, later_samples: float
+    runs: Sequence[PointRecord], expected_later: float, samples: float, epochs: int
 ) -> tuple[list[float], Figures]:
-    """Return each run's whole job, and their means. A run may have been cut in its first epoch."""
+    """Return each run's whole job, and their means."""
 
     def mean(key: str) -> float | None:
         values = [getattr(run, key) for run in runs]
         return None if None in values else statistics.fmean(values)
 
-    def sped_up_s(run: PointRecord) -> float:
-        """What later epochs that were extrapolated from the first are expected to save."""
-        if run.later_samples_per_s or run.timed_share == 1 or not run.samples_per_s:
-            return 0
-        later = max(run.samples_per_s, expected_later)
-        return later_samples * (1 / run.samples_per_s - 1 / later)
+    def total_s(run: PointRecord) -> float:
+        """Later epochs that could not be timed are taken to be as fast as is expected."""
+        assert run.samples_per_s
+        start_s = (run.stage_s or 0) + (run.startup_s or 0)
+        later_s = (epochs - 1) / max(run.samples_per_s, expected_later)
+        return run.job_s or start_s + samples * (1 / run.samples_per_s + later_s)
 
-    totals_s = [(run.job_s or 0) - sped_up_s(run) for run in runs]
+    totals_s = list(map(total_s, runs))
     first, later, wait_s = mean("samples_per_s") or 0, mean("later_samples_per_s"), mean("wait_s")
     return totals_s, {
         "samples_per_s": first,
@@ -134,7 +137,7 @@ def _summarise(
         "later_kind": runs[0].kind if later else "predicted",
         "stage_s": mean("stage_s"),
         "total_s": statistics.fmean(totals_s),
-        "wait_s": wait_s and max(0, wait_s - statistics.fmean(map(sped_up_s, runs))),
+        "wait_s": wait_s,
         "timed_share": mean("timed_share"),
         "runs": len(runs),
         "kind": runs[0].kind,

@@ -36,9 +36,7 @@ class Repack(JobSpec, frozen=True):
         return DiskSpace(shared=dataset_bytes(self.packing), is_kept=True)
 
     def is_intact(self, record: JobRecord) -> bool:
-        """Stoker 0.1 did not record which pack it had made."""
-        is_known = hasattr(record, "pack")
-        return has_pack(self.packing.pack, record) if is_known else self.packing.pack.exists()
+        return has_pack(self.packing.pack, record)
 
     def measure(self, job: JobContext) -> None:
         (decided,) = Decided.of_record(self.choice)

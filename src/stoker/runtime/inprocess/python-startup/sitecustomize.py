@@ -85,6 +85,8 @@ def _leave_the_path() -> None:
 _leave_the_path()
 if sys.version_info >= (3, 9) and hasattr(sys.modules["_frozen_importlib"], "_find_and_load"):
     _watch_imports()
+    if "STOKER_SUBSET" in os.environ:
+        _call("subset", "thin_listings")
 # Now the user's own runs. If there is none, Python takes the ImportError as it always does.
 del sys.modules["sitecustomize"]
 import sitecustomize  # noqa: F401

@@ -6,7 +6,3 @@
 from pathlib import Path
 
 __path__ = [str(Path(__file__).parents[3])]
-
-from stoker.compat import moved_modules
-
-moved_modules.install()

@@ -1,0 +1,1 @@
+"""The public name of `stoker advise` in Python."""

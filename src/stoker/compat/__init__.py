@@ -1,1 +1,0 @@
-"""Keeps programs and projects that were written for an earlier release working."""

@@ -1,0 +1,1 @@
+"""The public name of the reader of Darshan logs."""
