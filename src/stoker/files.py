@@ -11,13 +11,20 @@ from typing import Any, TypeVar
 from stoker.errors import StokerError
 
 T = TypeVar("T")
+PRIVATE = 0o600
 
 
-def write_atomically(path: Path, content: bytes) -> None:
+def make_private_folder(path: Path) -> None:
+    """Make a folder that only its owner may enter. One that exists is the user's, and stays."""
+    path.mkdir(0o700, parents=True, exist_ok=True)
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o666) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
     try:
-        draft.write_bytes(content)
+        with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            file.write(content)
         draft.replace(path)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from error

@@ -23,6 +23,7 @@ enum { OWN_OFFSET = -1 };
 void recorder_start(bool (*store_serves)(int fd));
 void recorder_publish(void);
 bool recorder_switch(uint32_t window, const char *folder, bool traces);
+void recorder_command(const char *words, size_t length);
 void recorder_step(uint64_t samples, uint64_t wait_ns);
 void recorder_phase(const void *phase);
 void recorder_summarize(const char **paths, const size_t *offsets, uint32_t window,

@@ -40,7 +40,9 @@ bool stoker_recorder_switch(uint32_t window, const char *folder, bool traces) {
     return recorder_switch(window, folder, traces);
 }
 
-void stoker_recorder_attach(void) {
+/* `command` is this process's, without its secrets. */
+void stoker_recorder_attach(const char *command, size_t length) {
+    recorder_command(command, length);
     if (!is_preloaded) redirect_calls();
 }
 

@@ -12,7 +12,7 @@ use rustix::process::{Resource, getrlimit};
 use crate::layout::{self, Entry, EntryOffset, Header, Tag, WORD_BYTES};
 use crate::names::Name;
 use crate::region::Region;
-use crate::{place, process};
+use crate::{command, place, process};
 
 const MAX_BYTES: usize = EntryOffset::MAX as usize * WORD_BYTES;
 const LEAST_GROWTH_BYTES: usize = 64 << 10;
@@ -28,7 +28,9 @@ pub struct Counters {
 impl Counters {
     /// The name starts with the leader's, so that it can find the files of its forked workers.
     pub fn create(folder: &[u8], leader_pid: u32) -> Result<Self> {
-        let header = process::describe();
+        let has_collector = place::local_folder().is_some_and(|local| local[..] == *folder);
+        let mut header = process::describe();
+        command::describe(&mut header, has_collector);
         let host = header.host.split(|&byte| byte == 0).next().unwrap_or_default();
         let mut path = Name::new();
         let named = [folder, b"/", host].iter().try_for_each(|part| path.write_all(part));
@@ -37,7 +39,7 @@ impl Counters {
             .and_then(|()| path.write_all(b".counters\0"))
             .map_err(|_| Errno::NAMETOOLONG)?;
         let file = open(&path, OFlags::CREATE | OFlags::EXCL)?;
-        if place::local_folder().is_some_and(|local| local[..] == *folder) {
+        if has_collector {
             // The mapping keeps the lock, so the collector sees when the process has ended.
             fs::flock(&file, FlockOperation::LockShared)?;
         }
@@ -117,7 +119,7 @@ impl Counters {
 
 fn open(path: &Name, flags: OFlags) -> Result<OwnedFd> {
     let path = std::ffi::CStr::from_bytes_with_nul(path).map_err(|_| Errno::INVAL)?;
-    fs::open(path, flags | OFlags::RDWR | OFlags::CLOEXEC, Mode::from_raw_mode(0o666))
+    fs::open(path, flags | OFlags::RDWR | OFlags::CLOEXEC, Mode::from_raw_mode(0o600))
 }
 
 /// Under a limit on address space, most of it is left to the program.

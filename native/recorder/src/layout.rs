@@ -6,6 +6,7 @@ use bytemuck::{Pod, Zeroable};
 pub const MAGIC: [u8; 8] = *b"STOKERIO";
 pub const VERSION: u32 = 2;
 pub const WORD_BYTES: usize = 8;
+pub const COMMAND_BYTES: usize = 1024;
 /// The upper ends of Darshan's size bins. A last bin holds the rest.
 const BIN_LIMITS: [u64; 9] =
     [100, 1 << 10, 10 << 10, 100 << 10, 1 << 20, 4 << 20, 10 << 20, 100 << 20, 1 << 30];
@@ -52,15 +53,16 @@ pub struct Header {
     pub window_starts: [EntryOffset; 2],
     /// In version 1 it ran on, as zeros, over the next five fields.
     pub host: [u8; 96],
-    pub unused: u64,
+    /// Set if `command` lacks some arguments. One that fills its field is cut too.
+    pub is_command_cut: u64,
     /// When the process first held a mapping of a file, and its major faults until then.
     pub first_map_ns: u64,
     pub faults_before: u64,
     /// How many CPUs it may use, and a hash of which.
     pub cores: u32,
     pub cpu_set: u32,
-    /// The start of /proc/self/cmdline.
-    pub command: [u8; 1024],
+    /// The start of /proc/self/cmdline, as command.rs allows.
+    pub command: [u8; COMMAND_BYTES],
 }
 
 #[derive(Clone, Copy, Pod, Zeroable)]

@@ -3,6 +3,7 @@
 //! Nothing that runs inside a program's call allocates, since the caller may be an allocator.
 
 mod calls;
+mod command;
 mod control;
 mod counters;
 mod descriptors;

@@ -5,7 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use bytemuck::Zeroable;
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, StatxFlags};
+use rustix::fs::{self, AtFlags, FileType, StatxFlags};
 use rustix::process::{Pid, getpid, getppid};
 use xxhash_rust::xxh3::xxh3_64;
 
@@ -109,7 +109,5 @@ pub fn describe() -> Header {
     let system = rustix::system::uname();
     let host = system.nodename().to_bytes();
     header.host[..host.len()].copy_from_slice(host);
-    let _ = fs::open(c"/proc/self/cmdline", OFlags::CLOEXEC, Mode::empty())
-        .and_then(|file| rustix::io::read(file, &mut header.command[..]));
     header
 }

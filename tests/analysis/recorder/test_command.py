@@ -58,7 +58,7 @@ def test_a_profile_of_format_1_gets_advice_that_admits_its_age(tmp_path):
 
 def test_newer_formats_are_refused(tmp_path, capsys):
     for name, read in ("process.stoker.json", sidecar.read), ("window.json", windows.read):
-        (tmp_path / name).write_text('{"format_version": 3}')
+        (tmp_path / name).write_text('{"format_version": 99}')
         with pytest.raises(StokerError, match="newer version"):
             read(tmp_path / name)
     (tmp_path / "counters").write_bytes(b"STOKERIO\3" + bytes(2000))

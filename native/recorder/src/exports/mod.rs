@@ -9,7 +9,7 @@ use stoker_interpose::submission;
 
 use crate::layout::{Phase, Step};
 use crate::summary::{self, Summary};
-use crate::{control, opens, phases, place, process, recorder, threads};
+use crate::{command, control, opens, phases, place, process, recorder, threads};
 
 /// The window of a process that is recorded from its start.
 const FIRST_WINDOW: u32 = 1;
@@ -75,6 +75,14 @@ unsafe extern "C" fn recorder_switch(window: u32, folder: *const c_char, traces:
     let folder = unsafe { text(folder) };
     control::become_leader().map(|control| control.switch(window, folder, traces)).is_some()
         && (window == control::OFF || threads::outermost(|| recorder::with(|_| Some(()))).is_some())
+}
+
+/// # Safety
+/// `words` has `length` bytes.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn recorder_command(words: *const u8, length: usize) {
+    // SAFETY: as the caller promises.
+    command::set_redacted(unsafe { std::slice::from_raw_parts(words, length) });
 }
 
 #[unsafe(no_mangle)]

@@ -5,7 +5,7 @@ from typing import Literal
 
 import pandas as pd
 
-from stoker.analysis.advice import checkpoints, concurrency, waiting
+from stoker.analysis.advice import checkpoints, compilers, concurrency, waiting
 from stoker.analysis.advice.pace import Pace
 from stoker.analysis.advice.training import Training, is_code
 from stoker.analysis.recorder.sidecar import Sidecar
@@ -32,6 +32,8 @@ class Details:
     imports_s: float
     listing_s: float
     loading_s: float
+    # It counts as start-up whenever it happens, as torch.compile does in the first steps.
+    compiling_s: float
     # The parts of the wait for input.
     storage_s: float
     loader_start_s: float
@@ -48,18 +50,20 @@ def of_job(training: Training) -> tuple[Time, Details] | None:
         worst = max(range(len(paces)), key=lambda n: paces[n].wait_s + saving[n])
         pace, checkpoint_s = paces[worst], saving[worst]
         process, begun_s, wait = pace.process, pace.start_s, waiting.split(training, pace)
+        compiling_s = pace.compiling_s
     else:
         process, begun_s, wait = _without_steps(training)
         checkpoint_s = checkpoints.saving_without_steps_s(training, process.rank)
+        compiling_s = compilers.seconds(process, begun_s)
     total_s = end_s - start_s
-    startup_s = min(max(begun_s - start_s, 0.0), total_s)
+    startup_s = min(max(begun_s - start_s, 0.0) + compiling_s, total_s)
     wait_s = min(wait.total_s, total_s - startup_s)
     checkpoint_s = min(checkpoint_s, total_s - startup_s - wait_s)
     other_s = total_s - startup_s - wait_s - checkpoint_s
     return Time(total_s, startup_s, wait_s, checkpoint_s, other_s), Details(
         process.rank,
         "steps" if _knows_waits(paces) else "inferred",
-        *_startup_parts(training, process, begun_s, startup_s),
+        *_startup_parts(training, process, begun_s, startup_s, compiling_s),
         *_within(wait_s, wait.storage_s, wait.loader_start_s, wait.decoding_s),
     )
 
@@ -92,11 +96,12 @@ def _without_steps(training: Training) -> tuple[Sidecar, float, waiting.InputWai
 
 def imports_s(process: Sidecar, before_s: float = float("inf")) -> float:
     spans = (span for span in process.imports if process.start_s + span.start_s < before_s)
-    return sum(span.end_s - span.start_s for span in spans)
+    moments = ((process.start_s + start_s, process.start_s + end_s) for start_s, end_s in spans)
+    return sum(b - a - compilers.seconds(process, a, b) for a, b in moments)
 
 
 def _startup_parts(
-    training: Training, process: Sidecar, begun_s: float, startup_s: float
+    training: Training, process: Sidecar, begun_s: float, startup_s: float, later_compiling_s: float
 ) -> list[float]:
     listings = process.listing_s.items()
     listing_s = sum(seconds for folder, seconds in listings if not is_code(folder))
@@ -105,7 +110,8 @@ def _startup_parts(
     faults = training.faults(process.rank)
     blocked_s = faults.blocked_s[(faults.start_s + faults.end_s) / 2 <= begun_s].sum()
     loading_s = reads.busy_s.sum() / concurrency.average_readers(training, reads, 0) + blocked_s
-    return _within(startup_s, imports_s(process, begun_s), listing_s, float(loading_s))
+    compiling_s = compilers.seconds(process, end_s=begun_s) + later_compiling_s
+    return _within(startup_s, imports_s(process, begun_s), listing_s, float(loading_s), compiling_s)
 
 
 def _within(whole_s: float, *parts_s: float) -> list[float]:

@@ -1,11 +1,11 @@
 """The time that a training loses to its saves, and the rules on it."""
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
 
+from stoker.analysis.advice import compilers
 from stoker.analysis.advice.findings import Finding, Remedy
 from stoker.analysis.advice.pace import Pace
 from stoker.analysis.advice.training import Training, common_folder, folder_of, is_code, is_system
@@ -14,9 +14,6 @@ from stoker.quantities import counted, format_size, format_time
 
 _SPAN = ["start_s", "end_s"]
 _WRITING_TYPES = dict.fromkeys([*_SPAN, "busy_s"], float) | {"path": object, "is_buffered": bool}
-_NUMBERED = re.compile(
-    r"(tmp.?)?(checkpoint|ckpt|(global.?)?step|epoch|iter)?[-_=]?\d+", re.IGNORECASE
-)
 _LEAST_SHARE, _LEAST_S = 0.05, 0.05
 # Under --buffer, what is left of a save matters from this share on.
 _LEAST_BUFFERED_SHARE = 0.1
@@ -56,8 +53,7 @@ def checkpoint_stall(training: Training) -> Finding | None:
             f"{'steps' if stall.has_steps else 'reads of samples'} stood still for "
             f"{format_time(stall.lost_s)} meanwhile: {share:.0%} of the training."
         ),
-        fix="# The buffer saves to local storage. The folder follows later, in the same order.\n"
-        + training.launch.with_remedy(remedy),
+        fix="# The buffer saves to local storage. The folder follows later, in the same order.",
         cost_s=stall.lost_s,
         figures={"stall_share": share, "bytes": written_bytes},
         remedy=remedy,
@@ -83,11 +79,8 @@ def _can_be_buffered(stall: Stall) -> bool:
 
 
 def _saving_folder(writes: pd.DataFrame) -> str:
-    """Return the folder of the saves, and never that of one numbered save, which will not recur."""
     longest = writes[writes.busy_s >= 0.1 * writes.busy_s.max()]
-    folder = common_folder(map(folder_of, longest.path))
-    is_numbered = _NUMBERED.fullmatch(folder.rpartition("/")[2]) and folder.count("/") > 2
-    return folder_of(folder) if is_numbered else folder
+    return common_folder(map(folder_of, longest.path))
 
 
 def _worst(training: Training, least_share: float) -> Stall | None:
@@ -103,7 +96,8 @@ def _of_rank(training: Training, rank: int) -> Stall | None:
     if pace and len(pace.step_ends_s) >= _LEAST_STEPS:
         first_s, last_s = pace.start_s, float(pace.step_ends_s[-1])
         lost_s = _between_steps_s(pace, writes, np.append(first_s, pace.step_ends_s))
-        return Stall(rank, lost_s, last_s - first_s, True, _during(writes, first_s, last_s))
+        training_s = last_s - first_s - compilers.seconds(pace.process, first_s, last_s)
+        return Stall(rank, lost_s, max(training_s, lost_s), True, _during(writes, first_s, last_s))
     if writes.empty:
         return None
     data = training.data

@@ -1,19 +1,22 @@
 """Repeats the command that started a job, with a remedy's options added."""
 
 import os
-import re
 import shlex
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import pandas as pd
+
 from stoker.analysis.advice.findings import Remedy
-from stoker.analysis.darshan import ranks
+from stoker.analysis.advice.later_jobs import JobValues
+from stoker.analysis.darshan import discovery, ranks
 from stoker.analysis.darshan.job import JobLogs
+from stoker.analysis.recorder import job_values
 from stoker.analysis.recorder.invocation import Invocation, split_run, stoker_words
+from stoker.redaction import Redactor, quote
 from stoker.store import packs
 
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f\udc80-\udcff]")
 _SHELL_HELPER = ["internal", "launch", "--"]
 # `stoker run` refuses these beside --cache.
 _PACKS_ALONE = {"--cold", "--extract"}
@@ -21,14 +24,15 @@ _PACKS_ALONE = {"--cold", "--extract"}
 
 @dataclass(frozen=True)
 class Launch:
-    # The launcher and the training, quoted for a shell.
-    command: str
+    # The launcher and the training, with marks for their secrets.
+    words: Sequence[str]
     # The options of `stoker run` that the job had already, each as one word.
     options: tuple[str, ...] = ()
     # Where it ran, if that is known.
     folder: str = ""
     # Set if a shell helper started the ranks. It is the variables that the helper needs.
     helper_settings: str | None = None
+    values: JobValues = field(default_factory=JobValues)
 
     def with_remedy(self, remedy: Remedy) -> str:
         """Return one line for a shell."""
@@ -50,17 +54,18 @@ class Launch:
 
     def _preamble(self) -> list[str]:
         is_elsewhere = self.folder and Path(self.folder) != Path.cwd()
-        lines = [f"cd {quote(self.folder)}"] if is_elsewhere else []
+        lines = [f"cd {self.values.quote(self.folder)}"] if is_elsewhere else []
         return lines + ['source "$(stoker shell-lib)"'] * (self.helper_settings is not None)
 
     def _run(self, options: Sequence[str], profile: str = "") -> str:
-        words = [quote(part) for option in options for part in option.split("=", 1)]
+        parts = (part for option in options for part in option.split("=", 1))
+        words, command = list(map(self.values.quote, parts)), self.values.join(self.words)
         if self.helper_settings is not None:
             helper = f"stoker_profile {profile}" if profile else "stoker_launch"
-            return " ".join([f"{self.helper_settings}{helper}", *words, "--", self.command])
+            return " ".join([f"{self.helper_settings}{helper}", *words, "--", command])
         wrappers = [" ".join(["stoker run", *words, "--"])] if words else []
         wrappers += [f"stoker profile --out {profile} --"] if profile else []
-        return " ".join([*wrappers, self.command])
+        return " ".join([*wrappers, command])
 
     def _options(self, remedy: Remedy) -> list[str]:
         def is_mounted(path: str) -> bool:
@@ -92,7 +97,7 @@ def _outermost(paths: Iterable[str]) -> list[str]:
 def _packing(root: str, pack: str, remedy: Remedy) -> str:
     """Only the first job packs. `stoker run` warns if the folder has changed since."""
     words = ["stoker", "pack", root, "-o", pack, *remedy.pack_options]
-    return f"{{ test -e {quote(f'{pack}/index')} || {join(words)} >&2; }}"
+    return f"{{ test -e {quote(f'{pack}/index')} || {' '.join(map(quote, words))} >&2; }}"
 
 
 def combine(remedies: Sequence[Remedy]) -> Remedy:
@@ -112,35 +117,47 @@ def combine(remedies: Sequence[Remedy]) -> Remedy:
     )
 
 
-def quote(word: str) -> str:
-    """Quote a word for bash or zsh, on one line whatever it holds."""
-    if not _UNPRINTABLE.search(word):
-        return shlex.quote(word)
-    escaped = word.replace("\\", r"\\").replace("'", r"\'")
-    as_bytes = _UNPRINTABLE.sub(lambda found: rf"\x{os.fsencode(found[0])[0]:02x}", escaped)
-    return f"$'{as_bytes}'"
+def of_job(job: JobLogs, started: Invocation | None, written: set[str]) -> Launch:
+    found = (started and of_invocation(started)) or _of_processes(job)
+
+    def is_input(path: str) -> bool:
+        prefix = f"{os.path.normpath(Path(found.folder, path))}/"
+        is_used, is_written = (
+            any(f"{name}/".startswith(prefix) for name in names) for names in (job.paths, written)
+        )
+        return is_used and not is_written
+
+    values = started.job_values if started and started.identity else _values_in_logs(job)
+    return replace(found, values=JobValues(values, is_input))
 
 
-def join(words: Iterable[str]) -> str:
-    return " ".join(map(quote, words))
+def _values_in_logs(job: JobLogs) -> dict[str, str]:
+    """Where none were recorded, the logs still have the job's id, and its ranks' hosts."""
+    processes = sorted(filter(None, job.sidecars), key=lambda process: process.rank)
+    pids = {*(one.pid for one in processes), *(discovery.process_id(one.path) for one in job.logs)}
+    ids = {str(one.job_id): job_values.JOB_ID for one in job.logs if one.job_id not in pids}
+    hosts = dict.fromkeys(process.host for process in processes if ids)
+    return ids | {name: job_values.host(number) for number, name in enumerate(hosts, 1)}
 
 
 def of_invocation(started: Invocation) -> Launch | None:
     """Return None for a sweep's point, whose command is Stoker's own."""
-    options, argv = list(started.run_options), started.argv
+    options, argv = list(started.run_options), Redactor().words(started.argv)
     while found := split_run(stoker_words(argv)):
         options, argv = options + found[0], found[1]
     words = stoker_words(argv) or []
     if words[:3] == _SHELL_HELPER:
         settings = f"STOKER_SITE={quote(started.site)} " if started.site else ""
-        return Launch(join(words[3:]), tuple(options), started.folder, settings)
+        return Launch(words[3:], tuple(options), started.folder, settings)
     if words[:2] == ["internal", "watch-point"]:
         return None
-    return Launch(join(argv), tuple(options), started.folder)
+    return Launch(argv, tuple(options), started.folder)
 
 
-def of_processes(job: JobLogs, busiest: int) -> Launch:
-    """Piece the command together from the logs alone. `busiest` is the log that read the most."""
+def _of_processes(job: JobLogs) -> Launch:
+    """Piece the command together from the logs alone."""
+    read = pd.concat([job.posix, job.stdio], join="inner").groupby("log").bytes_read.sum()
+    busiest = read.index[int(read.argmax())] if len(read) else 0
     logs, sidecars = job.logs, job.sidecars
     # Darshan joins the words with spaces, so only a sidecar has their quotes.
     commands = [
@@ -150,7 +167,8 @@ def of_processes(job: JobLogs, busiest: int) -> Launch:
     # Workers run the same program as the process that started them.
     program = commands[busiest].split()[:1]
     family = [n for n, command in enumerate(commands) if command.split()[:1] == program]
-    command = commands[min(family, key=lambda n: logs[n].start_s)]
-    command = join(shlex.split(command)) if command else "COMMAND"
+    first = min(family, key=lambda n: logs[n].start_s)
+    is_whole = commands[first] and not ((process := sidecars[first]) and process.is_command_cut)
+    words = Redactor().words(shlex.split(commands[first])) if is_whole else ["COMMAND"]
     is_launched = ranks.knows_ranks(job) and ranks.count(job) > 1
-    return Launch(f"srun {command}" if is_launched else command)
+    return Launch(["srun", *words] if is_launched else words)

@@ -90,8 +90,7 @@ def mapped_reads(training: Training) -> Finding | None:
     return Finding(
         rule="mapped-reads",
         evidence=f"{describe(mapped)} Each fault waits for the shared file system.",
-        fix="# The cache fetches a file in large reads, and maps it from local storage.\n"
-        + training.launch.with_remedy(remedy),
+        fix="# The cache fetches a file in large reads, and maps it from local storage.",
         cost_s=cost_s,
         figures=figures,
         remedy=remedy,

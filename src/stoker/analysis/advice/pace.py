@@ -32,6 +32,17 @@ class Pace:
         return float(max(self.waits.end_s.iloc[-1], *self.step_ends_s[-1:], self.start_s))
 
     @property
+    def compiling_s(self) -> float:
+        """The time in which the steps compiled. A loader that compiles is waited for instead."""
+        spans = np.array([span[:2] for span in self.process.compiles], float).reshape(-1, 2)
+        spans = np.maximum(spans + self.process.start_s, self.start_s)
+        return float((np.diff(spans) - np.diff(self.waited_by(spans))).sum())
+
+    @property
+    def training_s(self) -> float:
+        return max(self.end_s - self.start_s - self.compiling_s, 0.0)
+
+    @property
     def wait_s(self) -> float:
         return float((self.waits.end_s - self.waits.start_s).sum())
 

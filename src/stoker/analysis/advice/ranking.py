@@ -14,6 +14,7 @@ from stoker.analysis.advice import (
     launch,
     mappings,
     readers,
+    remedies,
     repeats,
     sizes,
     startup,
@@ -50,6 +51,8 @@ class Advice:
     unseen: list[str] = field(default_factory=list)
     # All the fixes that need no change to the script, as one line for a shell. It may be empty.
     command: str = ""
+    # What in it the user must still change or provide.
+    cautions: list[str] = field(default_factory=list)
     saves_at_most_s: float = 0.0
     # The nodes of the allocation in which the command has to run, or 0 if it needs none.
     nodes: int = 0
@@ -86,6 +89,7 @@ def apply_rules(job: JobLogs, under: str | os.PathLike[str] | None = None) -> Ad
         mapped_files=mappings.largest(training),
         unseen=blind_spots.of_job(training),
         command=training.launch.with_remedy(remedy) if cured else "",
+        cautions=remedies.cautions(training) if cured else [],
         saves_at_most_s=_most_saved_s(cured, time, details),
         nodes=training.nodes,
     )
@@ -98,7 +102,7 @@ def _find(training: Training) -> tuple[list[Finding], dict[str, list[str]]]:
     for name, rule in RULES.items():
         try:
             if not found.keys() & _SAID_BETTER_BY.get(name, ()) and (finding := rule(training)):
-                found[name] = finding
+                found[name] = remedies.with_line(training, finding)
         except RuleSkipped as reason:
             skipped[str(reason)].append(name)
     return sorted(found.values(), key=lambda one: (one.rule != "partial-log", -one.cost_s)), skipped
@@ -172,13 +176,20 @@ RULES: dict[str, Callable[[Training], Finding | None]] = {
     "slow-storage": waiting.slow_storage,
     "slow-decoding": waiting.slow_decoding,
     "slow-epoch-start": waiting.slow_epoch_start,
+    "slow-compile": startup.slow_compile,
     "slow-start": startup.slow_start,
 }
 # These rules catch a wait that no earlier rule explains.
 _SAID_BETTER_BY = {
     "slow-storage": ("small-files", "repeated-reads", "mapped-reads"),
     "slow-decoding": ("single-reader",),
-    "slow-start": ("python-imports", "metadata-storm", "repeated-reads", "mapped-reads"),
+    "slow-start": (
+        "python-imports",
+        "slow-compile",
+        "metadata-storm",
+        "repeated-reads",
+        "mapped-reads",
+    ),
 }
 
 

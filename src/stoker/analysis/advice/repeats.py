@@ -34,8 +34,7 @@ def repeated_reads(training: Training) -> Finding | None:
     return Finding(
         rule="repeated-reads",
         evidence=" ".join([*said, "Each node fetches its own copy from the shared file system."]),
-        fix="# With the cache, each byte leaves the shared file system once for the job.\n"
-        + training.launch.with_remedy(remedy),
+        fix="# With the cache, each byte leaves the shared file system once for the job.",
         cost_s=cost_s,
         figures={"files": len(paths), **figures},
         remedy=remedy,

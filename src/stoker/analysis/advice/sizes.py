@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from stoker.analysis.advice import remedies
 from stoker.analysis.advice.findings import Finding, Remedy
 from stoker.analysis.advice.training import Training
 from stoker.quantities import format_size
@@ -12,11 +13,10 @@ _STAGING_LIMITS = (MIB // 4, MIB, 2 * MIB, 4 * MIB)
 _STAGING_FILES, _LEAST_FILE_SHARE, _MOST_BYTE_SHARE = 50, 0.25, 0.15
 # The cache spares only the second and later reads of a file.
 _REREAD = 1.5
-_CACHE = "# The cache needs no preparation, and opens each file once for the job.\n"
-_PACK = "# This run read each file about once, so only a pack can spare those opens.\n"
-_READ_ONLY = "# A pack is read-only, and the job also writes there. Move its output elsewhere."
-_CACHE_LATER = "# If the real job has more epochs, `--cache` speeds those up with no pack.\n"
-_PACK_LATER = "# If you train on these files often, a pack also spares the first opens.\n"
+_CACHE = "# The cache needs no preparation, and opens each file once for the job."
+_PACK = "# This run read each file about once, so only a pack can spare those opens."
+_CACHE_LATER = "# If the real job has more epochs, `--cache` speeds those up with no pack."
+_PACK_LATER = "# If you train on these files often, a pack also spares the first opens."
 
 
 def small_files(training: Training) -> Finding | None:
@@ -26,16 +26,15 @@ def small_files(training: Training) -> Finding | None:
         return None
     root, median = training.dataset(training.folders(small.index)), small.size_bytes.median()
     records = training.data[training.data.file.isin(small.index)]
-    opens, cached, packed = int(records.opens.sum()), Remedy(cache=(root,)), training.serving(root)
-    caching, packing = map(training.launch.with_remedy, (cached, packed))
+    opens, cached, packed = int(records.opens.sum()), Remedy(cache=(root,)), Remedy(mount=(root,))
+    obstacle = remedies.why_not_packed(training, root)
     remedy: Remedy | None
     if records.bytes_read.sum() >= _REREAD * small.size_bytes.sum():
-        remedy, fix = cached, _CACHE + caching
-        next_step = _PACK_LATER + packing if packed.mount else ""
-    elif packed.mount:
-        remedy, fix, next_step = packed, _PACK + packing, _CACHE_LATER + caching
+        remedy, fix = cached, _CACHE
+        next_step = "" if obstacle else remedies.step(training, _PACK_LATER, packed)
     else:
-        remedy, fix, next_step = None, _PACK + _READ_ONLY, _CACHE_LATER + caching
+        remedy, fix = (None, f"{_PACK}\n{obstacle}") if obstacle else (packed, _PACK)
+        next_step = remedies.step(training, _CACHE_LATER, cached)
     return Finding(
         rule="small-files",
         evidence=(
@@ -68,7 +67,8 @@ def stage_small_files(training: Training) -> Finding | None:
     small_bytes = int(files.size_bytes[is_small].sum())
     capacity_mib = int(1.15 * small_bytes / MIB) + 2
     partition_mib = min(max(capacity_mib // 16, 1), 256)
-    remedy = training.serving(
+    remedy = remedies.serving(
+        training,
         training.dataset(training.folders(files.index)),
         pack_options=("--partition-size", f"{partition_mib}M"),
         run_options=(f"--capacity={capacity_mib}M",),
@@ -80,10 +80,7 @@ def stage_small_files(training: Training) -> Finding | None:
             f"({is_small.sum():,}) but only {byte_share:.0%} of the bytes "
             f"({format_size(small_bytes)}), so a little fast storage would spare many seeks."
         ),
-        fix=(
-            "# The store stages the smallest files first, and reads the rest from the pack.\n"
-            + training.launch.with_remedy(remedy)
-        ),
+        fix="# The store stages the smallest files first, and reads the rest from the pack.",
         cost_s=training.per_rank(files.busy_s[is_small].sum()),
         figures={
             "limit_bytes": limit,

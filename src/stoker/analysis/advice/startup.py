@@ -4,17 +4,45 @@ import collections
 import re
 from collections.abc import Sequence
 
-from stoker.analysis.advice import breakdown
+from stoker.analysis.advice import breakdown, compilers, remedies
 from stoker.analysis.advice.findings import Finding, Remedy
 from stoker.analysis.advice.training import Training, common_folder, folder_of, is_code, is_system
 from stoker.analysis.darshan import ranks
 from stoker.quantities import counted, format_time
+from stoker.runtime.profile.phases import Compiler
 
 _MANY_FOLDERS, _MANY_FILES, _MANY_MODULES = 10, 500, 100
 # A guess, for logs whose listings were counted and not timed.
 _LISTING_S = 0.001
 _LONG_START_S = 60
-_PACKAGES = re.compile(r".*/(site|dist)-packages(?=/)|.*/lib(64)?/python[^/]*(?=/)")
+_LONG_COMPILE_S, _COMPILE_SHARE = 5, 0.1
+_TORCH_CACHE = """\
+# The cache is in /tmp unless you move it, and the next job will not find it there. It belongs in a
+# folder that outlives the job. Triton's stays on the node, since nodes that share it may crash.
+export TORCHINDUCTOR_CACHE_DIR="$HOME/.cache/torchinductor" TRITON_CACHE_DIR="/tmp/triton-$USER\""""
+_EXTENSION_CACHE = """\
+# Keep the builds in a folder that outlives the job, and fill it with one process first.
+export TORCH_EXTENSIONS_DIR="$HOME/.cache/torch_extensions\""""
+_TRITON_CACHE = """\
+# Nodes that share Triton's cache may crash. Give each its own, and start it from a copy of a full one.
+export TRITON_CACHE_DIR="/tmp/triton-$USER\""""
+_JAX_CACHE = """\
+# JAX keeps no cache unless it is given a folder. That must outlive the job, and all nodes must see it.
+export JAX_COMPILATION_CACHE_DIR="$HOME/.cache/jax\""""
+_NUMBA_CACHE = """\
+# Give your functions `cache=True`, and keep the cache in a folder that outlives the job.
+export NUMBA_CACHE_DIR="$HOME/.cache/numba\""""
+_OTHER_CACHE = (
+    "# Build once, before the job, or keep what is built in a folder that outlives the job."
+)
+_COMPILERS = {
+    Compiler.TORCH: ("torch.compile", _TORCH_CACHE),
+    Compiler.EXTENSION: ("building PyTorch's extensions", _EXTENSION_CACHE),
+    Compiler.TRITON: ("Triton's compiler", _TRITON_CACHE),
+    Compiler.JAX: ("XLA's compiler", _JAX_CACHE),
+    Compiler.NUMBA: ("Numba's compiler", _NUMBA_CACHE),
+    Compiler.OTHER: ("compilers that it started", _OTHER_CACHE),
+}
 # What pip installs for a user, in ~/.local, lies beside other programs' files that change.
 _ENVIRONMENT = re.compile(r".+(?<!/\.local)(?=/lib(64)?/python\d[^/]*/)")
 
@@ -41,12 +69,7 @@ def metadata_storm(training: Training) -> Finding | None:
     root, total = training.dataset(folders), sum(listings[folder] for folder in folders)
     most = max(len(listers[folder]) for folder in folders)
     # The cache leaves listings to the real folder, so only a pack helps, and a pack is read-only.
-    remedy = Remedy(mount=(root,)) if training.serving(root).mount else None
-    fix = (
-        "# The store answers listings from its index.\n" + training.launch.with_remedy(remedy)
-        if remedy
-        else f"# The job also writes under {root}. Move its output elsewhere, and pack the data."
-    )
+    obstacle = remedies.why_not_packed(training, root)
     listed = set(folders)
     timed_s = max(
         sum(seconds for folder, seconds in process.listing_s.items() if folder in listed)
@@ -59,10 +82,10 @@ def metadata_storm(training: Training) -> Finding | None:
             f"{counted(len(folders), 'folder')} under {root}: {total:,} listings, and the number "
             "grows with every rank added."
         ),
-        fix=fix,
+        fix=obstacle or "# The store answers listings from its index.",
         cost_s=timed_s or total * _LISTING_S,
         figures={"ranks": most, "folders": len(folders), "listings": total},
-        remedy=remedy,
+        remedy=None if obstacle else Remedy(mount=(root,)),
     )
 
 
@@ -72,8 +95,12 @@ def python_imports(training: Training) -> Finding | None:
     code = code[training.is_shared(code)]
     if (modules := code.file.nunique()) < _MANY_MODULES:
         return None
-    root = folder_to_pack([paths[file] for file in code.file.unique()])
-    remedy, opens = training.serving(root), int(code.opens.sum())
+    names = [paths[file] for file in code.file.unique()]
+    installed = list(filter(remedies.INSTALLED.match, names))
+    root = folder_to_pack(installed if len(installed) >= _MANY_MODULES else names)
+    if len(installed) >= _MANY_MODULES and remedies.holds_source_code(training, root):
+        root = _packages_folder(installed)
+    remedy, opens = remedies.serving(training, root), int(code.opens.sum())
     places = set(zip(code.log, training.folders(code.file), strict=True))
     kinds = sorted({training.shared_type(*place) for place in places})
     # The dynamic loader's reads pass the recorder by, so only Python's own timing holds them.
@@ -85,11 +112,32 @@ def python_imports(training: Training) -> Finding | None:
             f"code on {' and '.join(kinds)}, {opens:,} times in all, mostly under "
             f"{root}. Every rank and spawned worker repeats this at its start."
         ),
-        fix="# The store serves the code from the nodes' own storage.\n"
-        + training.launch.with_remedy(remedy),
+        fix="# The store serves the code from the nodes' own storage.",
         cost_s=max(timed_s, float(code.groupby("log").busy_s.sum().max())),
         figures={"files": modules, "opens": opens},
         remedy=remedy,
+    )
+
+
+def slow_compile(training: Training) -> Finding | None:
+    process = max(training.sidecars(), key=compilers.seconds)
+    cost_s = compilers.seconds(process)
+    if cost_s < max(_LONG_COMPILE_S, _COMPILE_SHARE * training.total_s):
+        return None
+    spent = collections.defaultdict[int, float](float)
+    for span in process.compiles:
+        spent[span.compiler] += span.end_s - span.start_s
+    used = [kind for kind in _COMPILERS if spent[kind] >= _COMPILE_SHARE * cost_s]
+    return Finding(
+        rule="slow-compile",
+        evidence=(
+            f"Rank {process.rank} spent {format_time(cost_s)} of the job's "
+            f"{format_time(training.total_s)} in {' and '.join(_COMPILERS[k][0] for k in used)}. "
+            "A later job skips most of that if it finds the compiler's cache."
+        ),
+        fix="\n".join(_COMPILERS[kind][1] for kind in used),
+        cost_s=cost_s,
+        figures={"compiling_s": cost_s},
     )
 
 
@@ -100,16 +148,16 @@ def slow_start(training: Training) -> Finding | None:
     time, details = found
     if time.startup_s < max(_LONG_START_S, time.total_s / 2):
         return None
-    seen_s = details.imports_s + details.listing_s + details.loading_s
+    seen_s = details.imports_s + details.listing_s + details.loading_s + details.compiling_s
     return Finding(
         rule="slow-start",
         evidence=(
             f"The job took {format_time(time.startup_s)} of its {format_time(time.total_s)} to "
-            f"reach its first batch. Imports, listing and loading explain {format_time(seen_s)}."
+            f"start. Imports, listing, loading and compiling explain {format_time(seen_s)}."
         ),
         fix=(
             "# Do once, before the job, what each start repeats: list the dataset into a file,\n"
-            "# preprocess it, or keep the compiler's cache. In a longer run this may not matter."
+            "# or preprocess it. In a longer run this may not matter."
         ),
         cost_s=time.startup_s,
         figures={"startup_share": time.startup_s / time.total_s},
@@ -121,5 +169,9 @@ def folder_to_pack(modules: Sequence[str]) -> str:
     found = [match[0] for name in modules if (match := _ENVIRONMENT.match(name))]
     if 2 * len(found) >= len(modules):
         return collections.Counter(found).most_common(1)[0][0]
-    roots = [match[0] if (match := _PACKAGES.match(name)) else folder_of(name) for name in modules]
-    return common_folder(roots)
+    return _packages_folder(modules)
+
+
+def _packages_folder(modules: Sequence[str]) -> str:
+    matches = ((name, remedies.INSTALLED.match(name)) for name in modules)
+    return common_folder(match[0] if match else folder_of(name) for name, match in matches)

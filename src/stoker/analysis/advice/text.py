@@ -34,6 +34,7 @@ def no_findings(unseen: list[str]) -> str:
 def time_table(time: Time, details: Details) -> str:
     startup = {"imports": details.imports_s, "listing": details.listing_s}
     startup["loading weights and other files"] = details.loading_s
+    startup["compiling"] = details.compiling_s
     waiting = {"storage": details.storage_s, "decoding": details.decoding_s}
     waiting["starting the loader"] = details.loader_start_s
     rows = [
@@ -81,4 +82,4 @@ def _introduction(advice: Advice) -> str:
     if "stoker pack " in advice.command:
         lines.append("# The first run also makes the pack, which takes time once.")
         lines.append("# If you change those files later, run its `stoker pack` again.")
-    return "\n".join(lines)
+    return "\n".join([*lines, *(f"# {caution}" for caution in advice.cautions)])

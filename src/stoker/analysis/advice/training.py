@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from stoker.analysis.advice import faults, launch, pace
-from stoker.analysis.advice.findings import Remedy, RuleSkipped
+from stoker.analysis.advice import compilers, faults, launch, pace
+from stoker.analysis.advice.findings import RuleSkipped
 from stoker.analysis.advice.launch import Launch
 from stoker.analysis.advice.pace import Pace
 from stoker.analysis.darshan import log, ranks
@@ -19,7 +19,9 @@ from stoker.analysis.darshan.job import JobLogs
 from stoker.analysis.recorder.invocation import Invocation
 from stoker.analysis.recorder.sidecar import Sidecar
 
-_CODE = re.compile(r"\.(pyc?|pyi|so(\.\d+)*)\Z|/(site|dist)-packages(/|\Z)|/lib(64)?/python\d")
+_CODE = re.compile(
+    r"\.(pyc?|pyi|so(\.\d+)*)\Z|/pyvenv\.cfg\Z|/(site|dist)-packages(/|\Z)|/lib(64)?/python\d"
+)
 _SYSTEM = ("/proc/", "/sys/", "/etc/", "/usr/lib", "/usr/share/zoneinfo/", "/lib/", "/lib64/")
 _COLUMNS = ["log", "file", "opens", "bytes_read", "bytes_written", "size_bytes", *log.MOMENTS]
 # A fix names the deepest folder that holds this share of the files.
@@ -62,7 +64,7 @@ class Training:
     """The views of a job's logs that several rules need, each computed once."""
 
     def __init__(self, job: JobLogs) -> None:
-        self.job = job
+        self.job = compilers.set_apart(job)
 
     def sidecars(self) -> list[Sidecar]:
         if not all(self.job.sidecars):
@@ -183,11 +185,6 @@ class Training:
             return tuple(paths)
         return (self.dataset(map(folder_of, paths)),)
 
-    def serving(self, root: str, **options: tuple[str, ...]) -> Remedy:
-        """Return the remedy that packs a folder. If the job writes there, it is cached."""
-        is_written = any(path.startswith(f"{root}/") for path in self.written)
-        return Remedy(cache=(root,)) if is_written else Remedy(mount=(root,), **options)
-
     @cached_property
     def by_rank(self) -> dict[int, list[Sidecar]]:
         found = collections.defaultdict(list)
@@ -201,10 +198,7 @@ class Training:
 
     @cached_property
     def launch(self) -> Launch:
-        if found := self.invocation and launch.of_invocation(self.invocation):
-            return found
-        read = self.records.groupby("log").bytes_read.sum()
-        return launch.of_processes(self.job, read.index[int(read.argmax())] if len(read) else 0)
+        return launch.of_job(self.job, self.invocation, self.written)
 
     @cached_property
     def nodes(self) -> int:
@@ -212,7 +206,7 @@ class Training:
         if not self.invocation:
             return 0
         hosts = {process.host for process in self.job.sidecars if process}
-        return self.invocation.nodes or len(hosts) * ("srun" in self.launch.command.split())
+        return self.invocation.nodes or len(hosts) * ("srun" in self.launch.words)
 
     @cached_property
     def span_s(self) -> tuple[float, float]:

@@ -84,11 +84,11 @@ def _worst(training: Training) -> tuple[Pace, InputWait] | None:
 
 
 def _matters(seconds: float, pace: Pace) -> bool:
-    return seconds >= max(_LEAST_S, _MATTERS * (pace.end_s - pace.start_s))
+    return seconds >= max(_LEAST_S, _MATTERS * pace.training_s)
 
 
 def _waited(pace: Pace, wait: InputWait) -> str:
-    share = min(wait.total_s / max(pace.end_s - pace.start_s, 1e-9), 1)
+    share = min(wait.total_s / max(pace.training_s, 1e-9), 1)
     return f"Rank {pace.process.rank} waited for input for {share:.0%} of its training."
 
 
@@ -125,8 +125,7 @@ def slow_storage(training: Training) -> Finding | None:
     data = training.data[~training.data.is_served]
     if paths := [training.job.paths[file] for file in data.file[training.is_shared(data)].unique()]:
         remedy = Remedy(cache=training.roots(paths))
-        fix = "# Each byte then leaves the shared file system once for the job.\n"
-        fix += training.launch.with_remedy(remedy)
+        fix = "# Each byte then leaves the shared file system once for the job."
         return Finding("slow-storage", evidence, fix, wait.storage_s, figures, remedy=remedy)
     evidence += " The samples come from local storage or from the store already."
     fix = readers_fix(max(2 * wait.readers, 4), wait.readers, training.cores(pace.process))

@@ -48,6 +48,12 @@ def _logs_among(paths: Iterable[Path]) -> list[Path]:
     return sorted(p for p in paths if p.name.endswith(_ENDINGS) and not p.name.startswith("."))
 
 
+def process_id(log: Path) -> int | None:
+    """Return the id in the name of a log. That of an mmap log may be the job's instead."""
+    match = _MMAP_NAME.match(log.name) or _FINISHED_NAME.match(log.name)
+    return int(match[1]) if match else None
+
+
 def superseded(logs: Sequence[LogHeader]) -> set[Path]:
     """Return the mmap logs of processes that went on to write a finished log."""
     finished = [log for log in logs if not _MMAP_NAME.match(log.path.name)]

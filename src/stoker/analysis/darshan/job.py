@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from stoker.analysis.darshan import discovery, log, validation
+from stoker.analysis.darshan import discovery, log, separate_jobs, validation
 from stoker.analysis.recorder import sidecar
 from stoker.errors import StokerError
 
@@ -85,7 +85,7 @@ class JobLogs:
 
 
 def load(locations: Iterable[str | os.PathLike[str]]) -> JobLogs:
-    """Merge logs and folders of logs. A damaged log raises StokerError."""
+    """Merge logs and folders of logs. A damaged log, or logs of several jobs, raise StokerError."""
     found = discovery.find(map(Path, locations))
     unfinished = [path for path in found if path.name.endswith(discovery.UNFINISHED)]
     logs = _read_in_subprocess(
@@ -98,12 +98,13 @@ def load(locations: Iterable[str | os.PathLike[str]]) -> JobLogs:
         )
     stale = discovery.superseded([one.header for one in logs])
     logs = [one for one in logs if one.header.path not in stale]
+    members = [_processes(one.header) for one in logs]
+    separate_jobs.refuse([(one.header, own) for one, own in zip(logs, members, strict=True)])
     numbers: dict[str, int] = {}
     headers: list[log.LogHeader] = []
     sidecars: list[sidecar.Sidecar | None] = []
-    for one in logs:
+    for one, processes in zip(logs, members, strict=True):
         files = np.array([numbers.setdefault(name, len(numbers)) for name in one.names], np.int32)
-        processes = _processes(one.header)
         for table in one.tables.values():
             table["file"] = files[table["file"]]
             table["log"] = np.full(len(table["file"]), len(headers), np.int32)

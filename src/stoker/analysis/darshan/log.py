@@ -58,6 +58,7 @@ class LogHeader:
     job_id: int
     nprocs: int
     start_s: float
+    end_s: float
     finished: bool
     partial_modules: tuple[str, ...]
     traced: bool
@@ -139,6 +140,7 @@ def _header(handle: Any, path: Path, modules: dict[str, Any]) -> LogHeader:
         job_id=job.jobid,
         nprocs=job.nprocs,
         start_s=job.start_time_sec + job.start_time_nsec / 1e9,
+        end_s=job.end_time_sec + job.end_time_nsec / 1e9,
         finished=job.end_time_sec > 0,
         partial_modules=tuple(dict.fromkeys(flagged)),
         traced=trace_version == _TRACE_VERSION,

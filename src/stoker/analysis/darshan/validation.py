@@ -10,7 +10,7 @@ import re
 import shutil
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -21,6 +21,8 @@ _COMPRESSION_AT = 16
 _ZLIB, _BZIP2, _NONE = range(3)
 _CHUNK_BYTES = 1 << 16
 _MOST_BYTES = 1 << 36
+# The job's data, its command and its mount table share this much.
+_JOB_BYTES = 4096
 
 
 class UnreadableLog(Exception):
@@ -57,6 +59,19 @@ def prepare(path: Path, scratch: Path) -> tuple[Path, set[int]]:
             return path, {sum(map(len, chunks)) for chunks in contents}
     except (zlib.error, gzip.BadGzipFile, EOFError):
         raise DamagedLog("its data fails a checksum") from None
+
+
+def edit_command(path: Path, edit: Callable[[bytes], bytes]) -> None:
+    """Rewrite a log, if `edit` changes its command."""
+    with path.open("rb") as log:
+        header = _read_header(log, path.stat().st_size)
+        job = b"".join(_contents(log, header.regions[0], header.compression))
+        start = 1024 + 8 * (7 if header.raw.startswith(b"3.41") else 5)
+        command = re.split(rb"[\n\0]", job[start:])[0]
+        if (edited := edit(command)) != command:
+            rest = job[start + len(command) :].rstrip(b"\0")
+            job = job[:start] + edited[: _JOB_BYTES - 1 - start - len(rest)] + rest + b"\0"
+            _compress(log, header, path.with_name(f".{path.name}"), job).replace(path)
 
 
 def _gunzipped(path: Path, copy: Path) -> Path:
@@ -142,7 +157,8 @@ def _contents(log: BinaryIO, region: tuple[int, int], compression: int) -> Itera
         raise EOFError
 
 
-def _compress(log: BinaryIO, header: _Header, copy: Path) -> Path:
+def _compress(log: BinaryIO, header: _Header, copy: Path, job: bytes = b"") -> Path:
+    """Copy a log. `job` replaces its first region."""
     raw = bytearray(header.raw)
     raw[_COMPRESSION_AT] = _ZLIB
     with copy.open("wb") as output:
@@ -151,7 +167,8 @@ def _compress(log: BinaryIO, header: _Header, copy: Path) -> Path:
             start = output.tell()
             if region[1]:
                 stream = zlib.compressobj(1)
-                output.writelines(map(stream.compress, _contents(log, region, header.compression)))
+                chunks = _contents(log, region, header.compression)
+                output.writelines(map(stream.compress, [job] if job and not number else chunks))
                 output.write(stream.flush())
             if number:
                 place = start, output.tell() - start

@@ -15,6 +15,7 @@ from pathlib import Path
 
 from stoker.analysis.recorder import faults, layout, local_folder
 from stoker.errors import notice
+from stoker.redaction import Redactor
 
 # Counters are copied this often, or at this share of the job's age: what a kill would lose.
 _SOONEST_S, _AGE_SHARE, _LATEST_S = 2.0, 0.05, 60.0
@@ -31,8 +32,8 @@ _WARNINGS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGHUP, sign
 class Counters:
     """One process's counters file."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, redactor: Redactor) -> None:
+        self.path, self._redactor = path, redactor
         self.sampler: faults.Sampler | None = None
         self._has_mapped = self.has_ended = False
 
@@ -57,6 +58,7 @@ class Counters:
             start = bytearray(file.read(layout.HEADER_BYTES))
             if not (header := layout.header(bytes(start))):
                 return
+            layout.redact(start, self._redactor)
             added = self.sampler.entries() if self.sampler else b""
             end_words = header.end_words + len(added) // layout.WORD_BYTES
             start[layout.END_AT : layout.END_AT + 4] = end_words.to_bytes(4, sys.byteorder)
@@ -83,6 +85,7 @@ class Collector:
         self._local, self._stem = local, str(shared / os.uname().nodename)
         self._is_in_memory = local_folder.is_in_memory(local)
         self._processes: dict[str, Counters] = {}
+        self._redactor = Redactor()
         self._gathered_bytes = 0
         self._has_snapshot = False
 
@@ -94,7 +97,7 @@ class Collector:
     def look(self) -> None:
         for name in os.listdir(self._local):  # noqa: PTH208
             if name not in self._processes:
-                self._processes[name] = Counters(self._local / name)
+                self._processes[name] = Counters(self._local / name, self._redactor)
             self._processes[name].look()
 
     def copy(self) -> None:
@@ -124,7 +127,7 @@ class Collector:
 
     def _gather(self, names: list[str]) -> None:
         """After a failure, the next call writes over whatever was cut short."""
-        target = os.open(self._stem + layout.GATHERING, os.O_WRONLY | os.O_CREAT, 0o666)
+        target = os.open(self._stem + layout.GATHERING, os.O_WRONLY | os.O_CREAT, 0o600)
         try:
             os.lseek(target, self._gathered_bytes, os.SEEK_SET)
             for name in sorted(names, key=lambda name: name.split(".")[-2]):

@@ -19,8 +19,9 @@ from stoker.analysis.recorder import (
 from stoker.analysis.recorder.counters import READ, Counters, Place, Process
 from stoker.analysis.recorder.invocation import Invocation
 from stoker.errors import StokerError, notice
-from stoker.files import write_atomically
+from stoker.files import PRIVATE, write_atomically
 from stoker.runtime.profile import library, panels, windows
+from stoker.runtime.profile.recording import COUNTERS_FOLDER
 
 _SLURM_CLIENTS = {"srun", "salloc", "sbatch", "scancel", "scontrol", "sinfo", "squeue"}
 # The built-in models and the emulator are trainings, and so are not among these.
@@ -61,7 +62,7 @@ def convert(paths: Sequence[Path], target: Target) -> Converted:
     starts = (place.process.start_ns for places in nodes.values() for place in places)
     cut_runs = {path.parent for path in paths if path.suffix == layout.GATHERING}
     with timeline.writing(target.out / target.timeline_name, min(starts, default=0)) as tracks:
-        for (run, _), places in nodes.items():
+        for (run, *_), places in nodes.items():
             started = target.ended or invocation.read(run)
             node = _Node(started, is_partial=run in cut_runs)
             for place in places:
@@ -74,8 +75,8 @@ def convert(paths: Sequence[Path], target: Target) -> Converted:
     return result
 
 
-def _by_node(paths: Sequence[Path], result: Converted) -> dict[tuple[Path, str], list[Place]]:
-    """Sort the job's processes by their run's folder and their host, and then by their start."""
+def _by_node(paths: Sequence[Path], result: Converted) -> dict[tuple[Path, str, int], list[Place]]:
+    """Sort the processes by their run's folder, their host and their job, and then by their start."""
     found: dict[tuple[object, ...], Place] = {}
     # A process that has ended may still be in a snapshot, and the longer copy is the later.
     for path in paths:
@@ -88,9 +89,12 @@ def _by_node(paths: Sequence[Path], result: Converted) -> dict[tuple[Path, str],
                     found[key] = max(found.get(key, place), place, key=lambda one: one.length)
         except StokerError as error:
             result.refuse(path, error)
-    nodes: dict[tuple[Path, str], list[Place]] = {}
+    nodes: dict[tuple[Path, str, int], list[Place]] = {}
     for place in sorted(found.values(), key=lambda place: place.process.start_ns):
-        nodes.setdefault((place.path.parent, place.process.host), []).append(place)
+        run, process = place.path.parent, place.process
+        # The windows of many jobs may share a folder, while a command has one of its own.
+        job_id = process.job_id if run.name == COUNTERS_FOLDER else 0
+        nodes.setdefault((run, process.host, job_id), []).append(place)
     return nodes
 
 
@@ -148,7 +152,8 @@ class _Node:
         host = self.places[0].process.host
         made = (p.path.stem.rpartition(".")[2] for p in self.places if p.path.suffix == layout.OWN)
         endings = tuple(f"_{host}_{last}.darshan" for last in (run, *made))
-        for earlier in log.parent.glob("rank*.darshan"):
+        ids = {place.process.job_id or place.process.pid for place in self.places}
+        for earlier in {path for n in ids for path in log.parent.glob(f"rank*_id{n}-*.darshan")}:
             if earlier.name.endswith(endings) and earlier != log:
                 earlier.unlink()
                 sidecar.path_for(earlier).unlink(missing_ok=True)
@@ -160,9 +165,7 @@ def _read(place: Place) -> Counters:
 
 def _publish(contents: dict[Path, bytes]) -> None:
     for path, content in contents.items():
-        write_atomically(path, content)
-        # The folder's permissions say who may read a profile.
-        path.chmod(path.parent.stat().st_mode & 0o666)
+        write_atomically(path, content, PRIVATE)
 
 
 def is_stokers(argv: Sequence[str]) -> bool:

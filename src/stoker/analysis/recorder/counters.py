@@ -33,7 +33,7 @@ HEADER = np.dtype(
         *_fields("i8", "start_ns job_id"),
         ("window_starts", "u4", 2),
         ("host", "S96"),
-        *_fields("i8", "unused first_map_ns faults_before"),
+        *_fields("i8", "is_command_cut first_map_ns faults_before"),
         *_fields("u4", "cores cpu_set"),
         ("command", "S1024"),
     ]
@@ -201,7 +201,8 @@ def _process(header: Any) -> Process:
         host=os.fsdecode(header["host"]),
         command=os.fsdecode(header["command"]).split("\0"),
         # The last byte may be the NUL that ends a word, which NumPy drops.
-        is_command_cut=len(header["command"]) >= HEADER["command"].itemsize - 1,
+        is_command_cut=bool(header["is_command_cut"])
+        or len(header["command"]) >= HEADER["command"].itemsize - 1,
         is_partial=bool(header["is_partial"]),
         **numbers,
     )

@@ -3,13 +3,15 @@
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
+from stoker.analysis.recorder import job_values, output_folder
 from stoker.cluster.slurm import allocation
 from stoker.files import read_versioned, write_versioned
+from stoker.redaction import Redactor
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 NAME = "invocation.json"
 _FLAGS = {"--stage-first", "--keep", "--cold", "--extract"}
 _MPI_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
@@ -17,7 +19,7 @@ _MPI_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 
 @dataclass(frozen=True)
 class Invocation:
-    # With the launcher, even if that started `stoker profile` itself.
+    # With the launcher, even if that started `stoker profile` itself. It has marks for its secrets.
     argv: list[str]
     folder: str
     # Those of each `stoker run` around `stoker profile`.
@@ -30,19 +32,27 @@ class Invocation:
     start_s: float
     end_s: float | None = None
     status: int | None = None
+    # New in version 2. It is the same for all the tasks that one launcher started.
+    identity: str = ""
+    # As job_values.py finds them.
+    job_values: dict[str, str] = field(default_factory=dict)
 
 
-def describe(argv: Sequence[str], times_steps: bool, start_s: float) -> Invocation:
+def describe(argv: Sequence[str], out: Path, times_steps: bool, start_s: float) -> Invocation:
     job = allocation.current()
     enclosing = (split_run(stoker_words(words)) for words in _ancestors())
+    words = Redactor().words([*_launcher(job), *argv])
+    options = [word for found in enclosing if found for word in found[0]]
     return Invocation(
-        argv=[*_launcher(job), *argv],
+        argv=words,
         folder=str(Path.cwd()),
-        run_options=[word for found in enclosing if found for word in found[0]],
+        run_options=options,
         site=os.environ.get("STOKER_SITE", ""),
         nodes=job.node_count if job else 0,
         times_steps=times_steps,
         start_s=start_s,
+        identity=output_folder.launch_id(out) or os.urandom(8).hex(),
+        job_values=job_values.find([*words, *options], job),
     )
 
 

@@ -19,6 +19,7 @@ from stoker.analysis.recorder import (
 )
 from stoker.cluster import command
 from stoker.errors import StokerError, notice
+from stoker.files import make_private_folder
 from stoker.runtime.profile import library
 from stoker.runtime.profile.recording import COUNTERS_FOLDER
 from stoker.store import mounts, native
@@ -26,12 +27,13 @@ from stoker.store import mounts, native
 
 def record(argv: Sequence[str], out: Path, trace: bool, times_steps: bool) -> int:
     folder = out / COUNTERS_FOLDER / os.urandom(4).hex()
+    make_private_folder(folder.parent)
     folder.mkdir(parents=True)
     environment = mounts.with_observer(os.environ, native.RECORDER, [out])
     environment |= step_timing.variables(times_steps)
     environment |= {library.TRACE_VARIABLE: "1" * trace, library.FOLDER_VARIABLE: str(folder)}
     with collectors.running(folder) as prefixes:
-        started = invocation.describe(argv, times_steps, time.time())
+        started = invocation.describe(argv, out, times_steps, time.time())
         invocation.write(folder, started)
         status = command.run(argv, environment | {library.LOCAL_VARIABLE: ":".join(prefixes)})
         ended = replace(started, end_s=time.time(), status=status)

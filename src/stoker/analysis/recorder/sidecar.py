@@ -1,7 +1,7 @@
 """Reads and writes a sidecar: what the recorder knows of processes that Darshan cannot count.
 
 It lies beside their log: NAME.darshan has NAME.stoker.json. A site's logs have none. Version 1
-held one process. Version 2 holds a node's, in the order of their ranks in the log.
+held one process. Later ones hold a node's, in the order of their ranks in the log.
 Times are seconds from the start of each process.
 """
 
@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from stoker.analysis.recorder.invocation import Invocation
 from stoker.files import read_versioned
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SUFFIX = ".stoker.json"
 
 
@@ -53,6 +53,13 @@ class Step(NamedTuple):
 class Span(NamedTuple):
     start_s: float
     end_s: float
+
+
+class Compiling(NamedTuple):
+    start_s: float
+    end_s: float
+    # One of runtime/profile/phases.py's.
+    compiler: int
 
 
 class Wait(NamedTuple):
@@ -101,7 +108,7 @@ class Sidecar:
     parent_pid: int
     # From the launcher's variables, so a rank's workers have it too. 0 if there is no launcher.
     rank: int
-    # Quoted for a shell. Empty if it was too long for the recorder to keep whole.
+    # Quoted for a shell, with marks for its secrets. Only its start if `is_command_cut`.
     command: str
     # Seconds since 1970.
     start_s: float
@@ -126,13 +133,16 @@ class Sidecar:
     mapped: dict[str, MappedFile] = field(default_factory=dict)
     # Empty unless the process held a mapping, and a collector sampled it.
     faults: list[Faults] = field(default_factory=list)
+    # New in version 3.
+    compiles: list[Compiling] = field(default_factory=list)
+    is_command_cut: bool = False
     # None for windows, which cover only a part of their command.
     invocation: Invocation | None = None
 
 
 _TABLES = {"reading": FolderReads, "served": ServedFile, "mapped": MappedFile}
 _LISTS = {"steps": Step, "imports": Span, "saves": Span, "waits": Wait}
-_LISTS |= {"writings": Writing, "faults": Faults}
+_LISTS |= {"writings": Writing, "faults": Faults, "compiles": Compiling}
 
 
 def path_for(log: Path) -> Path:

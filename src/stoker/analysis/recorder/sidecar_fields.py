@@ -9,6 +9,7 @@ import numpy as np
 from stoker.analysis.recorder import merging
 from stoker.analysis.recorder.counters import LISTING, READ, Counters
 from stoker.analysis.recorder.sidecar import (
+    Compiling,
     Faults,
     FolderReads,
     MappedFile,
@@ -32,7 +33,8 @@ def from_counters(counters: Counters) -> Sidecar:
         pid=process.pid,
         parent_pid=process.parent_pid,
         rank=process.rank,
-        command="" if process.is_command_cut else shlex.join(process.command),
+        command=shlex.join(process.command),
+        is_command_cut=process.is_command_cut,
         start_s=process.start_ns / 1e9,
         listings={os.fsdecode(counters.names[row]): int(files["opens"][row]) for row in listed},
         served_listings=[os.fsdecode(counters.names[r]) for r in listed if files["is_served"][r]],
@@ -46,7 +48,7 @@ def from_counters(counters: Counters) -> Sidecar:
 def _since_version_2(counters: Counters) -> dict[str, Any]:
     process, files = counters.process, counters.files
     listed = np.flatnonzero(files["api"] == LISTING)
-    imports, saves, waits, writings, faults = [], [], [], [], []
+    imports, saves, waits, writings, faults, compiles = [], [], [], [], [], []
     mapped: dict[str, MappedFile] = {}
     for _, _, file, phase, number, start_ns, end_ns, count, detail in counters.phases.tolist():
         span = Span(*(round((ns - process.start_ns) / 1e9, 6) for ns in (start_ns, end_ns)))
@@ -62,6 +64,8 @@ def _since_version_2(counters: Counters) -> dict[str, Any]:
                 writings.append(Writing(*span, detail / 1e9, path, bool(count)))
             case Phase.MAPPING:
                 mapped.setdefault(os.fsdecode(counters.names[file]), MappedFile(count, span.end_s))
+            case Phase.COMPILE:
+                compiles.append(Compiling(*span, number))
             case Phase.FAULTS:
                 faults.append(Faults(*span, count, detail / 1e9))
     return {
@@ -75,6 +79,7 @@ def _since_version_2(counters: Counters) -> dict[str, Any]:
         "writings": writings,
         "mapped": mapped,
         "faults": faults,
+        "compiles": compiles,
     }
 
 

@@ -1,17 +1,22 @@
 """Runs a command under a site's Darshan, with settings that keep a whole training in its logs."""
 
+import contextlib
 import datetime
 import os
 import re
 import shutil
 import subprocess
 import tempfile
+import zlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from stoker.analysis.darshan import validation
 from stoker.analysis.recorder import output_folder
 from stoker.cluster import command
 from stoker.errors import StokerError, notice
+from stoker.files import PRIVATE, write_atomically
+from stoker.redaction import Redactor
 from stoker.store import mounts
 
 LIBRARY_NAME = "libdarshan.so"
@@ -79,11 +84,28 @@ def record(argv: Sequence[str], out: Path, library: Path, files: int, trace: boo
         environment |= {"DARSHAN_ENABLE_NONMPI": "1", "DARSHAN_LOGPATH": str(work)}
         environment["DARSHAN_CONFIG_PATH"] = str(work / "darshan.conf")
         status = command.run(argv, environment)
-        for log in list(work.rglob("*.darshan*")):
-            log.replace(out / log.name)
+        logs = [log.replace(out / log.name) for log in list(work.rglob("*.darshan*"))]
+    # Until the last task has ended, a process may still be counting in its mmap log.
+    is_last, killed = not any(out.glob(".darshan*/")), out.glob("[!.]*_mmap-log-*.darshan")
+    redactor = Redactor()
+    has_secret = redactor.words(argv) != list(argv)
+    for log in [*logs, *(killed if is_last else [])]:
+        with contextlib.suppress(FileNotFoundError):
+            _conceal(log, redactor, has_secret)
     if status not in (command.CANNOT_RUN, command.NOT_FOUND):
         notice(output_folder.summary_line(len(list(out.glob("*.darshan"))), out))
     return status
+
+
+def _conceal(log: Path, redactor: Redactor, has_secret: bool) -> None:
+    """Darshan writes each process's whole command into its log."""
+    try:
+        validation.edit_command(log, lambda text: os.fsencode(redactor.text(os.fsdecode(text))))
+    except (validation.UnreadableLog, zlib.error, EOFError):
+        # Of an unfinished log, only its name is ever used.
+        if has_secret and log.name.endswith("_partial"):
+            write_atomically(log, b"")
+    log.chmod(PRIVATE)
 
 
 def require() -> Path:

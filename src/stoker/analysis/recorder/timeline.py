@@ -14,7 +14,7 @@ import numpy as np
 from stoker.analysis.recorder import tensorflow_trace
 from stoker.analysis.recorder.counters import Counters
 from stoker.errors import StokerError, notice
-from stoker.files import write_atomically
+from stoker.files import PRIVATE, write_atomically
 from stoker.runtime.profile.phases import Phase
 
 NAME = "timeline.json.gz"
@@ -24,6 +24,7 @@ MAX_CALLS = 500_000
 _PHASE_NAMES = {
     Phase.IMPORT: "import",
     Phase.SAVE: "save",
+    Phase.COMPILE: "compile",
     Phase.TRAINING_INPUT: "input wait",
     Phase.EVALUATION_INPUT: "input wait, evaluation",
 }
@@ -137,7 +138,7 @@ def writing(path: Path, origin_ns: int) -> Iterator[Tracks]:
             tracks.add_tensorflow(trace)
         file.write("]}\n")
     if tracks.has_calls or traces:
-        write_atomically(path, draft.getvalue())
+        write_atomically(path, draft.getvalue(), PRIVATE)
     if tracks.is_cut:
         notice(
             f"{path} shows each process's first {MAX_FILES:,} files and {MAX_CALLS:,} calls. "

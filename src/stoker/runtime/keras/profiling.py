@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from stoker.errors import StokerError
+from stoker.files import make_private_folder
 from stoker.runtime.keras.library import keras
 from stoker.runtime.profile import library, recording
 from stoker.runtime.profile.windows import Window
@@ -85,6 +86,8 @@ class Profile(keras.callbacks.Callback):  # type: ignore[misc]
     def _start_profiler(self) -> None:
         """Its trace counts time from its own start, so its first events hold the clock's time."""
         folder = Path(self._out or "").expanduser() / "tensorflow" / recording.process_name()
+        make_private_folder(folder.parents[1])
+        make_private_folder(folder.parent)
         _profiler().start(str(folder))
         self._is_profiling = True
         for _ in range(_CLOCK_READINGS):

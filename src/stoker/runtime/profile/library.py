@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stoker.errors import StokerError
+from stoker.redaction import Redactor
 
 PATH = Path(__file__).parents[2] / "native" / "libstoker-recorder.so"
 FOLDER_VARIABLE = "STOKER_COUNTERS"
@@ -36,7 +37,9 @@ def _loaded() -> ctypes.CDLL:
 
 
 def attach() -> None:
-    _loaded().stoker_recorder_attach()
+    words = os.fsdecode(Path("/proc/self/cmdline").read_bytes()).split("\0")[:-1]
+    command = os.fsencode("\0".join(Redactor().words(words)))
+    _loaded().stoker_recorder_attach(command, ctypes.c_size_t(len(command)))
 
 
 def switch(window: int, folder: Path, trace: bool) -> bool:

@@ -12,6 +12,7 @@ import struct
 import time
 from pathlib import Path
 
+from stoker.files import make_private_folder
 from stoker.runtime.profile.protobuf import double, integer, single, sized
 from stoker.runtime.profile.windows import SIZE_BINS, Window
 
@@ -22,7 +23,8 @@ _CASTAGNOLI = 0x82F63B78
 
 
 def add(run: Path, window: Window) -> None:
-    run.mkdir(parents=True, exist_ok=True)
+    make_private_folder(run.parent)
+    run.mkdir(exist_ok=True)
     with (run / _file_name(os.getpid())).open("ab") as file:
         if not file.tell():
             file.write(_record(double(1, window.start_s) + sized(3, b"brain.Event:2")))

@@ -18,3 +18,15 @@ class Phase(IntEnum):
     MAPPING = 5
     # `count` major page faults, for which the process was blocked for `detail` nanoseconds.
     FAULTS = 6
+    # A call of a compiler, which `number` names.
+    COMPILE = 7
+
+
+class Compiler(IntEnum):
+    # A program such as gcc or nvcc, whoever started it.
+    OTHER = 0
+    TORCH = 1
+    EXTENSION = 2
+    TRITON = 3
+    JAX = 4
+    NUMBA = 5

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stoker.errors import StokerError, notice
+from stoker.files import make_private_folder
 from stoker.runtime.profile import library, panels, windows
 from stoker.runtime.profile.windows import Window
 
@@ -118,7 +119,9 @@ def _counters_folder(out: Path | None) -> Path:
     try:
         if out is None:
             return Path(tempfile.mkdtemp(prefix="stoker-counters-"))
-        (out / COUNTERS_FOLDER).mkdir(parents=True, exist_ok=True)
+        if not out.exists():
+            make_private_folder(out)
+        make_private_folder(out / COUNTERS_FOLDER)
     except OSError as error:
         raise StokerError(f"{error.filename}: {error.strerror}. Give another folder.") from None
     return out / COUNTERS_FOLDER
@@ -139,6 +142,8 @@ def _save(window: Window, out: Path, name: str) -> None:
     ranks = (os.environ.get(variable, "") for variable in _RANK_VARIABLES)
     rank = next(filter(str.isdecimal, ranks), "0")
     try:
+        make_private_folder(out)
+        make_private_folder(out / windows.FOLDER)
         panels.add(out / panels.FOLDER / f"rank{rank}", window)
         windows.write(out / windows.FOLDER / f"{process_name()}.{name}.json", window)
     except OSError as error:

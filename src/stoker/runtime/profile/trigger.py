@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from stoker.errors import StokerError, notice
-from stoker.files import read_versioned, write_atomically, write_versioned
+from stoker.files import make_private_folder, read_versioned, write_atomically, write_versioned
 from stoker.runtime.profile import recording
 
 FORMAT_VERSION = 1
@@ -33,6 +33,8 @@ def listen(out: Path | str, *, under: Path | str | None = None) -> None:
     recording.attach()
     answered = _pending(folder)
     try:
+        make_private_folder(folder)
+        make_private_folder(marker.parent)
         write_atomically(marker, b"")
     except OSError as error:
         raise StokerError(f"{error.filename}: {error.strerror}. Give another folder.") from None

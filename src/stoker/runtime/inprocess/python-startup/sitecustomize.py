@@ -23,6 +23,12 @@ _HOOKS = {
     "keras.src.engine.training": ("keras_fit", "time_saves"),
     "tf_keras.src.engine.training": ("keras_fit", "time_saves"),
     "keras.src.models.model": ("keras_fit", "time_saves"),
+    "torch._dynamo.convert_frame": ("compilers", "time_compiling"),
+    "torch._inductor.compile_fx": ("compilers", "time_compiling"),
+    "torch.utils.cpp_extension": ("compilers", "time_compiling"),
+    "triton.compiler.compiler": ("compilers", "time_compiling"),
+    "jax._src.compiler": ("compilers", "time_compiling"),
+    "numba.core.compiler": ("compilers", "time_compiling"),
 }
 # Shorter imports are added up, so that a small program never loads Stoker's modules.
 _REPORTED_NS = 100_000_000
