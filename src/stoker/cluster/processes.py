@@ -21,6 +21,7 @@ from typing import Any
 from stoker.cluster.slurm.submission import for_command
 from stoker.cluster.supervisor import Child
 from stoker.errors import FAILURE_FOLDER, FAILURE_SUFFIX, StokerError
+from stoker.redaction import Redactor
 
 Environment = Mapping[str, object] | None
 
@@ -36,7 +37,7 @@ _LAUNCHERS = ("srun: ", "slurmstepd", "stoker: ")
 
 
 class Program(Child):
-    """A program that is spoken to in lines. Its stderr goes on to this process's as it comes."""
+    """A program that is spoken to in lines. Its stderr goes on to ours, without any secret."""
 
     def __init__(
         self, argv: Sequence[object], environment: Environment, folder: Path, captures: bool
@@ -51,7 +52,7 @@ class Program(Child):
         )
         self.folder = folder
         """For files that the program leaves for its caller. In a job, every node sees it."""
-        self._captures = captures
+        self._captures, self._redactor = captures, Redactor(os.environ | added)
         self._diagnostics: deque[str] = deque(maxlen=_KEPT_LINES)
         self._relay = threading.Thread(target=self._relay_diagnostics, daemon=True)
         self._relay.start()
@@ -87,6 +88,7 @@ class Program(Child):
         stream = self.process.stderr or self.process.stdout
         assert stream
         while line := stream.readline(_LONGEST_LINE_BYTES):
+            line = os.fsencode(self._redactor.text(os.fsdecode(line)))
             self._diagnostics.append(line.decode(errors="replace"))
             with suppress(OSError):
                 os.write(2, line)

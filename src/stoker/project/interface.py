@@ -54,7 +54,7 @@ class Project:
 
     def job(self, wildcards: Wildcards, output: Sequence[str]) -> str:
         """The parameter of `stoker internal run-job`."""
-        return self._run.freshness.to_run(self._run.jobs[Path(output[0])]).model_dump_json()
+        return self._run.freshness.to_run(self._run.jobs[Path(output[0])]).as_argument()
 
     def records(self, study: str) -> Inputs:
         """List what a study's tables are made from."""

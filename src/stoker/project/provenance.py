@@ -12,6 +12,7 @@ from pydantic import BaseModel
 
 from stoker.cluster.slurm import client
 from stoker.files import write_atomically
+from stoker.redaction import Redactor
 from stoker.studies.engine.planning import Planner
 
 FILE_NAME = "project.json"
@@ -39,10 +40,15 @@ def write(planner: Planner) -> None:
     for name in _FRAMEWORKS:
         for package in importlib.metadata.distributions(name=name, path=libraries):
             versions[name] = package.version
+    given = (
+        part.model_dump(mode="json", exclude_unset=True)
+        for part in (planner.site, planner.settings)
+    )
+    site, config = Redactor().fields(list(given))
     record = Provenance(
         launcher=planner.launcher,
         versions=versions,
-        site=planner.site.model_dump(mode="json", exclude_unset=True),
-        config=planner.settings.model_dump(mode="json", exclude_unset=True),
+        site=site,
+        config=config,
     )
     write_atomically(_PATH, record.model_dump_json(indent=2).encode())

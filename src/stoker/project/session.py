@@ -104,7 +104,7 @@ class SnakemakeRun:
         options = resources.sbatch_options(self.planner, given, job.threads)
         measures = bool(given.get("measurement"))
         if planned := self._planned(job):
-            text = self.freshness.to_run(planned).model_dump_json()
+            text = self.freshness.to_run(planned).as_argument()
             return Submission.of_planned(text, str(job.log[0]), options, measures)
         properties = json.loads(job.properties())
         return Submission(

@@ -15,7 +15,7 @@ from pydantic import BaseModel
 from stoker.cluster.slurm import client
 from stoker.errors import StokerError, notice
 from stoker.files import write_atomically
-from stoker.studies.engine import running
+from stoker.studies.engine import held_settings, running
 from stoker.studies.registry import parse_job
 
 LOGS = Path("logs/slurm")
@@ -57,7 +57,7 @@ class Submission(BaseModel, frozen=True):
             name=job.name,
             script=f"#!/bin/sh\nexec {shlex.join(argv)}\n",
             options=options,
-            identity=job.model_dump_json(include={"spec", "wildcards"}),
+            identity=held_settings.hold(job.model_dump_json(include={"spec", "wildcards"})),
             measures=measures,
             planned=planned,
         )

@@ -14,6 +14,7 @@ import pandas as pd
 from stoker.config import loader
 from stoker.errors import StokerError
 from stoker.project.provenance import FILE_NAME, Provenance
+from stoker.redaction import Redactor
 from stoker.report.blocks import Block, Code, Section, Table, Text
 
 # Where pack stamps, studies' records and points' records lie.
@@ -73,7 +74,9 @@ def _origin(path: Path) -> Iterator[Block]:
     place = "through Slurm" if found.launcher == "slurm" else "on one machine"
     versions = ", ".join(f"{name} {version}" for name, version in found.versions.items())
     yield Text(f"The latest run was {place}, with {versions}. Its config, and then its site:")
-    yield from (Code(loader.dump(document)) for document in (found.config, found.site))
+    yield from (
+        Code(loader.dump(document)) for document in Redactor().fields([found.config, found.site])
+    )
 
 
 def _read(path: Path) -> dict[str, Any]:

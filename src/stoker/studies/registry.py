@@ -10,7 +10,7 @@ from stoker.studies import checkpoint, packing
 from stoker.studies.baseline import bandwidth, loader_rate, reads, tools
 from stoker.studies.baseline import study as baseline
 from stoker.studies.codecs import compressors
-from stoker.studies.engine import scratch
+from stoker.studies.engine import held_settings, scratch
 from stoker.studies.engine.jobs import PlannedJob
 from stoker.studies.engine.spec import JobSpec, NodeAction
 from stoker.studies.profile import study as profile
@@ -71,7 +71,7 @@ AnyAction = Annotated[
 
 
 def parse_job(text: str) -> PlannedJob[JobSpec]:
-    return PlannedJob[AnySpec].model_validate_json(text)
+    return PlannedJob[AnySpec].model_validate_json(held_settings.release(text))
 
 
 def parse_action(text: str) -> NodeAction:

@@ -9,6 +9,7 @@ from tabulate import tabulate
 
 from stoker.cluster.slurm import environment
 from stoker.errors import StokerError
+from stoker.redaction import Redactor
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,8 @@ def output_of(*argv: str, timeout_s: int = 20) -> str:
     except OSError as error:
         raise StokerError(f"cannot run {argv[0]}: {error.strerror}") from None
     if done.returncode:
-        raise StokerError(last_lines(done.stdout) or f"{argv[0]} exited with {done.returncode}")
+        said = Redactor().words([*argv, done.stdout])[-1]
+        raise StokerError(last_lines(said) or f"{argv[0]} exited with {done.returncode}")
     return done.stdout
 
 

@@ -11,6 +11,7 @@ from urllib.parse import quote
 from pydantic import BaseModel, SerializeAsAny
 
 from stoker.cluster.slurm.options import Shape
+from stoker.studies.engine import held_settings
 from stoker.studies.engine.records import Fingerprint, JobRecord, project_folder
 from stoker.studies.engine.spec import JobSpec
 
@@ -45,6 +46,10 @@ class PlannedJob(BaseModel, Generic[Spec_co], frozen=True):
     def name(self) -> str:
         """The rule and its wildcards, as squeue and messages show them."""
         return job_name(self.spec.rule, self.wildcards)
+
+    def as_argument(self) -> str:
+        """Describe the job for a process that this one starts. The text holds no secret."""
+        return held_settings.hold(self.model_dump_json())
 
     def fingerprint(self) -> Fingerprint:
         """Describe what the job would measure now, given the inputs that exist."""

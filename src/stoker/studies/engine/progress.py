@@ -11,6 +11,8 @@ from contextlib import contextmanager, nullcontext, redirect_stderr
 from pathlib import Path
 from typing import TextIO
 
+from stoker.redaction import Redactor
+
 # When the job began. Its other processes inherit this, and with it the log as their stderr.
 _STARTED_AT = "STOKER_JOB_STARTED_AT"
 
@@ -19,7 +21,8 @@ def log(text: str) -> None:
     """Add a line with the time since the job's start to its log. Outside a job, do nothing."""
     if started_at := os.environ.get(_STARTED_AT):
         minutes, seconds = divmod(max(0, int(time.time() - float(started_at))), 60)
-        os.write(2, f"[{minutes:3}:{seconds:02}] {text}\n".encode(errors="backslashreplace"))
+        line = f"[{minutes:3}:{seconds:02}] {Redactor().text(text)}\n"
+        os.write(2, line.encode(errors="backslashreplace"))
 
 
 @contextmanager
@@ -61,5 +64,5 @@ class _Tee(io.StringIO):
 
     def write(self, text: str) -> int:
         for file in self._files:
-            print(text, end="", file=file, flush=True)
+            print(Redactor().text(text), end="", file=file, flush=True)
         return len(text)

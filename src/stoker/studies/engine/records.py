@@ -13,6 +13,8 @@ from pydantic import BaseModel
 
 from stoker.errors import StokerError
 from stoker.files import write_atomically
+from stoker.redaction import Redactor
+from stoker.studies.engine.held_settings import digest
 
 OK: Final = "ok"
 FAILED: Final = "failed"
@@ -36,18 +38,35 @@ class Fingerprint(BaseModel, frozen=True, use_attribute_docstrings=True):
     """By the path of each script that a workload's command names: a digest of its contents."""
     time_limit_s: int | None = None
     """A failed job runs again when this changes."""
+    digests: dict[str, str] = {}
+    """By their dotted keys, of the settings from which a secret was taken out."""
+
+    def redacted(self) -> Fingerprint:
+        """Return it as a record keeps it."""
+        settings = Redactor().fields(self.settings)
+        pairs = zip(flatten(self.settings), flatten(settings), strict=True)
+        digests = {key: digest(whole) for (key, whole), (_, kept) in pairs if whole != kept}
+        return self.model_copy(update={"settings": settings, "digests": digests | self.digests})
 
     def difference(self, now: Fingerprint) -> str | None:
         """Name a setting, an input or a script that has changed since, or return None."""
         before, after = dict(flatten(self.settings)), dict(flatten(now.settings))
-        moved = re.compile(re.escape(self.project) + r"(?![\w.-])")
         for key in before | after:
             old, new = before.get(key), after.get(key)
-            is_moved = isinstance(old, str) and moved.sub(lambda _: now.project, old) == new
+            if key in self.digests and isinstance(new, str):
+                spellings = new, _moved(new, now.project, self.project)
+                if self.digests[key] in map(digest, spellings):
+                    continue
+                return key
+            is_moved = isinstance(old, str) and _moved(old, self.project, now.project) == new
             if old != new and not is_moved:
                 return key
         was, found = self.inputs | self.scripts, now.inputs | now.scripts
         return min((path for path in was.keys() & found if was[path] != found[path]), default=None)
+
+
+def _moved(setting: str, source: str, target: str) -> str:
+    return re.sub(re.escape(source) + r"(?![\w.-])", lambda _: target, setting)
 
 
 class JobRecord(BaseModel, frozen=True, extra="allow", use_attribute_docstrings=True):
@@ -94,7 +113,11 @@ class JobRecord(BaseModel, frozen=True, extra="allow", use_attribute_docstrings=
             return None
 
     def write(self, path: Path) -> None:
-        write_atomically(path, self.model_dump_json().encode())
+        kept: dict[str, Any] = {"fingerprint": self.fingerprint and self.fingerprint.redacted()}
+        # A training may note all of its arguments.
+        if notes := getattr(self, "notes", None):
+            kept["notes"] = Redactor().fields(notes)
+        write_atomically(path, self.model_copy(update=kept).model_dump_json().encode())
 
 
 def read_bytes(path: Path) -> bytes:

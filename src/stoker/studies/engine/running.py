@@ -20,6 +20,7 @@ from stoker.cluster.slurm import allocation, submission
 from stoker.cluster.supervisor import unwind_on_signals
 from stoker.errors import FAILURE_FOLDER, StokerError, describe_os_error
 from stoker.quantities import counted
+from stoker.redaction import Redactor
 from stoker.studies.engine import hardware, progress
 from stoker.studies.engine.context import JobContext, launch_argv
 from stoker.studies.engine.jobs import Job
@@ -150,19 +151,20 @@ def _attempt(job: Job, record: Path) -> JobRecord:
 
 def _failure(cause: str) -> dict[str, Any]:
     """A file's name in the cause may not be valid text."""
-    return {"outcome": FAILED, "status": cause.encode(errors="backslashreplace").decode()}
+    status = Redactor().text(cause).encode(errors="backslashreplace").decode()
+    return {"outcome": FAILED, "status": status}
 
 
 def _log_start(job: Job, fingerprint: Fingerprint) -> None:
     number = os.environ.get("SLURM_JOB_ID")
     place = f"Slurm job {number}, on {counted(job.spec.machine.nodes, 'node')}" if number else ""
     progress.log(f"{job.name} starts on {socket.gethostname()}" + (f" ({place})" if place else ""))
-    progress.log(f"its settings are {json.dumps(fingerprint.settings)}")
+    progress.log(f"its settings are {json.dumps(Redactor().fields(fingerprint.settings))}")
 
 
 def _run_on_node(job: Job, log: Path | None) -> None:
     """Under salloc this process may be on a login node, so the job starts again as a step."""
-    argv = launch_argv("stoker", "internal", "run-job", job.model_dump_json(), *filter(None, [log]))
+    argv = launch_argv("stoker", "internal", "run-job", job.as_argument(), *filter(None, [log]))
     added = {"STOKER_SITE": job.spec.machine.site, "STOKER_SETUP": "", "STOKER_RANKS_PER_NODE": "1"}
     if status := command.run(argv, os.environ | added):
         cause = f"its step exited with status {status}. See the job's log."

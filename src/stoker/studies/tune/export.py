@@ -8,6 +8,7 @@ from typing import Any
 
 from stoker.config import loader
 from stoker.files import write_atomically
+from stoker.redaction import Redactor, quote, to_be_set
 from stoker.store import mounts
 from stoker.studies.scaling.point import Point
 from stoker.studies.tune.rows import FOLDER, Decided
@@ -37,23 +38,29 @@ def write_script(point: Point, sbatch: Sequence[str]) -> None:
     """Write a job script that trains to the end, and not for a point's `duration`."""
     data = point.dataset.source
     assert data
-    exported = point.environment()
+    redactor = Redactor()
+    exported = {
+        name: redactor.text(str(value)) for name, value in point.environment().items() if value
+    }
+    training = redactor.words([*_training(point), str(data)])
+    unset = to_be_set([*exported.values(), *training])
     options = [f"--mount={mounts.spell(point.dataset.pack, data)}"]
     options += [f"--capacity={point.capacity}"] if point.capacity else []
     lines = [
         "#!/bin/bash",
         "# Submit this from the project's folder, with a time limit for the whole training.",
+        *(f"# Set ${name} first. This file keeps no secrets." for name in unset),
         *(f"#SBATCH {_for_sbatch(option)}" for option in sbatch),
         "set -euo pipefail",
         'source "$(stoker shell-lib)"',
-        *(f"export {name}={shlex.quote(str(value))}" for name, value in exported.items() if value),
+        *(f"export {name}={quote(value)}" for name, value in exported.items()),
         *(
             ["export stoker_out=${OUT:-$PWD/out-${SLURM_JOB_ID:-$$}}", 'mkdir -p "$stoker_out"']
             if point.command
             else []
         ),
         f"stoker_stage {shlex.join(options)} -- \\",
-        f"    {shlex.join([*_training(point), str(data)])}",
+        f"    {' '.join(map(quote, training))}",
     ]
     write_atomically(FOLDER / "train.sbatch", "".join(f"{line}\n" for line in lines).encode())
 
