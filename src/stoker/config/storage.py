@@ -48,6 +48,8 @@ class Dataset(Record):
     synthetic: Annotated[ShapeName, AnyCase] | None = None
     files: Annotated[Count, Field(le=MAX_FILES)] = 2000
     """Of a synthetic dataset."""
+    files_per_node: Annotated[Count, Field(le=MAX_FILES)] | None = None
+    """In place of `files`, for a dataset that grows with the nodes of a sweep's points."""
     scale: Annotated[Positive, Field(le=100)] = 1
     """A synthetic file's size, as a multiple of the paper's."""
     seed: Whole = 0
@@ -63,7 +65,12 @@ class Dataset(Record):
             raise ValueError("it names no data. Give path, pack, builtin, file_list or synthetic.")
         if len(made) > 1:
             raise ValueError(f"it has both {made[0]} and {made[1]}. Keep one.")
-        if not self.synthetic and (keys := {"files", "scale", "seed"} & self.model_fields_set):
+        given = self.model_fields_set - (
+            {"files_per_node"} if self.files_per_node is None else set()
+        )
+        if {"files", "files_per_node"} <= given:
+            raise ValueError("it has both files and files_per_node. Keep one.")
+        if not self.synthetic and (keys := {"files", "files_per_node", "scale", "seed"} & given):
             raise ValueError(f"{min(keys)} applies to a synthetic dataset only. Remove it.")
         return self
 

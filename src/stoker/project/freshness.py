@@ -1,8 +1,10 @@
 """Decides from the fingerprints whether a record is current, and says why if it is not."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
+from stoker.errors import StokerError
 from stoker.project.planned import PlannedJobs
 from stoker.studies.engine import running
 from stoker.studies.engine.jobs import Job
@@ -26,7 +28,8 @@ class Freshness:
             pending = (path for path in job.inputs if self.reason(self._jobs[path]))
             self._reasons[job.record] = own or next((f"{p} is made again" for p in pending), None)
             reusable = None if own else JobRecord.read(job.record).fingerprint
-            self._to_run[job.record] = job.model_copy(update={"reusable": reusable})
+            known = {"reusable": reusable, "has_succeeded": self._is_repeated(job)}
+            self._to_run[job.record] = job.model_copy(update=known)
         return self._reasons[job.record]
 
     def to_run(self, job: Job) -> Job:
@@ -37,6 +40,13 @@ class Freshness:
     def change(self, job: Job, record: JobRecord) -> str | None:
         """Name a setting or an input in which the job differs from the one that made the record."""
         return record.fingerprint.difference(job.fingerprint()) if record.fingerprint else "the job"
+
+    def _is_repeated(self, job: Job) -> bool:
+        # A damaged record may be the very reason to force its job.
+        with suppress(StokerError):
+            record = JobRecord.find(job.record) if self._is_forced(job) else None
+            return bool(record and record.outcome == OK and not self.change(job, record))
+        return False
 
     def _own_reason(self, job: Job) -> str | None:
         if self._is_forced(job):
@@ -53,4 +63,5 @@ class Freshness:
             limit_s = record.fingerprint and record.fingerprint.time_limit_s
             return None if limit_s in (None, job.shape.time_s) else "its time limit has changed"
         is_pending = job.follows and self.reason(self._jobs[job.follows])
-        return "it was skipped" if is_pending or not running.reason_to_skip(job) else None
+        is_lifted = running.reason_to_skip(job) != record.status
+        return "it was skipped" if is_pending or is_lifted else None

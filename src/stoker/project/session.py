@@ -6,6 +6,7 @@ It changes nothing in them.
 
 import atexit
 import json
+import logging
 import os
 import shlex
 import signal
@@ -75,12 +76,15 @@ class SnakemakeRun:
         self.freshness = Freshness(self.jobs, settings.retry_failed, self._is_forced)
         self.is_main = bool(workflow.is_main_process)
         self._started: list[Job] = []
+        self._foreseen: list[PendingJob] | None = None
         self._tabulated: set[str] = set()
         workloads.check_sweep(settings)
         if self.is_main:
             self._migration.explain()
             for dataset in self.planner.packings.values():
                 packing.review(dataset, _repack_command(packing.pack_record(dataset.name)))
+            # Snakemake has no hook in a dry run, but logs a line once it knows the jobs.
+            logging.getLogger("snakemake.logging").addFilter(self._warn_ahead)
             atexit.register(self._print_forecast)
         _opened.append(self)
 
@@ -148,9 +152,14 @@ class SnakemakeRun:
         failed = [path for path, record in found.items() if record.outcome == FAILED]
         for path in failed:
             notice(f"warning: {jobs[path].name} failed: {found[path].status}")
-        if not failed:
-            return
+        ruled_out = [path for path, record in found.items() if record.is_ruled_out]
+        for status, path in {found[path].status: path for path in reversed(ruled_out)}.items():
+            notice(f"warning: {jobs[path].name} was {status}")
         has_points = any(study_of(p) == "scaling" and r.outcome == OK for p, r in found.items())
+        if not failed:
+            if ruled_out and not has_points:
+                _fail("every point was skipped. Mend the causes above.")
+            return
         only_points = all(study_of(path) == "scaling" for path in failed)
         retry = ", then add --config retry_failed=true" if only_points else ""
         message = f"{counted(len(failed), 'job')} failed. See logs/{study_of(failed[0])}/{retry}."
@@ -190,6 +199,7 @@ class SnakemakeRun:
 
     def _pending(self) -> list[PendingJob]:
         pending = []
+        made = {Path(path) for job in self._needrun() for path in job.output}
         for job in sorted(self._needrun(), key=lambda job: job.jobid):
             if not (self._planned(job) or self._goes_to_slurm(job)):
                 continue
@@ -201,18 +211,27 @@ class SnakemakeRun:
             node_s = given.get("node_seconds") or shape.nodes * shape.time_s
             hours = node_s / 3600 if self.planner.launcher == "slurm" else 0
             name = planned.name if planned else _name(job)
-            pending.append(PendingJob(job.name, name, hours, shape, planned))
+            to_run = planned and self.freshness.to_run(planned)
+            found = forecast.obstacles_of(self.planner, shape, to_run, made)
+            pending.append(PendingJob(job.name, name, hours, planned, found))
         return pending
+
+    def _warn_ahead(self, _: logging.LogRecord | None = None) -> bool:
+        """In a dry run, name what is in the way before Snakemake lists the jobs."""
+        if self._foreseen is None and self._workflow.scheduler and self._workflow.dryrun:
+            with one_line_errors():
+                self._foreseen = self._pending()
+                for warning in forecast.warnings(self.planner, self._foreseen):
+                    notice(warning)
+        return True
 
     def _print_forecast(self) -> None:
         """Snakemake has no hook for the end of a dry run, so this is called at the exit of any."""
-        if self._workflow.scheduler and self._workflow.dryrun:
+        self._warn_ahead()
+        if self._foreseen is not None:
             with one_line_errors():
                 sys.stdout.flush()
-                pending = self._pending()
-                for warning in forecast.warnings(self.planner, pending):
-                    notice(warning)
-                print(forecast.table(self.planner, pending))
+                print(forecast.table(self.planner, self._foreseen))
 
 
 def _fail(message: str) -> NoReturn:

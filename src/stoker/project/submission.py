@@ -53,11 +53,12 @@ class Submission(BaseModel, frozen=True):
         """Describe a job of a study. It runs without Snakemake, since it is planned already."""
         job = parse_job(planned)
         argv = ["stoker", "internal", "run-job", planned, log]
+        work = job.model_dump_json(include={"spec", "wildcards"}, exclude={"spec": {"outlook"}})
         return cls(
             name=job.name,
             script=f"#!/bin/sh\nexec {shlex.join(argv)}\n",
             options=options,
-            identity=held_settings.hold(job.model_dump_json(include={"spec", "wildcards"})),
+            identity=held_settings.hold(work),
             measures=measures,
             planned=planned,
         )

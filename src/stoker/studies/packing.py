@@ -14,7 +14,7 @@ from typing import Any, ClassVar, Literal
 from stoker.cluster.slurm.options import Shape
 from stoker.errors import StokerError, notice
 from stoker.store import packs
-from stoker.studies.datasets import layout
+from stoker.studies.datasets import layout, sizes
 from stoker.studies.datasets.layout import Packing
 from stoker.studies.datasets.recipes import FileList
 from stoker.studies.datasets.samples import Sampling
@@ -140,11 +140,15 @@ def sampled_packs(*samplings: Sampling) -> list[Path]:
     return sorted({pack_record(sampling.dataset) for sampling in only_packs})
 
 
+def dataset_size(packing: Packing) -> sizes.DatasetSize | None:
+    """Return None for the user's own files before they are packed, as only a walk could tell."""
+    return sizes.of(packing, JobRecord.find(pack_record(packing.name)))
+
+
 def dataset_bytes(packing: Packing, key: str = "bytes") -> int | None:
-    """Return a size from the dataset's latest pack. Before the first, only a walk could tell."""
-    record = JobRecord.find(pack_record(packing.name))
-    size: int | None = getattr(record, "pack", {}).get(key)
-    return size
+    """With the key `stored_bytes`, those of its pack, or at most those if that is not made yet."""
+    size = dataset_size(packing)
+    return getattr(size, key) or size.bytes if size else None
 
 
 def pack_shape(planner: Planner) -> Shape:

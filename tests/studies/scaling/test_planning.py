@@ -26,6 +26,7 @@ def test_a_dry_run_gives_the_cost_and_is_never_refused(tmp_path):
     project = Project.create(tmp_path)
     sweep = f"scaling={{nodes: {[2**n for n in range(10)]}, repeats: 3}}"
     words = ["--profile=slurm", "-n", "scaling_sweep", "--config", sweep, "max_node_hours=1"]
+    words.append("workloads={digits: {batch: 4}}")
     last = project.snakemake(*words).stdout.splitlines()[-1]
     hours = 2 * 4 + 3 * (1023 + 127) / 6
     assert last.startswith(f"53 jobs, at most {hours:.1f} node-hours. A real run is refused")

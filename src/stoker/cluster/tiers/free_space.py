@@ -26,6 +26,11 @@ class Room:
     files: int | None
 
 
+def nearest(path: Path) -> Path:
+    """Return the folder that exists, and in which `path` would be made."""
+    return next(folder for folder in (path, *path.parents) if os.path.exists(folder))  # noqa: PTH110
+
+
 def left(folder: Path, spared_share: float = SPARED_SHARE) -> Room:
     """Return the least that the free space, the job's memory and the quotas allow."""
     status = os.statvfs(folder)

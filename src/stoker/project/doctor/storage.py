@@ -29,7 +29,7 @@ def tiers(settings: Settings, site: Site, has_slurm: bool) -> list[Check]:
 
 def _folder(name: str, path: Path) -> Check:
     # Stoker makes a tier's folder, so the nearest one that exists decides.
-    there = next(folder for folder in (path, *path.parents) if os.path.exists(folder))  # noqa: PTH110
+    there = free_space.nearest(path)
     if not there.is_dir() or not os.access(there, os.W_OK | os.X_OK):
         remedy = f"Give tiers.{name}.path a folder that you may write to."
         return Check(f"tier {name}", "failed", f"cannot write to {there}.", remedy)

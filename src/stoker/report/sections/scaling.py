@@ -13,8 +13,8 @@ from stoker.report.blocks import Block, Headline, Items, Plot, Section, Table, T
 from stoker.studies.engine.records import OK, SKIPPED
 from stoker.studies.prediction import cure, starvation
 from stoker.studies.prediction.ceiling import Baseline
-from stoker.studies.prediction.prediction import LEAST_TIMED_S
 from stoker.studies.scaling import table
+from stoker.studies.scaling.records import LEAST_TIMED_S
 from stoker.studies.scaling.table import SOURCE_NAMES, size_of
 
 ORDER = 10

@@ -7,6 +7,7 @@ import subprocess
 from collections.abc import Sequence
 
 from stoker.errors import StokerError
+from stoker.redaction import Redactor
 
 _LIMIT_S = 120
 _SCRIPT = 'set -e; eval "$1" >&2; command -p env -0'
@@ -24,6 +25,7 @@ def environment_after(setup: Sequence[str]) -> dict[str, str]:
     except subprocess.TimeoutExpired:
         raise StokerError(f"baseline.setup did not end in {_LIMIT_S} s. Correct it.") from None
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        last = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        said = Redactor().words([*argv, last])[-1]
         raise StokerError(f"baseline.setup failed: {said or done.returncode}. Correct it.")
     return dict(entry.partition("=")[::2] for entry in os.fsdecode(done.stdout).split("\0")[:-1])

@@ -10,6 +10,7 @@ from pydantic import BaseModel
 from stoker.cluster.tiers import lustre
 from stoker.config.fields import expand_path
 from stoker.config.settings import Settings
+from stoker.config.storage import MAX_FILES
 from stoker.errors import StokerError
 from stoker.store import packs
 from stoker.studies.datasets.recipes import FileList, Synthetic, recipe_of
@@ -52,6 +53,25 @@ class Packing(BaseModel, frozen=True):
     @property
     def is_synthetic(self) -> bool:
         return isinstance(self.recipe, Synthetic)
+
+    def for_nodes(self, nodes: int) -> Packing:
+        """Multiply one node's synthetic dataset. The result has files and a pack of its own."""
+        assert self.source and isinstance(self.recipe, Synthetic)
+        if nodes == 1:
+            return self
+        if (files := self.recipe.files * nodes) > MAX_FILES:
+            raise StokerError(
+                f"datasets.{self.name} would have {files:,} files on {nodes:,} nodes, and the "
+                f"limit is {MAX_FILES:,}. Lower files_per_node."
+            )
+        ending = f"-{nodes}-nodes"
+        changes = {
+            "name": self.name + ending,
+            "source": self.source.with_name(self.source.name + ending),
+            "pack": self.pack.with_stem(self.pack.stem + ending),
+            "recipe": self.recipe.model_copy(update={"files": files}),
+        }
+        return self.model_copy(update=changes)
 
     def has_source(self) -> bool:
         return self.source is not None and self.source.exists()

@@ -24,8 +24,9 @@ class FileList(BaseModel, frozen=True):
 
 def recipe_of(dataset: Dataset) -> Synthetic | FileList | None:
     if dataset.synthetic:
+        files = dataset.files_per_node or dataset.files
         return Synthetic(
-            shape=dataset.synthetic, files=dataset.files, scale=dataset.scale, seed=dataset.seed
+            shape=dataset.synthetic, files=files, scale=dataset.scale, seed=dataset.seed
         )
     if not dataset.file_list:
         return None

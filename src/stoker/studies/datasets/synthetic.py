@@ -18,6 +18,7 @@ from stoker.studies.datasets.recipes import Synthetic
 
 _FILES_PER_CLASS = 16
 _SHARES = 100
+_SIZED_FILES = 500
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,12 @@ def files_within(recipe: Synthetic, max_bytes: int) -> int:
         if max_bytes < 0:
             return max(number, 1)
     return recipe.files
+
+
+def expected_bytes(recipe: Synthetic) -> int:
+    """Estimate the dataset's size from the intended sizes of its first files."""
+    sizes = [_generator_and_size(recipe, n)[1] for n in range(min(recipe.files, _SIZED_FILES))]
+    return sum(sizes) * recipe.files // len(sizes)
 
 
 def _classes(recipe: Synthetic) -> int:

@@ -37,6 +37,8 @@ class PlannedJob(BaseModel, Generic[Spec_co], frozen=True):
     """The config does not ask for it, but its table shows its record while that is current."""
     reusable: Fingerprint | None = None
     """Set if only its inputs are made again. If they come out the same, nothing is measured."""
+    has_succeeded: bool = False
+    """Whether it is forced although its record is current and good, so no obstacle holds."""
 
     @property
     def record(self) -> Path:

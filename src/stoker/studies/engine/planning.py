@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 
 from stoker.cluster.slurm.options import Shape, sbatch_options, shape_of
@@ -12,6 +13,7 @@ from stoker.config.fields import expand_path
 from stoker.config.settings import DEFAULT_TIERS, Settings
 from stoker.config.site import Site
 from stoker.config.studies import SampledSettings, StudySettings
+from stoker.errors import StokerError
 from stoker.studies.datasets.layout import Packing
 from stoker.studies.datasets.samples import Sampling
 from stoker.studies.engine.jobs import PlannedJob, record_path
@@ -33,6 +35,10 @@ class Planner:
     launcher: Launcher
     max_nodes: int | None = None
     """Of the allocation that the jobs share. None if each is submitted to Slurm."""
+
+    @property
+    def submits_jobs(self) -> bool:
+        return self.launcher == "slurm" and self.max_nodes is None
 
     def tiers(self, section: StudySettings | None = None) -> list[NamedTier]:
         """List a study's tiers. Without any in the config, they are data/ and the site's `local`."""
@@ -66,7 +72,21 @@ class Planner:
     @cached_property
     def packings(self) -> dict[str, Packing]:
         """By the dataset's name, where its files and its pack lie."""
-        return {name: Packing.of(self.settings, name) for name in self.settings.datasets}
+        named = {name: Packing.of(self.settings, name) for name in self.settings.datasets}
+        sweep, grown = self.settings.scaling, {}
+        for workload, nodes in product(sweep.workloads, sweep.nodes) if sweep else []:
+            packing = self.swept_packing(named[self.settings.workloads[workload].dataset], nodes)
+            if named.get(packing.name, packing) != packing:
+                raise StokerError(f"datasets.{packing.name} has a grown dataset's name. Rename it.")
+            grown[packing.name] = packing
+        return named | grown
+
+    def swept_packing(self, packing: Packing, nodes: int) -> Packing:
+        """Return the dataset of a sweep's point. In strong scaling all have the smallest's."""
+        sweep = self.settings.scaling
+        if not (sweep and self.settings.datasets[packing.name].files_per_node):
+            return packing
+        return packing.for_nodes(min(sweep.nodes) if sweep.mode == "strong" else nodes)
 
     def node_counts(self, wanted: Sequence[int]) -> list[int]:
         """Keep those that can run: all with the profile, fewer in an allocation, 1 on a laptop."""

@@ -85,6 +85,8 @@ class JobRecord(BaseModel, frozen=True, extra="allow", use_attribute_docstrings=
     """The whole of the job."""
     hardware: str | None = None
     """The CPUs and memory of the job's first node."""
+    is_ruled_out: bool = False
+    """Whether it was skipped for a cause of its own, which says nothing of a larger job."""
     rows: dict[str, list[dict[str, Any]]] = {}
     """By the part of their table's name."""
     fingerprint: Fingerprint | None = None

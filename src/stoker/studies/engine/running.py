@@ -59,8 +59,8 @@ def measure(job: Job, record: Path, log: Path | None) -> JobRecord:
 def settle(job: Job) -> bool:
     """Finish a job that has nothing to measure, and say whether it was one.
 
-    Its record may still be current, since an input came out the same. Or a job that it needs
-    has failed. Otherwise the old record goes, so that it is never taken for the new one.
+    Its record may still be current, since an input came out the same. Or there is a reason
+    to skip it. Otherwise the old record goes, so that it is never taken for the new one.
     """
     now = job.fingerprint()
     old = JobRecord.find(job.record) if job.reusable else None
@@ -68,7 +68,7 @@ def settle(job: Job) -> bool:
         return True
     job.record.unlink(missing_ok=True)
     if reason := reason_to_skip(job):
-        unmeasured(job, SKIPPED, reason).write(job.record)
+        unmeasured(job, SKIPPED, reason, is_ruled_out=not _failure_before(job)).write(job.record)
     return bool(reason)
 
 
@@ -94,13 +94,20 @@ def unmeasured(job: Job, outcome: Outcome, status: str, **fields: Any) -> JobRec
 
 
 def reason_to_skip(job: Job) -> str | None:
-    """Return the status of a job that cannot run, since one that it needs has failed."""
+    """Return the status of a job that must not run, for another's failure or its own obstacle."""
+    if failure := _failure_before(job):
+        return failure
+    found = [] if job.has_succeeded else job.spec.obstacles() or []
+    return next((f"{SKIPPED}: it {one.cause}" for one in found if one.rules_out), None)
+
+
+def _failure_before(job: Job) -> str | None:
     for path in job.inputs:
         if (needed := JobRecord.find(path)) and needed.outcome != OK:
             is_skipped = needed.outcome == SKIPPED
             return needed.status if is_skipped else f"{SKIPPED}: it needs {path}, which failed"
     before = JobRecord.find(job.follows) if job.follows else None
-    if not before or before.outcome == OK:
+    if not before or before.outcome == OK or before.is_ruled_out:
         return None
     on_slurm = before.launcher == "slurm"
     size = (

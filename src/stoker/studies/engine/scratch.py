@@ -92,8 +92,7 @@ class MeasureFreeSpace(NodeAction, frozen=True):
     tier: NamedTier
 
     def run(self, node: int) -> dict[str, Any]:
-        top = expand(self.tier)
-        existing = next(folder for folder in (top, *top.parents) if folder.exists())
+        existing = free_space.nearest(expand(self.tier))
         return {
             "room_bytes": free_space.left(existing, _SPARED_SHARE).bytes,
             "memory_bytes": allocation.memory_bytes() or psutil.virtual_memory().total,

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from abc import abstractmethod
+from collections.abc import Container
+from pathlib import Path
 from typing import Any, ClassVar, Literal, NamedTuple
 
 from pydantic import BaseModel
@@ -54,6 +56,17 @@ class DiskSpace(NamedTuple):
         return cls(shared, sum(size for tier, size in node_bytes if tier.local))
 
 
+class Obstacle(NamedTuple):
+    """Something that would make a job fail, or its figures worthless."""
+
+    cause: str
+    """A sentence without its subject, which is the job, and then the remedy."""
+    rules_out: bool = False
+    """Whether the job is skipped for it. Otherwise it is only a warning."""
+    may_lift: bool = False
+    """Whether a job that has yet to run may show that it does not hold."""
+
+
 class JobSpec(BaseModel, frozen=True):
     """One job's work. A change to any field makes the job run again.
 
@@ -93,6 +106,10 @@ class JobSpec(BaseModel, frozen=True):
     def labels(self) -> dict[str, Any]:
         """Return the columns that say which job a row is from."""
         return {}
+
+    def obstacles(self, pending: Container[Path] = ()) -> list[Obstacle] | None:
+        """Foresee them, if this kind of job is skipped for any. `pending` are yet to be made."""
+        return None
 
     def disk_space(self) -> DiskSpace:
         return DiskSpace()

@@ -17,14 +17,12 @@ from stoker.quantities import counted
 from stoker.studies.engine.records import OK, SKIPPED
 from stoker.studies.prediction import ceiling
 from stoker.studies.prediction.ceiling import Baseline, Estimate, Readers
-from stoker.studies.scaling.records import PointRecord
+from stoker.studies.scaling.records import FED_SHARE, LEAST_TIMED_S, PointRecord
 
-# A point under this share of its speed without input waits is starved.
-FED_SHARE = 0.9
 # The range widens by this for each doubling, for what no small job shows.
 DOUBT_PER_DOUBLING = 0.04
-# No prediction rests on a point timed for less than this, or on repeats further apart than this.
-LEAST_TIMED_S, MOST_SPREAD = 3, 1.25
+# No prediction rests on repeats further apart than this.
+MOST_SPREAD = 1.25
 # The sources whose first epoch waits for the shared tier. The others stage before it.
 _FETCHING = ("shared", "cache", "store")
 # The page cache may save this much more than a reshuffled epoch lets it, by chance.

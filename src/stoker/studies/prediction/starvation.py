@@ -9,7 +9,7 @@ import pandas as pd
 from stoker.config.workloads import MAX_REACH
 from stoker.quantities import counted
 from stoker.studies.prediction.ceiling import Baseline, Readers
-from stoker.studies.prediction.prediction import FED_SHARE
+from stoker.studies.scaling.records import FED_SHARE
 from stoker.studies.scaling.table import SOURCE_NAMES, size_of
 
 STARVED, FED, PIPELINE = "starved by storage", "not starved", "starved by its input pipeline"

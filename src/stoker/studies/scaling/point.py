@@ -62,6 +62,10 @@ class Point(BaseModel, frozen=True):
         """Whether Stoker times the training from inside. Built-in drivers report their steps."""
         return self.command is not None and bool(self.option("timing", 1))
 
+    @property
+    def emulated_step_s(self) -> float | None:
+        return float(self._options()["--step-ms"]) / 1000 if self.is_emulated else None
+
     def option(self, name: str, default: int = 0) -> int:
         """Return one of `driver_options`, such as the batch or the duration."""
         return int(self._options().get(f"--{name}", default))

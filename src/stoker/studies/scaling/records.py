@@ -4,6 +4,11 @@ from typing import Any, Literal
 
 from stoker.studies.engine.records import JobRecord
 
+# A point under this share of its speed without input waits is starved.
+FED_SHARE = 0.9
+# No prediction rests on a point timed for less than this.
+LEAST_TIMED_S = 3
+
 
 class PointRecord(JobRecord, frozen=True):
     """A job's record, with the figures of its training."""

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 from urllib.parse import quote
 
+from stoker.cluster.slurm.options import Shape
 from stoker.config.workloads import Scaling
 from stoker.errors import StokerError, notice
 from stoker.studies import packing
+from stoker.studies.engine import local_room, obstacles
 from stoker.studies.engine.context import JobContext
 from stoker.studies.engine.jobs import PlannedJob
 from stoker.studies.engine.planning import JobPlan, Planner, Study
 from stoker.studies.engine.records import SKIPPED
-from stoker.studies.engine.spec import DiskSpace
+from stoker.studies.engine.spec import DiskSpace, Obstacle
 from stoker.studies.scaling import measuring, workloads
+from stoker.studies.scaling.outlook import Outlook
 from stoker.studies.scaling.point import PACKED, Point, TrainingJob
 from stoker.studies.scaling.records import PointRecord
 
@@ -31,6 +34,15 @@ class MeasurePoint(TrainingJob, frozen=True):
     # A point may cost many node-hours.
     retried_unasked: ClassVar[bool] = False
     time_key: ClassVar[str] = "the workload's `time`"
+
+    outlook: Outlook = Outlook()
+    """It decides only whether the point runs, so it is no part of the fingerprint."""
+
+    def settings(self) -> dict[str, Any]:
+        return {key: value for key, value in super().settings().items() if key != "outlook"}
+
+    def obstacles(self, pending: Container[Path] = ()) -> list[Obstacle]:
+        return self.outlook.obstacles(self.point, pending)
 
     def measure(self, job: JobContext) -> None:
         out, profile = (job.record.with_suffix(suffix) for suffix in (".out", ".profile"))
@@ -68,18 +80,20 @@ class MeasurePoint(TrainingJob, frozen=True):
 def plan(planner: Planner) -> JobPlan:
     """Each point follows the one before it of its workload and source, and is skipped if that fails."""
     latest: dict[tuple[str, str], Path] = {}
+    room_bytes = local_room.room_bytes(planner)
     for point in _points(planner):
         if _is_too_large(planner, point):
             continue
         shape = workloads.shape_for(planner, point.workload, point.source, point.nodes)
         job = PlannedJob(
-            spec=MeasurePoint(machine=planner.machine(shape), point=point),
+            spec=_spec(planner, point, shape, room_bytes),
             shape=shape,
             wildcards={k: getattr(point, k) for k in ("workload", "source", "nodes", "repeat")},
             inputs=[packing.pack_record(point.dataset.name)],
             after=[] if point.source in PACKED else packing.written_files(point.dataset),
             follows=latest.get((point.workload, point.source)),
         )
+        job.after.extend(_smaller_packs(planner, point))
         latest[point.workload, point.source] = job.record
         yield job
         if point.source == "store" and "staged" not in sweep_settings(planner).sources:
@@ -103,6 +117,31 @@ def left_out(planner: Planner) -> list[PointRecord]:
     return [PointRecord(**point.labels(), outcome=SKIPPED, status=status) for point in points]
 
 
+def _spec(planner: Planner, point: Point, shape: Shape, room_bytes: int | None) -> MeasurePoint:
+    spec = MeasurePoint(machine=planner.machine(shape), point=point)
+    same = {"workload": point.workload, "source": point.source, "repeat": 1}
+    outlook = Outlook(
+        known=list(obstacles.of_request(planner, shape, spec)),
+        # Slurm counts whole minutes.
+        time_limit_s=-(-shape.time_s // 60) * 60 if planner.submits_jobs else None,
+        files_per_sample=planner.settings.workloads[point.workload].files_per_sample,
+        smaller={n: planner.record(MeasurePoint, nodes=n, **same) for n in _fewer(planner, point)},
+        room_bytes=room_bytes,
+    )
+    return spec.model_copy(update={"outlook": outlook})
+
+
+def _fewer(planner: Planner, point: Point) -> list[int]:
+    return [nodes for nodes in sweep_settings(planner).nodes if nodes < point.nodes]
+
+
+def _smaller_packs(planner: Planner, point: Point) -> list[Path]:
+    """Where the dataset grows, a point waits for these, or it could run before a smaller one."""
+    dataset = planner.packings[planner.settings.workloads[point.workload].dataset]
+    names = {planner.swept_packing(dataset, nodes).name for nodes in _fewer(planner, point)}
+    return sorted(map(packing.pack_record, names - {point.dataset.name}))
+
+
 def sweep_settings(planner: Planner) -> Scaling:
     if not planner.settings.scaling:
         raise StokerError("the config has no `scaling` section. Add one.")
@@ -115,6 +154,7 @@ def _points(planner: Planner) -> Iterator[Point]:
     axes = (sorted(sweep.nodes), range(1, sweep.repeats + 1), sweep.workloads, sweep.sources)
     for nodes, repeat, name, source in itertools.product(*axes):
         point = workloads.point_for(planner, name, source, nodes)
+        point = point.model_copy(update={"dataset": planner.swept_packing(point.dataset, nodes)})
         if sweep.mode == "strong":
             point = point.with_batch_of(workloads.strong_batch(planner.settings, name, nodes))
         # A dataset that is only a pack has no plain files to read.
