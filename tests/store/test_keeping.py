@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import time
 
 import pytest
@@ -31,14 +30,12 @@ def test_a_later_run_reuses_what_was_kept_and_clean_removes_it(served, pack, loc
     assert [path.name for path in local.rglob("*")] == ["stoker-notes", "mine"]
 
 
-def test_partitions_that_the_first_release_kept_are_reused(served, pack, local, tmp_path):
+def test_a_kept_file_without_a_trailer_is_not_trusted(served, pack, local):
     folder = local / f"stoker-kept-{os.geteuid()}-{os.uname().nodename}"
     folder.mkdir(mode=0o700)
     for partition in pack.glob("*.part"):
-        shutil.copy(partition, folder)
-    done = served("cat $M/train/* | wc -c", f"--local={local}", f"--stats={tmp_path / 'stats'}")
-    (node,) = json.loads((tmp_path / "stats").read_text())["nodes"]
-    assert (done.stdout, node["shared_bytes"]) == ("711000\n", (pack / "index").stat().st_size)
+        (folder / partition.name).write_bytes(bytes(partition.stat().st_size))
+    assert served("cat $M/hello.txt", f"--local={local}", "--stage-first").stdout == "hello\n"
 
 
 def test_after_a_repack_only_the_new_files_are_fetched(served, dataset, pack, local, tmp_path):

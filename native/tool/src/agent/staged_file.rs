@@ -30,14 +30,13 @@ pub struct StagedFile {
 }
 
 impl StagedFile {
-    /// `file` is empty, or a staged file, or a whole partition that the first release kept.
+    /// `file` is a staged file, or else counts as empty.
     pub fn new(file: File, length: u64) -> io::Result<Self> {
         let (span, found) = (span(length), file.metadata()?.len());
         let trailer_bytes = (span.end - span.start) as usize;
         if found != span.end {
             // Written out now, since a store to a hole on a full disk would end the process.
-            let state = if found == length { PRESENT } else { ABSENT };
-            file.write_all_at(&vec![state; trailer_bytes], span.start)?;
+            file.write_all_at(&vec![ABSENT; trailer_bytes], span.start)?;
             file.set_len(span.end)?;
         }
         let trailer_map =
@@ -196,10 +195,10 @@ mod tests {
     }
 
     #[test]
-    fn a_partition_without_a_trailer_is_whole_but_not_verified() {
+    fn a_file_without_a_trailer_holds_nothing() {
         let file = tempfile::tempfile().unwrap();
         file.set_len(LENGTH).unwrap();
         let staged = StagedFile::new(file, LENGTH).unwrap();
-        assert!(staged.is_whole() && !staged.trailer().is_verified());
+        assert_eq!(staged.present_bytes(&(0..LENGTH)), 0);
     }
 }
