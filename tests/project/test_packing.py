@@ -54,6 +54,25 @@ def test_a_repack_after_a_purge_waits_for_consent(project, dataset):
     assert "Nothing to be done" in project.snakemake("pack").stderr
 
 
+def test_a_list_may_drop_files_but_not_those_that_were_purged(project, dataset, tmp_path):
+    listing, names = tmp_path / "list", ["hello.txt", "train/digits.txt", "train/large.bin"]
+    listed = {"file_list": str(listing), "path": str(dataset)}
+    configure(project, datasets={"d": listed})
+    pack = project.folder / "packs/d.pack"
+    for count in (3, 2):
+        listing.write_text("\n".join(names[:count]))
+        listing.chmod(0o600)
+        project.snakemake("pack")
+    for private in (project.folder / "data/d", pack / "index"):
+        assert private.stat().st_mode & 0o077 == 0
+    (dataset / names[1]).unlink()
+    assert "would lose 1 of its 2" in project.snakemake("pack", "--forceall", status=1).stderr
+    listing.write_text(names[0])
+    assert "of its 2 files" in project.snakemake("pack", status=1).stderr
+    project.snakemake("pack", "--config", "allow_loss=d")
+    assert stoker_json("info", pack)["files"] == 1
+
+
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [

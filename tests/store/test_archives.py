@@ -54,9 +54,9 @@ def test_a_zip_and_a_tar_merge(tmp_path):
     assert (back / "link").read_text() == "dog"
 
 
-def test_a_repeated_name_keeps_the_last_with_a_notice(tmp_path):
-    archives = [write_tar(tmp_path / text, ("x", tarfile.REGTYPE, text)) for text in ("old", "new")]
-    assert "kept the last of 1 name" in stoker("pack", *archives, "-o", tmp_path / "p").stderr
+def test_a_name_that_one_archive_repeats_keeps_the_last_with_a_notice(tmp_path):
+    archive = write_tar(tmp_path / "a", *(("x", tarfile.REGTYPE, text) for text in ("old", "new")))
+    assert "kept the last of 1 name" in stoker("pack", archive, "-o", tmp_path / "p").stderr
     assert stoker("run", f"--mount={tmp_path}/p:/m", "cat", "/m/x").stdout == "new"
 
 

@@ -1,6 +1,7 @@
 //! The native half of the `stoker` command. Each subcommand prints one JSON object, or one line
 //! of error. Only the Python package calls it, so its interface promises nothing.
 
+mod access;
 mod agent;
 mod compare;
 mod error;
@@ -50,6 +51,11 @@ enum Command {
         pack: PathBuf,
         folder: PathBuf,
     },
+    /// Closes a file or a folder to everybody who may not read `source`.
+    Narrow {
+        copy: PathBuf,
+        source: PathBuf,
+    },
     Evict(evict::Options),
     TimeReading(timing::Reading),
     TimeDecoding {
@@ -90,6 +96,9 @@ fn run(command: Command) -> Result<Value> {
             let pack = Pack::open(&pack)?;
             unpack::unpack(&pack, &folder)?;
             pack.describe()
+        }
+        Command::Narrow { copy, source } => {
+            access::narrow_to_readers(&copy, &source).map(|()| json!({}))?
         }
         Command::Evict(options) => json!(evict::evict(&options)?),
         Command::TimeReading(options) => timing::read_files(&options)?,

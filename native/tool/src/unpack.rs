@@ -2,18 +2,21 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 
 use rayon::prelude::*;
 use rustix::fs::{self as at, AtFlags, Mode, OFlags, Timespec, Timestamps};
+use stoker_format::layout::INDEX_NAME;
 use stoker_format::{Entry, EntryId, Kind, ROOT};
 
+use crate::access::{self, Audience, Survey};
 use crate::error::{Context, Result, as_path, fail, show};
 use crate::pack::Pack;
 use crate::progress;
 
 /// Builds the tree under another name and then moves it, so that `folder` is whole or empty.
+/// `folder` admits nobody who may not read the pack.
 pub fn unpack(pack: &Pack, folder: &Path) -> Result<()> {
     let folder = &std::path::absolute(folder).cannot("create", folder)?;
     let exists = folder.exists();
@@ -23,8 +26,20 @@ pub fn unpack(pack: &Pack, folder: &Path) -> Result<()> {
     // An existing folder may be a mount point or someone's working directory: it must stay.
     let parent = if exists { folder } else { folder.parent().unwrap_or(folder) };
     fs::create_dir_all(parent).cannot("create", parent)?;
-    let draft = tempfile::TempDir::with_prefix_in(".stoker-unpack-", parent);
+    let survey = Survey::new(if exists { folder.parent().unwrap_or(folder) } else { parent })?;
+    survey.add_path(&pack.folder.join(INDEX_NAME));
+    let readers = survey.readers();
+    if exists && access::narrow(folder, &readers).is_err() {
+        fail!(
+            "{} is open to users who may not read the pack. Unpack into a new folder.",
+            show(folder)
+        );
+    }
+    let mut builder = tempfile::Builder::new();
+    builder.prefix(".stoker-unpack-").permissions(Permissions::from_mode(0o700));
+    let draft = builder.tempdir_in(parent);
     let draft = draft.map_err(|error| error.kind()).cannot("write in", parent)?;
+    pass_on_group(draft.path(), &readers);
     Target::new(pack, draft.path(), folder)?.fill()?;
     if exists {
         for child in pack.index.children(pack.index.entry(ROOT)) {
@@ -35,7 +50,16 @@ pub fn unpack(pack: &Pack, folder: &Path) -> Result<()> {
         fs::rename(draft.path(), folder).cannot("create", folder)?;
     }
     drop(draft);
-    Target::new(pack, folder, folder)?.finish_directories(exists)
+    let target = Target::new(pack, folder, folder)?;
+    target.finish_directories()?;
+    if exists { Ok(()) } else { target.finish_root(&readers).cannot("write", folder) }
+}
+
+/// Makes all that is created in `folder` belong to the group that may read the pack, if there is one.
+fn pass_on_group(folder: &Path, readers: &Audience) {
+    if readers.admitted_groups().any(|group| chown(folder, None, Some(group)).is_ok()) {
+        _ = fs::set_permissions(folder, Permissions::from_mode(0o2700));
+    }
 }
 
 /// Entries are reached from a descriptor, since a folder's path plus theirs may be too long.
@@ -88,17 +112,23 @@ impl<'a> Target<'a> {
     }
 
     /// Comes last and goes deepest first, since a directory's own mode may forbid changes in it.
-    fn finish_directories(&self, keep_root: bool) -> Result<()> {
+    fn finish_directories(&self) -> Result<()> {
         for (id, entry) in self.entries().rev().filter(|(_, e)| e.kind() == Kind::Directory) {
             self.write(id, |path| {
                 at::utimensat(&self.root, path, &times(entry), AtFlags::empty())?;
                 at::chmodat(&self.root, path, Mode::from(permissions(entry)), AtFlags::empty())
             })?;
         }
-        if keep_root {
-            return Ok(());
+        Ok(())
+    }
+
+    fn finish_root(&self, readers: &Audience) -> std::io::Result<()> {
+        let root = self.pack.index.entry(ROOT);
+        if readers.is_anyone() {
+            return restore_metadata(&self.root, root);
         }
-        restore_metadata(&self.root, self.pack.index.entry(ROOT)).cannot("write", self.shown)
+        at::futimens(&self.root, &times(root))?;
+        access::restrict(self.shown, readers, permissions(root))
     }
 
     fn write<T>(&self, id: EntryId, call: impl Fn(&Path) -> rustix::io::Result<T>) -> Result<T> {

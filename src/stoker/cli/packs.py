@@ -32,8 +32,8 @@ pack_argument = click.argument("path", metavar="PACK", type=PATH)
 @click.option("--exclude", metavar="GLOB", multiple=True, help="Leave out what matches this.")
 @click.option("--nested", is_flag=True, help="Make a folder of each archive inside the archives.")
 @click.option("--rebuild", is_flag=True, help="Write every file anew, reusing nothing.")
-@click.option("--prune", is_flag=True, help="Remove partitions that the new index does not name.")
-@click.option("--allow-loss", is_flag=True, help="Pack even if the source seems to lack files.")
+@click.option("--prune", is_flag=True, help="Remove all data that the new pack does not use.")
+@click.option("--allow-loss", is_flag=True, help="Pack even if files would be lost.")
 @click.option("--threads", metavar="N", type=click.IntRange(1, 1024), help="[default: all cores]")
 @json_option
 def pack(
@@ -54,11 +54,10 @@ def pack(
 
     Packing a folder into its existing pack writes only the files that have changed.
     """
-    is_repack, replaced = packs.is_pack_of(output, sources), None
-    if not is_repack:
+    replaced = None
+    if not packs.is_pack_of(output, sources):
         with suppress(StokerError):
             replaced = packs.info(output)
-    guarded = is_repack and not allow_loss
     made = packs.pack(
         list(sources),
         output,
@@ -69,9 +68,9 @@ def pack(
         nested=nested,
         rebuild=rebuild,
         prune=prune,
-        allow_incomplete=allow_loss,
+        allow_loss=allow_loss,
         threads=threads,
-        loss_remedy="Pack elsewhere, or add --allow-loss." if guarded else None,
+        loss_remedy=None if allow_loss else "Pack elsewhere, or add --allow-loss.",
     )
     if replaced and replaced.id != made.id:
         source = replaced.source or "archives"

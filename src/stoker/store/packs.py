@@ -79,12 +79,15 @@ def pack(
     rebuild: bool = False,
     prune: bool = False,
     threads: int | None = None,
-    allow_incomplete: bool = False,
+    allow_loss: bool = False,
+    is_generated: bool = False,
     loss_remedy: str | None,
 ) -> NewPack:
     """Pack a folder or archives, reusing the files that a pack at `output` already has.
 
-    With `loss_remedy`, refuse to drop files from that pack, and name the remedy.
+    With `loss_remedy`, refuse to drop a file of which that pack may hold the only copy, and name
+    the remedy. A name that has gone from a folder which `is_generated` is no such loss.
+    `allow_loss` accepts archives that seem incomplete, overwrite each other or nest nothing.
     """
     sources = [source if source == STANDARD_INPUT else absolute(source) for source in sources]
     made = native.call(
@@ -97,7 +100,8 @@ def pack(
         exclude=[_exclude_pattern(pattern, sources[0]) for pattern in exclude],
         nested=nested,
         rebuild=rebuild,
-        allow_incomplete=allow_incomplete,
+        allow_loss=allow_loss,
+        generated=is_generated,
         threads=threads or len(os.sched_getaffinity(0)),
         prune=prune,
         refuse_loss=loss_remedy,
@@ -147,6 +151,11 @@ def verify(path: Path) -> PackInfo:
 def unpack(path: Path, folder: Path) -> PackInfo:
     """Restore a pack's files in a new or empty folder."""
     return PackInfo(**_with_source(native.call("unpack", path, folder)))
+
+
+def close_to_nonreaders(copy: Path, source: Path) -> None:
+    """Take a file or a folder away from everybody who may not read the file `source`."""
+    native.call("narrow", copy, source)
 
 
 def differences(path: Path, source: Path, *, sample: bool) -> list[Difference]:

@@ -58,7 +58,7 @@ pub fn unmatched(index: &Index, counterparts: &[Option<EntryId>]) -> Vec<EntryId
 
 /// Walks the whole folder and compares names, kinds, link targets and contents.
 pub fn complete(pack: &Pack, source: &Path) -> Result<BTreeSet<Difference>> {
-    let (folder, tree) = Folder::scan(source, &Exclusions::of(&pack.index)?)?;
+    let (folder, tree) = Folder::scan(source, &Exclusions::of(&pack.index)?, None)?;
     let index = &pack.index;
     let counterparts = counterparts(&tree, index);
     let bar = progress::bytes_bar("comparing", index.header.bytes);

@@ -39,6 +39,8 @@ pub fn fingerprint(stat: &Stat, now: SystemTime) -> Fingerprint {
 pub struct Fingerprints {
     values: Vec<Fingerprint>,
     pub written_at: SystemTime,
+    /// Whether the files are known to have had no ACLs.
+    had_no_acls: bool,
 }
 
 impl Fingerprints {
@@ -48,12 +50,18 @@ impl Fingerprints {
         let mut file = File::open(pack.folder.join(FILE_NAME)).ok()?;
         let mut header = [0; 24];
         file.read_exact(&mut header).ok()?;
-        if header[..] != encode(&pack.index.header.pack_id, &[]) {
+        if header[..] != [MAGIC, &pack.index.header.pack_id[..]].concat() {
             return None;
         }
         let mut values = vec![UNKNOWN; pack.index.entries.len()];
         file.read_exact(bytemuck::cast_slice_mut(&mut values)).ok()?;
-        Some(Self { values, written_at: file.metadata().ok()?.modified().ok()? })
+        let mut flag = [0];
+        let had_no_acls = file.read_exact(&mut flag).is_ok() && flag == [1];
+        Some(Self { values, written_at: file.metadata().ok()?.modified().ok()?, had_no_acls })
+    }
+
+    pub fn of_files_without_acl(&self) -> Vec<Fingerprint> {
+        if self.had_no_acls { self.values.clone() } else { Vec::new() }
     }
 
     pub fn matches(&self, id: EntryId, current: Fingerprint) -> bool {
@@ -61,8 +69,8 @@ impl Fingerprints {
     }
 }
 
-pub fn encode(pack_id: &[u8; 16], values: &[Fingerprint]) -> Vec<u8> {
-    [MAGIC, &pack_id[..], cast_slice(values)].concat()
+pub fn encode(pack_id: &[u8; 16], values: &[Fingerprint], had_no_acls: bool) -> Vec<u8> {
+    [MAGIC, &pack_id[..], cast_slice(values), &[had_no_acls.into()]].concat()
 }
 
 #[cfg(test)]

@@ -1,70 +1,48 @@
 //! Writes a pack, or brings an existing one up to date.
 
+mod archives;
 mod bytecode;
 mod choice;
 mod compiler;
 mod lock;
+mod loss;
+mod options;
 mod output;
 mod partitions;
 mod pipeline;
 mod reuse;
+mod scrub;
 mod uninstalled;
 
+use std::fs;
+use std::io::ErrorKind;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 use serde_json::Value;
-use stoker_format::layout::{BLOCK_BYTES, Header, MAX_PARTITION_BYTES, PAGE_BYTES};
+use stoker_format::layout::{BLOCK_BYTES, Header, INDEX_NAME, MAX_PARTITION_BYTES, PAGE_BYTES};
 use stoker_format::tree::{Extras, Tree};
-use stoker_format::{EntryId, Kind};
+use stoker_format::{EntryId, IndexError, Kind, Partition};
 
 use self::bytecode::{Bytecode, Compiled};
 use self::choice::{CodecChoice, CodecOption};
 use self::compiler::Compiler;
+use self::loss::Guard;
+pub use self::options::Options;
 use self::output::Output;
 use self::partitions::PartitionWriter;
-use self::pipeline::Queue;
 use self::reuse::Reused;
+use crate::access::Survey;
 use crate::error::{Result, as_path, fail, show};
 use crate::pack::Pack;
-use crate::pack::fingerprints::{self, Fingerprint};
+use crate::pack::fingerprints::{self, Fingerprint, Fingerprints};
 use crate::pack::settings::Settings;
-use crate::source::archive::{self, ReadOptions};
-use crate::source::environment::{self, is_bytecode, is_environment};
+use crate::source::environment::{self, is_environment};
 use crate::source::exclude::Exclusions;
 use crate::source::folder::Folder;
-use crate::source::{Piece, mention, mention_special};
-use crate::{compare, interrupt, progress};
-
-/// How much of the start of archives is held in memory to choose the codecs from.
-const SAMPLED_ARCHIVE_BYTES: usize = 64 << 20;
-
-#[derive(clap::Args)]
-pub struct Options {
-    /// Absolute paths, or `-` for standard input.
-    #[arg(required = true)]
-    sources: Vec<PathBuf>,
-    #[arg(long)]
-    output: PathBuf,
-    #[command(flatten)]
-    settings: Settings,
-    #[arg(long)]
-    threads: usize,
-    #[arg(long)]
-    prune: bool,
-    #[arg(long)]
-    rebuild: bool,
-    /// Make a folder of each archive inside the archives.
-    #[arg(long)]
-    nested: bool,
-    /// Pack a tar that seems to be incomplete, with a warning.
-    #[arg(long)]
-    allow_incomplete: bool,
-    /// Refuse to drop files from an existing pack, and name this remedy.
-    #[arg(long)]
-    refuse_loss: Option<String>,
-}
+use crate::source::{mention, mention_special};
+use crate::{interrupt, progress};
 
 /// One run of `stoker pack`, once it has the pack's folder to itself.
 struct Packer<'a> {
@@ -84,6 +62,10 @@ struct Written {
     reused: Reused,
     /// One for each entry that came from the folder. Archives have none.
     fingerprints: Option<Vec<Fingerprint>>,
+    /// Of all that the archives hold. A folder has none.
+    digests: Option<Vec<u64>>,
+    /// The size of the reused partitions that were copied to clear them.
+    scrubbed_bytes: u64,
 }
 
 pub fn pack(options: &Options) -> Result<Value> {
@@ -93,30 +75,33 @@ pub fn pack(options: &Options) -> Result<Value> {
     if !(PAGE_BYTES..=MAX_PARTITION_BYTES).contains(&options.settings.partition_bytes) {
         fail!("the partition size must be between 4K and 2G.");
     }
-    let folder = source_folder(options)?;
+    let folder = options.source_folder()?;
     let pool = rayon::ThreadPoolBuilder::new().num_threads(options.threads).build_global();
     pool.expect("nothing has used the pool yet");
     let output = Output::claim(&options.output, folder)?;
-    let old = Pack::open_index(&options.output).ok();
+    let old = old_pack(options)?;
     let (is_environment, choice) = (folder.is_some_and(is_environment), OnceLock::new());
     let packer = Packer { options, is_environment, codec, exclusions, output, old, choice };
     packer.run(folder).map_err(|error| packer.output.explain(error))
 }
 
-/// The folder to pack, or `None` if the sources are archives.
-fn source_folder(options: &Options) -> Result<Option<&Path>> {
-    let Some(folder) = options.sources.iter().find(|path| path.is_dir()) else { return Ok(None) };
-    if options.sources.len() > 1 {
-        fail!("{} is one of several sources. Give one folder, or only archives.", show(folder));
-    }
-    if options.nested {
+/// A damaged index has nothing left to lose, but one that others can read may.
+fn old_pack(options: &Options) -> Result<Option<Pack>> {
+    let old = Pack::open_index(&options.output).ok();
+    if let (None, Some(remedy)) = (&old, &options.refuse_loss) {
+        let cause = match fs::read(options.output.join(INDEX_NAME)) {
+            Ok(index) if Header::parse(&index, 0).err() == Some(IndexError::Newer) => {
+                "was written by a newer Stoker"
+            }
+            Err(error) if error.kind() != ErrorKind::NotFound => "cannot be read",
+            _ => return Ok(None),
+        };
         fail!(
-            "--nested needs an archive, and {} is a folder. Pipe it in: \
-             tar -cC FOLDER . | stoker pack - --nested -o PACK",
-            show(folder)
+            "the pack {} {cause}, and may hold the only copy of its files. {remedy}",
+            show(&options.output)
         );
     }
-    Ok(Some(folder))
+    Ok(old)
 }
 
 impl Packer<'_> {
@@ -124,11 +109,19 @@ impl Packer<'_> {
         let mut settings = self.options.settings.clone();
         settings.environment = self.is_environment;
         let mut writer = PartitionWriter::new(&self.output, settings.partition_bytes);
-        let Written { mut tree, reused, fingerprints } = match folder {
-            Some(folder) => self.write_folder(folder, &mut writer)?,
-            None => self.write_archives(&mut writer)?,
+        let mut survey = Survey::new(&self.options.output)?;
+        for source in &self.options.sources {
+            survey.add_path(if source == "-" { Path::new("/dev/stdin") } else { source });
+        }
+        let Written { mut tree, reused, fingerprints, digests, scrubbed_bytes } = match folder {
+            Some(folder) => self.write_folder(folder, &mut survey, &mut writer)?,
+            None => self.write_archives(&survey, &mut writer)?,
         };
         let (partitions, new_bytes) = writer.finish(&mut tree, &reused)?;
+        if let (Some(guard), Some(digests)) = (self.guard(), digests) {
+            guard.check_archives(&tree, &self.choice.wait().dictionary, &digests)?;
+        }
+        self.mention_exclusions();
         let (index, order) = tree.into_index_and_order(&Extras {
             partitions: &partitions,
             dictionary: &self.choice.wait().dictionary,
@@ -139,30 +132,61 @@ impl Packer<'_> {
         let fingerprints = fingerprints.map(|values| {
             let value = |id| values.get(id as usize).copied().unwrap_or(fingerprints::UNKNOWN);
             let in_order: Vec<_> = order.into_iter().map(value).collect();
-            fingerprints::encode(&header.pack_id, &in_order)
+            fingerprints::encode(&header.pack_id, &in_order, survey.found_no_file_acl())
         });
-        self.output.commit(&index, fingerprints.as_deref())?;
+        let named = partitions.iter().map(Partition::file_name).collect();
+        self.output.commit(&index, &named, fingerprints.as_deref())?;
         drop((index, fingerprints));
-        let pruned = if self.options.prune { self.output.prune(&partitions)? } else { 0 };
+        let pruned = if self.options.prune { self.output.prune(&named)? } else { 0 };
+        if let Some(path) = survey.narrowed_by() {
+            progress::notice(&match folder {
+                Some(_) => format!("the pack is closed to users who may not read {}.", show(path)),
+                None => "only you can read the pack, since its data came through a pipe.".into(),
+            });
+        }
         let mut description = Pack::open_index(&self.options.output)?.describe();
         description["pruned_partitions"] = pruned.into();
-        description["new_bytes"] = new_bytes.into();
+        description["new_bytes"] = (new_bytes + scrubbed_bytes).into();
         Ok(description)
     }
 
-    fn write_folder(&self, path: &Path, writer: &mut PartitionWriter) -> Result<Written> {
+    fn write_folder(
+        &self,
+        path: &Path,
+        survey: &mut Survey,
+        writer: &mut PartitionWriter,
+    ) -> Result<Written> {
         let broadcast = &self.options.settings.broadcast;
-        let (folder, mut tree) = Folder::scan(path, &self.exclusions)?;
+        let known = self.old.as_ref().and_then(Fingerprints::load);
+        survey.assume_no_acl(
+            known.as_ref().map(Fingerprints::of_files_without_acl).unwrap_or_default(),
+        );
+        let (folder, mut tree) = Folder::scan(path, &self.exclusions, Some(survey))?;
+        self.output.admit(survey.readers())?;
         mention("followed", "out of the dataset", "link", &folder.followed);
         mention_special(&folder.skipped);
-        self.check_tree(&tree)?;
-        let old = self.reusable_pack();
+        self.check_broadcast(&tree)?;
+        let old = self.old.as_ref().filter(|_| !self.options.rebuild);
+        let obstacle = old.and_then(|old| reuse::obstacle(old, &self.options.settings));
+        let old = old.filter(|_| obstacle.is_none());
         let bytecode = self.plan_bytecode(path, &mut tree, old);
         let carried = bytecode.as_ref().map(|it| it.carried.clone()).unwrap_or_default();
         let mut reused = match old {
-            Some(old) => reuse::find(old, &folder, &tree, broadcast, &carried)?,
+            Some(old) => reuse::find(old, known.as_ref(), &folder, &tree, broadcast, &carried)?,
             None => Reused::default(),
         };
+        if let Some(guard) = self.guard() {
+            guard.check_folder(path, &tree, &reused, self.options.generated)?;
+        }
+        obstacle.inspect(|why| progress::notice(&format!("writing every file anew, since {why}.")));
+        let gains_readers = old.is_some() && self.output.gains_readers();
+        if let Some(old) = old.filter(|_| reused.dictionary.is_some()) {
+            let must_go =
+                |path: PathBuf| self.options.prune || self.exclusions.covers(&path, false);
+            if gains_readers || reuse::dropped_from_dictionary(old, &tree).any(must_go) {
+                reused.forget_dictionary(&old.index);
+            }
+        }
         let compiled = match bytecode {
             Some(bytecode) => bytecode.compile(path, &mut tree, &mut reused)?,
             None => Compiled::default(),
@@ -187,7 +211,16 @@ impl Packer<'_> {
         pipeline::run(&self.choice, writer, &bar, |queue| {
             files.into_iter().flat_map(pieces).try_for_each(|piece| queue.push(piece))
         })?;
-        Ok(Written { tree, reused, fingerprints: Some(folder.fingerprints.clone()) })
+        let scrubbed_bytes = match old.filter(|_| self.options.prune || gains_readers) {
+            Some(old) => scrub::scrub(old, &mut reused, &self.output)?,
+            None => 0,
+        };
+        let fingerprints = Some(folder.fingerprints.clone());
+        Ok(Written { tree, reused, fingerprints, digests: None, scrubbed_bytes })
+    }
+
+    fn guard(&self) -> Option<Guard<'_>> {
+        Some(Guard { old: self.old.as_ref()?, remedy: self.options.refuse_loss.as_ref()? })
     }
 
     fn plan_bytecode(&self, root: &Path, tree: &mut Tree, old: Option<&Pack>) -> Option<Bytecode> {
@@ -203,48 +236,7 @@ impl Packer<'_> {
         Some(Bytecode::plan(compiler?, tree, &self.exclusions, old))
     }
 
-    fn reusable_pack(&self) -> Option<&Pack> {
-        let old = self.old.as_ref().filter(|_| !self.options.rebuild)?;
-        let obstacle = reuse::obstacle(old, &self.options.settings);
-        obstacle.inspect(|why| progress::notice(&format!("writing every file anew, since {why}.")));
-        obstacle.is_none().then_some(old)
-    }
-
-    /// Reads the archives once, so that they may be pipes.
-    fn write_archives(&self, writer: &mut PartitionWriter) -> Result<Written> {
-        let options = ReadOptions {
-            broadcast: &self.options.settings.broadcast,
-            exclusions: &self.exclusions,
-            nested: self.options.nested,
-            allow_incomplete: self.options.allow_incomplete,
-            scratch: self.output.draft_folder(),
-        };
-        let choose_and_queue = |first: &mut Vec<Piece>, queue: &mut Queue| {
-            if self.choice.get().is_none() {
-                let choice = CodecChoice::make(self.codec, &choice::sample_first(first), None)?;
-                self.choice.get_or_init(|| choice);
-            }
-            first.drain(..).try_for_each(|piece| queue.push(piece))
-        };
-        let tree =
-            pipeline::run(&self.choice, writer, &progress::byte_counter("packing"), |queue| {
-                let (mut held, mut seen_bytes) = (Vec::new(), 0);
-                let tree = archive::read(&self.options.sources, &options, &mut |piece| {
-                    seen_bytes += piece.length() + size_of::<Piece>();
-                    held.push(piece);
-                    if self.codec.needs_sample() && seen_bytes < SAMPLED_ARCHIVE_BYTES {
-                        return Ok(());
-                    }
-                    choose_and_queue(&mut held, queue)
-                })?;
-                choose_and_queue(&mut held, queue).map(|()| tree)
-            })?;
-        self.check_tree(&tree)?;
-        Ok(Written { tree, reused: Reused::default(), fingerprints: None })
-    }
-
-    /// Checks the options against the files that were found.
-    fn check_tree(&self, tree: &Tree) -> Result<()> {
+    fn check_broadcast(&self, tree: &Tree) -> Result<()> {
         let ids = 0..tree.entries.len() as EntryId;
         let folders = ids.filter(|&id| tree.entry(id).kind() == Kind::Directory);
         for wanted in &self.options.settings.broadcast {
@@ -252,9 +244,10 @@ impl Packer<'_> {
                 fail!("the dataset has no folder {} to broadcast. Check its name.", show(wanted));
             }
         }
-        if let (Some(old), Some(remedy)) = (&self.old, &self.options.refuse_loss) {
-            self.check_loss(tree, old, remedy)?;
-        }
+        Ok(())
+    }
+
+    fn mention_exclusions(&self) {
         for pattern in self.exclusions.unused() {
             progress::notice(&format!("--exclude {pattern:?} matches nothing in the dataset."));
         }
@@ -266,30 +259,5 @@ impl Packer<'_> {
                 ));
             }
         }
-        Ok(())
-    }
-
-    /// Refuses to drop files, since after a scratch purge the old pack may hold their only copy.
-    fn check_loss(&self, tree: &Tree, old: &Pack, remedy: &str) -> Result<()> {
-        let mut lost = compare::unmatched(&old.index, &compare::counterparts(tree, &old.index));
-        if self.is_environment {
-            let uninstalled = uninstalled::files(old, &self.options.sources[0], &lost);
-            let is_missed = |path: PathBuf| !is_bytecode(&path) && !uninstalled.contains(&path);
-            lost.retain(|&id| is_missed(old.entry_path(id)));
-        }
-        lost.retain(|&id| {
-            old.index.entry(id).kind() != Kind::Directory
-                && !self.exclusions.covers(&old.entry_path(id), false)
-        });
-        if let Some(&first) = lost.first() {
-            let (count, total) = (lost.len(), old.index.header.files);
-            fail!(
-                "repacking {} would lose {count} of its {total} files, which the source no longer \
-                 has (such as {}). {remedy}",
-                show(&old.folder),
-                show(old.entry_path(first)),
-            );
-        }
-        Ok(())
     }
 }

@@ -6,16 +6,17 @@
 //! neither commit nor prune, and one that fails removes nothing but its drafts.
 
 use std::collections::HashSet;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
-use stoker_format::Partition;
 use stoker_format::layout::{INDEX_NAME, MAGIC, PARTITION_SUFFIX, hex};
 use tempfile::{NamedTempFile, TempDir};
 
 use super::lock::{LOCK_NAME, Lock};
+use crate::access::{self, Audience, Permissions};
 use crate::error::{Context, Error, Result, fail, show};
 use crate::interrupt;
 use crate::pack::{file_digest, fingerprints};
@@ -25,9 +26,11 @@ const DRAFT_PREFIX: &str = ".draft-";
 /// The fields are dropped in this order, which leaves a new folder empty before it is removed.
 pub struct Output {
     pub folder: PathBuf,
+    /// Who may read the source, and the permissions of the pack's files that follow from it.
+    access: OnceLock<(Audience, Permissions)>,
     drafts: TempDir,
     _lock: Lock,
-    _new_folders: NewFolders,
+    new_folders: NewFolders,
 }
 
 /// The folders that were made for the pack, deepest first. They are removed if they stay empty.
@@ -59,7 +62,13 @@ impl Output {
         let lock = Lock::acquire(folder)?;
         let drafts = draft_builder(0o777).tempdir_in(folder);
         let drafts = drafts.map_err(|error| error.kind()).cannot("write in", folder)?;
-        let output = Self { folder: folder.into(), drafts, _lock: lock, _new_folders: new_folders };
+        let output = Self {
+            folder: folder.into(),
+            access: OnceLock::new(),
+            drafts,
+            _lock: lock,
+            new_folders,
+        };
         output.remove_other_drafts()?;
         Ok(output)
     }
@@ -81,9 +90,68 @@ impl Output {
         self.drafts.path()
     }
 
+    /// Decides who may read the pack, which must come before any draft. The umask and a default
+    /// ACL have their usual effect on the pack of a source that anyone may read.
+    pub fn admit(&self, readers: Audience) -> Result<()> {
+        let trial = self.create(0o666)?;
+        let permissions = Permissions::of(trial.path()).and_then(|usual| {
+            if readers.is_anyone() {
+                return Ok(usual);
+            }
+            access::restrict(trial.path(), &readers, usual.mode & 0o644)?;
+            Permissions::of(trial.path())
+        });
+        let permissions = permissions.cannot("set permissions in", &self.folder)?;
+        // Under a umask such as 027, a new folder would keep out the source's group.
+        if readers.admitted_groups().any(|group| group == permissions.group) {
+            self.new_folders.0.iter().for_each(|it| _ = chown(it, None, Some(permissions.group)));
+        }
+        self.access.get_or_init(|| (readers, permissions));
+        Ok(())
+    }
+
+    fn access(&self) -> &(Audience, Permissions) {
+        self.access.get().expect("`admit` comes first")
+    }
+
+    /// Whether the new pack has readers that the old one did not.
+    pub fn gains_readers(&self) -> bool {
+        let old = Permissions::of(&self.folder.join(INDEX_NAME));
+        !old.is_ok_and(|old| self.access().1.readers().is_within(&old.readers()))
+    }
+
     pub fn draft(&self) -> Result<NamedTempFile> {
-        let draft = draft_builder(0o666).tempfile_in(self.drafts.path());
+        let (readers, permissions) = self.access();
+        if readers.is_anyone() {
+            return self.create(0o666);
+        }
+        let draft = self.create(0o600)?;
+        permissions.apply(draft.path()).cannot("set permissions in", &self.folder)?;
+        Ok(draft)
+    }
+
+    fn create(&self, mode: u32) -> Result<NamedTempFile> {
+        let draft = draft_builder(mode).tempfile_in(self.drafts.path());
         draft.map_err(|error| error.kind()).cannot("write in", &self.folder)
+    }
+
+    /// Gives the partitions that stay in use the new permissions. The other files may hold what
+    /// was more private than the source now is, so they only ever lose readers.
+    fn update_permissions(&self, named: &HashSet<String>) -> Result<()> {
+        let (readers, permissions) = self.access();
+        for name in list(&self.folder)? {
+            let path = self.folder.join(&name);
+            let is_done = named.contains(&name) && permissions.apply(&path).is_ok();
+            let holds_data = is_partition(&name) || name == INDEX_NAME;
+            if holds_data && !is_done && unless_missing(access::narrow(&path, readers)).is_err() {
+                fail!(
+                    "{} is open to users who may not read the source, and you cannot change that. \
+                     Have its owner repack, or pack elsewhere.",
+                    show(path)
+                );
+            }
+        }
+        Ok(())
     }
 
     /// Keeps a finished partition for the commit. If the pack has it already, the old file stays,
@@ -115,9 +183,15 @@ impl Output {
     }
 
     /// Moves the new partitions into the pack, and then the index, which makes them current.
-    pub fn commit(&self, index: &[u8], fingerprints: Option<&[u8]>) -> Result<()> {
+    pub fn commit(
+        &self,
+        index: &[u8],
+        named: &HashSet<String>,
+        fingerprints: Option<&[u8]>,
+    ) -> Result<()> {
         self.write_draft(INDEX_NAME, index)?;
         interrupt::check()?;
+        self.update_permissions(named)?;
         for name in list(self.drafts.path())?.iter().filter(|name| is_partition(name)) {
             self.publish(name)?;
         }
@@ -136,8 +210,7 @@ impl Output {
     }
 
     /// Removes all partitions but those `named`, and returns how many went.
-    pub fn prune(&self, named: &[Partition]) -> Result<usize> {
-        let named: HashSet<_> = named.iter().map(Partition::file_name).collect();
+    pub fn prune(&self, named: &HashSet<String>) -> Result<usize> {
         let mut unnamed = list(&self.folder)?;
         unnamed.retain(|name| is_partition(name) && !named.contains(name));
         for name in &unnamed {
@@ -168,10 +241,9 @@ impl Output {
     }
 }
 
-/// The umask decides who may read a pack, as for any other file.
 fn draft_builder(mode: u32) -> tempfile::Builder<'static, 'static> {
     let mut builder = tempfile::Builder::new();
-    builder.prefix(DRAFT_PREFIX).permissions(Permissions::from_mode(mode));
+    builder.prefix(DRAFT_PREFIX).permissions(fs::Permissions::from_mode(mode));
     builder
 }
 

@@ -17,7 +17,7 @@ use crate::error::{Context, Result};
 use crate::source::Piece;
 
 /// Whole, aligned writes let the page cache use large pages, which readers map faster.
-const WRITE_BYTES: usize = 2 << 20;
+pub const WRITE_BYTES: usize = 2 << 20;
 
 /// One encoded block of a file.
 pub struct Block<'a> {

@@ -33,8 +33,27 @@ pub struct Reused {
 }
 
 impl Reused {
+    fn of(index: &Index<'static>, files: Vec<(EntryId, &'static Entry)>) -> Self {
+        let mut needed = vec![false; index.partitions.len()];
+        files.iter().for_each(|(_, file)| needed[partitions_of(index, file)].fill(true));
+        let numbered = (0..).zip(index.partitions.iter().copied());
+        let needs_dictionary =
+            files.iter().any(|(_, file)| file.codec == Codec::ZstdDictionary as u8);
+        Self {
+            files,
+            partitions: numbered.filter(|&(number, _)| needed[number as usize]).collect(),
+            dictionary: needs_dictionary.then_some(index.dictionary),
+        }
+    }
+
     pub fn contains(&self, id: EntryId) -> bool {
         self.files.binary_search_by_key(&id, |&(id, _)| id).is_ok()
+    }
+
+    /// Gives up the dictionary, and the files that need it.
+    pub fn forget_dictionary(&mut self, old: &Index<'static>) {
+        self.files.retain(|(_, file)| file.codec != Codec::ZstdDictionary as u8);
+        *self = Self::of(old, std::mem::take(&mut self.files));
     }
 
     /// Gives up files that are to be written after all. Their partitions stay.
@@ -61,13 +80,14 @@ pub fn obstacle(old: &Pack, new: &Settings) -> Option<&'static str> {
 /// The `carried` entries are not from the folder, and stand for the old pack's files.
 pub fn find(
     old: &Pack,
+    fingerprints: Option<&Fingerprints>,
     folder: &Folder,
     tree: &Tree,
     broadcast: &[PathBuf],
     carried: &HashSet<EntryId>,
 ) -> Result<Reused> {
-    let (index, fingerprints) = (old.index, Fingerprints::load(old));
-    let checked_at = fingerprints.as_ref().map_or(SystemTime::UNIX_EPOCH, |f| f.written_at);
+    let index = old.index;
+    let checked_at = fingerprints.map_or(SystemTime::UNIX_EPOCH, |f| f.written_at);
     let intact: Vec<_> =
         index.partitions.par_iter().map(|p| is_intact(old, p, checked_at)).collect();
     let bar = progress::counter("comparing");
@@ -91,7 +111,7 @@ pub fn find(
             }
             let current = folder.fingerprints[id as usize];
             let is_untouched = file.mtime_ns == packed.mtime_ns
-                && fingerprints.as_ref().is_some_and(|known| known.matches(old_id, current));
+                && fingerprints.is_some_and(|known| known.matches(old_id, current));
             let is_equal = || {
                 let source = folder.open(as_path(&path));
                 let blocks = 0..packed.block_count();
@@ -102,15 +122,17 @@ pub fn find(
     );
     let files: Vec<_> = reusable.flatten().collect();
     interrupt::check()?;
-    let mut needed = vec![false; index.partitions.len()];
-    files.iter().for_each(|(_, file)| needed[partitions_of(&index, file)].fill(true));
-    let numbered = (0..).zip(index.partitions.iter().copied());
-    let needs_dictionary = files.iter().any(|(_, file)| file.codec == Codec::ZstdDictionary as u8);
-    Ok(Reused {
-        files,
-        partitions: numbered.filter(|&(number, _)| needed[number as usize]).collect(),
-        dictionary: needs_dictionary.then_some(index.dictionary),
-    })
+    Ok(Reused::of(&index, files))
+}
+
+/// The paths of the old pack's files that `tree` lacks, and of which its dictionary may hold pieces.
+pub fn dropped_from_dictionary(old: &Pack, tree: &Tree) -> impl Iterator<Item = PathBuf> {
+    let gone = compare::unmatched(&old.index, &compare::counterparts(tree, &old.index));
+    let was_sampled = |&id: &EntryId| {
+        let entry = old.index.entry(id);
+        entry.kind() == Kind::File && (1..=Partition::BANDS[0]).contains(&entry.size)
+    };
+    gone.into_iter().filter(was_sampled).map(|id| old.entry_path(id))
 }
 
 fn partitions_of(index: &Index, file: &Entry) -> RangeInclusive<usize> {

@@ -18,6 +18,7 @@ use super::exclude::Exclusions;
 use super::links::{self, Link};
 use super::mapped_formats::{SIGNATURE_BYTES, is_usually_mapped};
 use super::{Data, Piece, block_offsets, check_limits, class_of, is_broadcast};
+use crate::access::Survey;
 use crate::error::{Context, Result, as_path, fail, show};
 use crate::pack::fingerprints::{Fingerprint, fingerprint};
 use crate::{interrupt, progress};
@@ -57,7 +58,8 @@ struct Child {
     name: Vec<u8>,
     stat: Stat,
     target: Vec<u8>,
-    followed: bool,
+    /// Where it leads, if it is a link whose target stands in its place.
+    followed: Option<PathBuf>,
 }
 
 /// Takes from `stat` what a pack keeps of a file.
@@ -92,7 +94,12 @@ pub fn list_names(folder: &File) -> rustix::io::Result<Vec<(Vec<u8>, FileType)>>
 
 impl Folder {
     /// Walks the folder in parallel. The tree's order does not depend on the threads.
-    pub fn scan(path: &Path, exclusions: &Exclusions) -> Result<(Arc<Self>, Tree)> {
+    /// `survey` is shown all that goes into the tree.
+    pub fn scan(
+        path: &Path,
+        exclusions: &Exclusions,
+        survey: Option<&Survey>,
+    ) -> Result<(Arc<Self>, Tree)> {
         let root = File::open(path).cannot("read", path)?;
         let canonical = fs::canonicalize(path).cannot("read", path)?;
         let scanned_at = SystemTime::now();
@@ -115,7 +122,7 @@ impl Folder {
             // A few folders at a time, so that their listings never outweigh the tree.
             let batch = pending.split_off(pending.len().saturating_sub(32));
             let listings: Vec<_> =
-                batch.par_iter().map(|dir| folder.list(&dir.path, exclusions)).collect();
+                batch.par_iter().map(|dir| folder.list(&dir.path, exclusions, survey)).collect();
             for (parent, children) in batch.iter().zip(listings) {
                 for child in children? {
                     pending.extend(folder.add(&mut tree, &mut hard_links, parent, child)?);
@@ -139,14 +146,14 @@ impl Folder {
             self.skipped.push(path);
             return Ok(None);
         }
-        if child.followed {
+        if child.followed.is_some() {
             self.followed.push(path.clone());
         }
         check_limits(tree, path.as_os_str().as_bytes(), &child.name, &entry)?;
         let id = tree.add(parent.id, &child.name, entry, &child.target);
         self.fingerprints.push(fingerprint(&child.stat, self.scanned_at));
         let identity = (child.stat.st_dev, child.stat.st_ino);
-        if entry.kind() == Kind::File && (child.stat.st_nlink > 1 || child.followed) {
+        if entry.kind() == Kind::File && (child.stat.st_nlink > 1 || child.followed.is_some()) {
             tree.entries[id as usize].inode = *hard_links.entry(identity).or_insert(id);
         }
         if entry.kind() != Kind::Directory {
@@ -163,7 +170,12 @@ impl Folder {
         }))
     }
 
-    fn list(&self, path: &Path, exclusions: &Exclusions) -> Result<Vec<Child>> {
+    fn list(
+        &self,
+        path: &Path,
+        exclusions: &Exclusions,
+        survey: Option<&Survey>,
+    ) -> Result<Vec<Child>> {
         interrupt::check()?;
         let directory = self.open(path)?;
         let listing = list_names(&directory).cannot("list", self.path.join(path))?;
@@ -173,15 +185,22 @@ impl Folder {
         let mut names: Vec<_> = listing.into_iter().map(|(name, _)| name).collect();
         names.retain(|name| !is_excluded(name, false));
         names.sort_unstable();
-        let examine = |name: Vec<u8>| match self.examine(&directory, path, &name) {
-            Ok((stat, target, followed)) => Ok(Child { name, stat, target, followed }),
-            Err(error) => Err(error).cannot("read", self.path.join(path).join(as_path(&name))),
+        let shown = self.path.join(path);
+        let examine = |name: Vec<u8>| {
+            let (stat, target, followed) = self
+                .examine(&directory, path, &name)
+                .or_else(|error| Err(error).cannot("read", shown.join(as_path(&name))))?;
+            if entry_of(&stat).kind() == Kind::Directory && is_excluded(&name, true) {
+                return Ok(None);
+            }
+            if let Some(survey) = survey {
+                followed.iter().for_each(|real| survey.add_link_target(real));
+                let fingerprint = fingerprint(&stat, self.scanned_at);
+                survey.add_entry((&directory, &shown), as_path(&name), &stat, fingerprint);
+            }
+            Ok(Some(Child { name, stat, target, followed }))
         };
-        let mut children: Vec<_> =
-            names.into_par_iter().with_min_len(64).map(examine).collect::<Result<_>>()?;
-        let is_folder = |child: &Child| entry_of(&child.stat).kind() == Kind::Directory;
-        children.retain(|child| !(is_folder(child) && is_excluded(&child.name, true)));
-        Ok(children)
+        names.into_par_iter().with_min_len(64).map(examine).filter_map(Result::transpose).collect()
     }
 
     fn examine(
@@ -189,10 +208,10 @@ impl Folder {
         directory: &File,
         path: &Path,
         name: &[u8],
-    ) -> rustix::io::Result<(Stat, Vec<u8>, bool)> {
+    ) -> rustix::io::Result<(Stat, Vec<u8>, Option<PathBuf>)> {
         let stat = at::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)?;
         if FileType::from_raw_mode(stat.st_mode) != FileType::Symlink {
-            return Ok((stat, Vec::new(), false));
+            return Ok((stat, Vec::new(), None));
         }
         let target = at::readlinkat(directory, name, Vec::new())?;
         let destination = fs::canonicalize(self.canonical.join(path).join(as_path(name))).ok();
@@ -204,9 +223,11 @@ impl Folder {
                 && at::statat(directory, format!("../{VENV_MARKER}"), AtFlags::empty()).is_ok()
         };
         Ok(match links::decide(&self.canonical, path, target, destination.as_deref()) {
-            Link::Follow if is_interpreter() => (stat, target.as_os_str().as_bytes().into(), false),
-            Link::Keep(target) => (stat, target.into_os_string().into_vec(), false),
-            Link::Follow => (at::statat(directory, name, AtFlags::empty())?, Vec::new(), true),
+            Link::Follow if is_interpreter() => (stat, target.as_os_str().as_bytes().into(), None),
+            Link::Keep(target) => (stat, target.into_os_string().into_vec(), None),
+            Link::Follow => {
+                (at::statat(directory, name, AtFlags::empty())?, Vec::new(), destination)
+            }
         })
     }
 

@@ -99,9 +99,9 @@ mod tests {
         let top = tempfile::tempdir().unwrap();
         let add = |number: u64| std::fs::write(top.path().join(number.to_string()), "").unwrap();
         (0..FILE_LIMIT).for_each(add);
-        assert!(folder::Folder::scan(top.path(), &Default::default()).is_ok());
+        assert!(folder::Folder::scan(top.path(), &Default::default(), None).is_ok());
         add(FILE_LIMIT);
-        let refusal = folder::Folder::scan(top.path(), &Default::default()).err().unwrap();
+        let refusal = folder::Folder::scan(top.path(), &Default::default(), None).err().unwrap();
         assert!(refusal.0.starts_with("a pack holds at most 100 files"));
     }
 }

@@ -81,19 +81,31 @@ class Packing(BaseModel, frozen=True):
 
 
 def write_pack(packing: Packing, loss_remedy: str | None) -> packs.NewPack:
-    """Files that Stoker laid out itself may go without consent."""
+    """Names that Stoker laid out itself may go without consent, unless listed files were lost."""
     assert packing.source
+    if isinstance(packing.recipe, FileList):
+        packs.close_to_nonreaders(packing.source, packing.recipe.path)
     if packing.stripe_count is not None:
         packing.pack.mkdir(parents=True, exist_ok=True)
         lustre.set_stripes(packing.pack, packing.stripe_count)
-    return packs.pack(
+    lost_files = loss_marker(packing.source) if packing.recipe else None
+    made = packs.pack(
         [packing.source],
         packing.pack,
         codec=packing.codec,
         partition_bytes=packing.partition_bytes,
         broadcast=packing.broadcast,
-        loss_remedy=None if packing.recipe else loss_remedy,
+        is_generated=lost_files is not None and not lost_files.exists(),
+        loss_remedy=loss_remedy,
     )
+    if lost_files:
+        lost_files.unlink(missing_ok=True)
+    return made
+
+
+def loss_marker(folder: Path) -> Path:
+    """Name the file which says that a file list's earlier layout led to files that were gone."""
+    return folder.with_name(f".{folder.name}.lost")
 
 
 def check_present(packing: Packing) -> None:

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from stoker.errors import StokerError
 from stoker.files import write_atomically
+from stoker.store import packs
 from stoker.studies.datasets import file_lists, mnist, synthetic
-from stoker.studies.datasets.layout import Packing
+from stoker.studies.datasets.layout import Packing, loss_marker
 from stoker.studies.datasets.recipes import FileList, Synthetic
 
 
@@ -29,6 +30,8 @@ def write(packing: Packing) -> None:
         draft = Path(scratch, "new")
         _fill(recipe, draft)
         if folder.exists():
+            if not all(path.exists() for path in folder.rglob("*")):
+                loss_marker(folder).touch()
             folder.rename(Path(scratch, "old"))
         write_atomically(marker, wanted)
         draft.rename(folder)
@@ -41,3 +44,5 @@ def _fill(recipe: Synthetic | FileList, folder: Path) -> None:
     for relative, path in file_lists.lay_out(recipe, file_lists.read(recipe)).items():
         (folder / relative).parent.mkdir(parents=True, exist_ok=True)
         (folder / relative).symlink_to(path)
+    # The links show the list's paths and labels.
+    packs.close_to_nonreaders(folder, recipe.path)

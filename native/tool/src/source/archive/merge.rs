@@ -3,25 +3,24 @@
 use std::collections::{HashMap, HashSet};
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use stoker_format::layout::{BLOCK_BYTES, MAX_PATH_BYTES};
 use stoker_format::tree::Tree;
 use stoker_format::{Entry, EntryId, Kind, ROOT};
+use xxhash_rust::xxh3::xxh3_64;
 
+use super::digests::{Digesting, Origin};
+use super::names::{place_in_pack, without_archive_suffix};
+use super::remarks::Remarks;
 use super::{Archive, Content, Member, ReadOptions, formats};
-use crate::error::{Error, Result, as_path, show};
+use crate::error::{Error, Result, as_path, fail, show};
+use crate::interrupt;
 use crate::source::mapped_formats::is_usually_mapped;
 use crate::source::{Data, Piece, block_offsets, check_limits, class_of, is_broadcast, links};
-use crate::source::{mention, mention_special};
-use crate::{interrupt, progress};
 
 /// For folders that an archive implies but does not list.
 const IMPLIED_FOLDER: u16 = Entry::DIRECTORY | 0o755;
-const ARCHIVE_SUFFIXES: &[&str] = &[
-    ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tar.xz", ".txz", ".tar.zst", ".tzst",
-    ".tar.lz4", ".zip",
-];
 
 pub struct Merger<'a> {
     options: &'a ReadOptions<'a>,
@@ -30,43 +29,31 @@ pub struct Merger<'a> {
     /// By parent and name.
     ids: HashMap<(EntryId, Box<[u8]>), EntryId>,
     non_empty_folders: HashSet<EntryId>,
+    /// Of each file and link in the tree, by its number.
+    origins: Vec<Origin>,
+    /// Of the members that are not in the tree: inner archives, and those that are excluded.
+    other_digests: Vec<u64>,
     remarks: Remarks,
 }
 
-/// What the user is told of at the end.
-#[derive(Default)]
-struct Remarks {
-    replaced: Vec<PathBuf>,
-    special: Vec<PathBuf>,
-    absolute: Vec<PathBuf>,
-    outward_links: Vec<PathBuf>,
-    inner_archives: Vec<PathBuf>,
-    inner_archive_bytes: u64,
-    file_bytes: u64,
+struct Placed {
+    id: EntryId,
+    /// The earlier entry of its name.
+    replaced: Option<EntryId>,
 }
 
 impl<'a> Merger<'a> {
     pub fn new(options: &'a ReadOptions, take: &'a mut dyn FnMut(Piece) -> Result<()>) -> Self {
         let tree = Tree::new(Entry { mode: IMPLIED_FOLDER, ..Entry::default() });
-        let (ids, non_empty_folders, remarks) = Default::default();
-        Self { options, take, tree, ids, non_empty_folders, remarks }
+        let (ids, non_empty_folders, origins, other_digests, remarks) = Default::default();
+        Self { options, take, tree, ids, non_empty_folders, origins, other_digests, remarks }
     }
 
-    /// Prints the notices, and gives up the tree.
-    pub fn finish(self) -> Tree {
-        let remarks = self.remarks;
-        mention("kept the last of", "that the archives repeat", "name", &remarks.replaced);
-        mention("removed the leading / from", "in the archives", "name", &remarks.absolute);
-        mention("kept", "to outside the pack", "link", &remarks.outward_links);
-        mention_special(&remarks.special);
-        if !self.options.nested && remarks.inner_archive_bytes > remarks.file_bytes / 2 {
-            progress::notice(&format!(
-                "most of the data is in archives that stay files, such as {}. Add --nested to \
-                 make a folder of each.",
-                show(&remarks.inner_archives[0])
-            ));
-        }
-        self.tree
+    /// Prints the notices, and gives up the tree and the digests.
+    pub fn finish(mut self) -> Result<(Tree, Vec<u64>)> {
+        self.remarks.report(self.options)?;
+        self.other_digests.extend(self.origins.iter().filter_map(|origin| origin.digest));
+        Ok((self.tree, self.other_digests))
     }
 
     pub fn add(&mut self, archive: &Archive, member: Member) -> Result<()> {
@@ -83,7 +70,16 @@ impl<'a> Merger<'a> {
             None if !is_excluded(as_path(&member.path)) => {
                 return Err(refuse("would escape the root"));
             }
-            _ => return Ok(()),
+            _ => {
+                self.other_digests.extend(match member.content {
+                    Content::File { bytes, .. } if self.options.digests_all => {
+                        Digesting::new(bytes).finish().ok()
+                    }
+                    Content::Symlink(target) => Some(xxh3_64(&target)),
+                    _ => None,
+                });
+                return Ok(());
+            }
         };
         if member.path.starts_with(b"/") && member.path != b"/" {
             self.remarks.absolute.push(as_path(&member.path).into());
@@ -96,19 +92,25 @@ impl<'a> Merger<'a> {
         match member.content {
             Content::Special => self.remarks.special.push(path),
             Content::Folder => {
-                self.place(&path, entry(Entry::DIRECTORY, 0), b"")?.ok_or_else(clash)?;
+                let placed =
+                    self.place(&path, entry(Entry::DIRECTORY, 0), b"")?.ok_or_else(clash)?;
+                self.record(archive, placed, None)?;
             }
             Content::Symlink(target) => {
                 if !(1..=MAX_PATH_BYTES).contains(&target.len()) || target.contains(&0) {
                     return Err(refuse("is a link without a valid target"));
                 }
-                self.place(&path, entry(Entry::SYMLINK | 0o777, 0), &target)?.ok_or_else(clash)?;
+                let placed = self.place(&path, entry(Entry::SYMLINK | 0o777, 0), &target)?;
+                self.record(archive, placed.ok_or_else(clash)?, Some(xxh3_64(&target)))?;
             }
             Content::HardLink(target) => {
                 let target = place_in_pack(archive, &target);
                 let original = target.as_ref().and_then(|target| self.find(target));
                 match original.filter(|&id| self.tree.entry(id).kind() != Kind::Directory) {
-                    Some(original) => self.link(&path, original)?.ok_or_else(clash)?,
+                    Some(original) => {
+                        let placed = self.link(&path, original)?.ok_or_else(clash)?;
+                        self.record(archive, placed, self.origins[original as usize].digest)?;
+                    }
                     None if target.is_some_and(|target| self.remarks.special.contains(&target)) => {
                         self.remarks.special.push(path);
                     }
@@ -116,20 +118,39 @@ impl<'a> Merger<'a> {
                 }
             }
             Content::File { size, bytes } => {
+                let mut bytes = Digesting::new(bytes);
                 let folder = without_archive_suffix(&path).filter(|_| size > 0);
-                match folder.filter(|_| archive.folder.is_none()) {
-                    Some(folder) if self.options.nested => {
-                        return self.add_inner(archive, &path, folder, bytes);
+                if let Some(folder) = folder.filter(|_| archive.folder.is_none()) {
+                    self.remarks.inner_archives.push(path.clone());
+                    self.remarks.inner_archive_bytes += size;
+                    if self.options.nested {
+                        self.add_inner(archive, &path, folder, &mut bytes)?;
+                        self.other_digests.push(bytes.finish().map_err(|e| archive.unreadable(e))?);
+                        return Ok(());
                     }
-                    Some(_) => {
-                        self.remarks.inner_archives.push(path.clone());
-                        self.remarks.inner_archive_bytes += size;
-                    }
-                    None => {}
                 }
-                let id = self.place(&path, entry(Entry::FILE, size), b"")?.ok_or_else(clash)?;
-                self.read_file(archive, id, &path, bytes)?;
+                let placed = self.place(&path, entry(Entry::FILE, size), b"")?.ok_or_else(clash)?;
+                self.read_file(archive, placed.id, &path, &mut bytes)?;
+                self.record(archive, placed, Some(bytes.digest()))?;
             }
+        }
+        Ok(())
+    }
+
+    /// Notes what an entry holds, and refuses it if it took the place of another archive's data.
+    fn record(&mut self, archive: &Archive, placed: Placed, digest: Option<u64>) -> Result<()> {
+        let origin = Origin { archive: archive.number.get(), digest };
+        self.origins.resize(self.tree.entries.len(), Origin::default());
+        self.origins[placed.id as usize] = origin;
+        let earlier = placed.replaced.map(|id| self.origins[id as usize]);
+        if earlier.is_some_and(|it| it.conflicts_with(&origin)) && !self.options.allow_loss {
+            fail!(
+                "{} in {} differs from the one in an earlier archive. Add --allow-loss to keep the \
+                 last, or make a folder of each archive: tar -c ARCHIVE... | stoker pack - \
+                 --nested -o PACK",
+                show(as_path(&self.tree.path(placed.id))),
+                archive.name
+            );
         }
         Ok(())
     }
@@ -143,7 +164,7 @@ impl<'a> Merger<'a> {
         bytes: &mut dyn Read,
     ) -> Result<()> {
         let name = format!("{} in {}", show(path), outer.name);
-        let inner = Archive { name, folder: Some(folder), options: outer.options };
+        let inner = Archive::new(name, Some(folder), outer.options);
         // An empty archive still gives a folder, so that the classes keep their numbers.
         let root =
             Member { path: vec![], permissions: 0o755, mtime_ns: 0, content: Content::Folder };
@@ -179,21 +200,21 @@ impl<'a> Merger<'a> {
         }
     }
 
-    fn link(&mut self, path: &Path, original: EntryId) -> Result<Option<()>> {
+    fn link(&mut self, path: &Path, original: EntryId) -> Result<Option<Placed>> {
         let (entry, target) =
             (*self.tree.entry(original), self.tree.link_target(original).to_vec());
-        let Some(id) = self.place(path, entry, &target)? else { return Ok(None) };
+        let Some(placed) = self.place(path, entry, &target)? else { return Ok(None) };
         if entry.kind() == Kind::File {
-            self.tree.entries[id as usize].inode = entry.inode;
+            self.tree.entries[placed.id as usize].inode = entry.inode;
         }
-        Ok(Some(()))
+        Ok(Some(placed))
     }
 
     /// Adds an entry and the folders above it. It replaces an earlier one of its name. `None`
     /// means that this is a folder with something in it, or that the path leads through a file.
-    fn place(&mut self, path: &Path, entry: Entry, target: &[u8]) -> Result<Option<EntryId>> {
+    fn place(&mut self, path: &Path, entry: Entry, target: &[u8]) -> Result<Option<Placed>> {
         let mut names = path.iter().map(OsStrExt::as_bytes).peekable();
-        let mut id = ROOT;
+        let (mut id, mut replaced) = (ROOT, None);
         while let Some(name) = names.next() {
             let is_last = names.peek().is_none();
             let implied = Entry { mode: IMPLIED_FOLDER, ..Entry::default() };
@@ -210,7 +231,7 @@ impl<'a> Merger<'a> {
                     check_limits(&self.tree, path.as_os_str().as_bytes(), name, &wanted)?;
                     self.non_empty_folders.insert(id);
                     let new = self.tree.add(id, name, wanted, target);
-                    self.ids.insert(key, new);
+                    replaced = self.ids.insert(key, new);
                     new
                 }
             };
@@ -225,33 +246,10 @@ impl<'a> Merger<'a> {
         {
             self.remarks.outward_links.push(path.into());
         }
-        Ok(Some(id))
+        Ok(Some(Placed { id, replaced }))
     }
 
     fn find(&self, path: &Path) -> Option<EntryId> {
         path.iter().try_fold(ROOT, |id, name| self.ids.get(&(id, name.as_bytes().into())).copied())
     }
-}
-
-/// A member's path from the pack's root, without `.` or a leading `/`. `None` if it has a `..`.
-fn place_in_pack(archive: &Archive, name: &[u8]) -> Option<PathBuf> {
-    let mut path = archive.folder.clone().unwrap_or_default();
-    for part in as_path(name).components() {
-        match part {
-            Component::RootDir | Component::CurDir => {}
-            Component::Normal(part) if !part.as_bytes().contains(&0) => path.push(part),
-            _ => return None,
-        }
-    }
-    Some(path)
-}
-
-/// The folder that `--nested` makes of an archive. A hidden file is none: macOS adds `._x.tar`.
-fn without_archive_suffix(path: &Path) -> Option<PathBuf> {
-    let name = path.file_name()?.as_bytes();
-    ARCHIVE_SUFFIXES.iter().find_map(|suffix| {
-        let (stem, end) = name.split_at(name.len().checked_sub(suffix.len())?);
-        let is_archive = end.eq_ignore_ascii_case(suffix.as_bytes()) && !name.starts_with(b".");
-        is_archive.then(|| path.with_file_name(as_path(stem)))
-    })
 }

@@ -2,19 +2,24 @@
 
 mod cpio;
 mod decompress;
+mod digests;
 mod formats;
 mod input;
 mod libarchive;
 mod merge;
+mod names;
 mod pax;
+mod remarks;
 mod sparse;
 mod tar;
 mod zip;
 
+use std::cell::Cell;
 use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, ErrorKind, Read};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::SeekFrom;
 use stoker_format::tree::Tree;
@@ -33,22 +38,25 @@ pub struct ReadOptions<'a> {
     pub exclusions: &'a Exclusions,
     /// Whether an archive inside an archive becomes a folder.
     pub nested: bool,
-    pub allow_incomplete: bool,
+    pub allow_loss: bool,
+    /// Whether even excluded members are read, for their digests.
+    pub digests_all: bool,
     /// A folder for the copy of a piped archive that cannot be read from front to back.
     pub scratch: &'a Path,
 }
 
-/// Passes every block of every file to `take`, and returns the tree that they belong to.
+/// Passes every block of every file to `take`, and returns the tree that they belong to, and the
+/// digests of the archives' files and links.
 pub fn read(
     paths: &[PathBuf],
     options: &ReadOptions,
     take: &mut dyn FnMut(Piece) -> Result<()>,
-) -> Result<Tree> {
+) -> Result<(Tree, Vec<u64>)> {
     let mut merger = Merger::new(options, take);
     for path in paths {
         let input = Input::open(path).cannot("read", path)?;
         let name = if path == "-" { "standard input".into() } else { show(path) };
-        let archive = Archive { name, folder: None, options };
+        let archive = Archive::new(name, None, options);
         let before = input.size_and_time();
         let read = formats::read(&mut &input, input.seekable(), &archive, &mut |member| {
             merger.add(&archive, member)
@@ -61,7 +69,7 @@ pub fn read(
         }
         read?;
     }
-    Ok(merger.finish())
+    merger.finish()
 }
 
 /// One entry of an archive, in any format.
@@ -88,9 +96,22 @@ struct Archive<'a> {
     /// Where the members go, if this archive is itself a member of another.
     folder: Option<PathBuf>,
     options: &'a ReadOptions<'a>,
+    /// Tells it from every other archive, also from those that were joined to it with `cat`.
+    number: Cell<u64>,
 }
 
-impl Archive<'_> {
+impl<'a> Archive<'a> {
+    fn new(name: String, folder: Option<PathBuf>, options: &'a ReadOptions<'a>) -> Self {
+        let archive = Self { name, folder, options, number: Cell::default() };
+        archive.begin_another();
+        archive
+    }
+
+    fn begin_another(&self) {
+        static COUNT: AtomicU64 = AtomicU64::new(0);
+        self.number.set(COUNT.fetch_add(1, Ordering::Relaxed));
+    }
+
     fn damaged(&self, cause: impl Display) -> Error {
         let cause = cause.to_string().replace(char::is_control, " ");
         Error(format!(
@@ -123,7 +144,7 @@ impl Archive<'_> {
 
     /// Refuses an archive that tar would read but that has probably lost something.
     fn probably_incomplete(&self, sign: &str) -> Result<()> {
-        if !self.options.allow_incomplete {
+        if !self.options.allow_loss {
             fail!(
                 "{} seems to be incomplete: {sign}. Download it again, or add --allow-loss to \
                  pack what is there.",

@@ -118,6 +118,7 @@ impl TarReader<'_> {
                 self.archive.possibly_incomplete(&(sign + ", as joined archives also do"));
             }
             self.joined_at = end;
+            self.archive.begin_another();
             return Ok(Some(Header::from_byte_slice(&block).clone()));
         }
         if block.is_empty() && !is_due {
