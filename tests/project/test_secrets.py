@@ -55,6 +55,17 @@ def test_a_sweep_keeps_no_secret_and_still_notices_a_change(project, tmp_path):
     assert "WANDB_API_KEY=" in (project.folder / "reports/report.html").read_text()
     moved = Project(shutil.copytree(project.folder, tmp_path / "moved", symlinks=True))
     assert not moved.planned(TABLE)
+    # An earlier release kept the whole setting.
+    path = moved.folder / "results/scaling/local/job/shared/1-1.json"
+    old = json.loads(
+        path.read_text()
+        .replace("<secret:WANDB_API_KEY>", "swordfish-3")
+        .replace("<secret:API_KEY>", "swordfish-2")
+    )
+    del old["fingerprint"]["digests"]
+    path.write_text(json.dumps(old | {"format_version": 1}))
+    moved.snakemake(TABLE, env=ENVIRONMENT)
+    assert moved.records("local")[0]["started_at"] == record["started_at"] and not holders(moved)
     for change in {"mode": "other"}, {"key": "swordfish-4"}:
         configure(moved, **change)
         assert "results/scaling/local/job/shared/1-1.json" in moved.planned(TABLE)

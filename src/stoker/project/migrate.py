@@ -18,7 +18,7 @@ from typing import Any
 from stoker.config.settings import Settings
 from stoker.config.site import Site
 from stoker.errors import StokerError, notice
-from stoker.files import write_atomically
+from stoker.files import PRIVATE, write_atomically
 from stoker.project.planned import PlannedJobs
 from stoker.quantities import counted
 from stoker.store import packs
@@ -33,6 +33,7 @@ from stoker.studies.tune.repack import Repack
 _RESULTS = Path("results")
 _LATEST_RUN = _RESULTS / "project.json"
 # The latest run that wrote no fingerprints. It stays for records that no config has named yet.
+# It is private, since records are rebuilt from its `setup`, secrets and all.
 _KEPT_RUN = _RESULTS / "project-0.1.json"
 _METADATA = Path(".snakemake/metadata")
 
@@ -127,8 +128,11 @@ class _Origins:
             return {}
         if fingerprint := fields.get("fingerprint"):
             # The scripts as they are now stand in for those that were run.
-            return {"fingerprint": {"scripts": job.spec.scripts()} | fingerprint}
-        added: Fields = {"fingerprint": self._fingerprint(path, job, fields).model_dump()}
+            kept = Fingerprint.model_validate({"scripts": job.spec.scripts()} | fingerprint)
+            return {"fingerprint": kept.redacted().model_dump()}
+        added: Fields = {
+            "fingerprint": self._fingerprint(path, job, fields).redacted().model_dump()
+        }
         if isinstance(job.spec, Repack):
             with suppress(StokerError):
                 added["pack"] = {"id": packs.pack_id(job.spec.packing.pack)}
@@ -136,7 +140,7 @@ class _Origins:
 
     def keep_run(self) -> None:
         if self._run and not _KEPT_RUN.exists():
-            write_atomically(_KEPT_RUN, json.dumps(self._run, indent=2).encode())
+            write_atomically(_KEPT_RUN, json.dumps(self._run, indent=2).encode(), PRIVATE)
 
     def _fingerprint(self, path: Path, job: Job, fields: Fields) -> Fingerprint:
         made_with = _overlaid(job.spec.model_dump(mode="json"), _stored_settings(path))
