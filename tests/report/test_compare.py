@@ -54,7 +54,7 @@ def test_each_folder_is_compared_with_the_first_by_the_one_rule(tmp_path):
     assert said["differences"][0]["speed"]["likely"] == pytest.approx(2)
     page = (tmp_path / "out/page.html").read_text()
     assert "Findings in &lt;b&gt;new" in page and "<b>" not in page
-    assert len(list(tmp_path.glob("out/page-figures/*.pdf"))) == page.count("<img") == 2
+    assert len(list(tmp_path.glob("out/page-figures/*.pdf"))) == page.count("<img") == 3
 
 
 def test_folders_that_cannot_be_compared_get_one_line(tmp_path):

@@ -33,7 +33,7 @@ class Table:
 
     Columns named COLUMN_min and COLUMN_max give its spread, and `kind` the style of the row.
     """
-    caption: str = ""
+    caption: str
 
 
 @dataclass(frozen=True)

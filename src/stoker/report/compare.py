@@ -13,6 +13,7 @@ from stoker.errors import StokerError
 from stoker.quantities import counted
 from stoker.report import about, caveats, page, plots, scaling_plot
 from stoker.report.blocks import Block, Headline, Plot, Section, Table, Text
+from stoker.report.scaling_plot import RATES
 from stoker.report.sections import baseline, scaling
 from stoker.studies import comparing
 from stoker.studies.baseline.rows import Rate
@@ -90,7 +91,7 @@ def write(folders: Sequence[Path], output: Path) -> list[Difference]:
         sections = [
             _overview(differences, first),
             *_scaling_plots(sweeps),
-            *_bandwidth_plot(rates),
+            *_baseline_plots(rates),
             *(_own_findings(name, results) for name, results in named.items()),
         ]
         origins = [f"{name}: {about.summary(results)}" for name, results in named.items()]
@@ -152,10 +153,6 @@ def _sweep_pairs(sweeps: Mapping[str, pd.DataFrame], first: str) -> Iterator[_Pa
 def _rate_pairs(rates: Mapping[str, pd.DataFrame], first: str) -> Iterator[_Pair]:
     """Pair each tier's tests, on the most nodes that both have."""
 
-    def runs(row: pd.Series) -> list[float]:
-        scale = MIB / 1e6 if row["unit"] == "MB/s" else 1
-        return [scale * float(rate) for rate in row["rates"].split()] or [row["rate"]]
-
     keys = ["tier", "test", "transfer"]
     olds = dict(list(rates[first].groupby(keys))) if first in rates else {}
     for name, rows in rates.items():
@@ -170,7 +167,12 @@ def _rate_pairs(rates: Mapping[str, pd.DataFrame], first: str) -> Iterator[_Pair
             ).all()
             # Only a read's cache matters.
             both = both if new["test"].endswith("read") else both.assign(cache="cold")
-            yield _Pair("baseline", what, name, new["unit"], runs(old), runs(new), both, is_alike)
+            yield _Pair("baseline", what, name, new["unit"], _runs(old), _runs(new), both, is_alike)
+
+
+def _runs(row: pd.Series) -> list[float]:
+    scale = MIB / 1e6 if row["unit"] == "MB/s" else 1
+    return [scale * float(rate) for rate in row["rates"].split()] or [row["rate"]]
 
 
 def _overview(differences: Sequence[Difference], first: str) -> Section:
@@ -215,7 +217,7 @@ def _overview(differences: Sequence[Difference], first: str) -> Section:
         "unit": "unit",
         "basis": "basis",
     }
-    caption = "Means. The intervals allow for the number of rows."
+    caption = "Each measurement against the first folder's, as means. The intervals allow for the number of rows."
     return Section(title, [Table(rows, columns, caption)], [_NOT_IN_TURNS], steps, headlines)
 
 
@@ -226,16 +228,17 @@ def _scaling_plots(sweeps: Mapping[str, pd.DataFrame]) -> Iterator[Section]:
         for workload, rows in sweep.groupby("workload")
     ]
     for workload, rows in pd.concat(summaries).groupby("workload") if summaries else []:
-        figure, panels = plots.panels(2)
-        size, unit = scaling_plot.size_axis(rows)
-        labels = {"samples_per_s": "samples/s, first epoch", "job_s": "whole job (s)"}
-        for axes, (column, label) in zip(panels, labels.items(), strict=True):
-            for number, (key, own) in enumerate(rows.groupby(["results", "source"], sort=False)):
-                kind = own["kind"].iloc[0]
-                name = ", ".join([*map(str, key), *[kind] * (kind != "measured")])
-                plots.line(axes, own, size, column, name, plots.line_style(number, kind))
-            plots.doubling_axis(axes, map(int, rows[size]))
-            axes.set(xlabel=unit, ylabel=label, ylim=(0, None))
+        size, counts = scaling_plot.size_axis(rows)
+        note = rows["kind"].map({"emulated": "emulated compute"}).fillna("")
+        drawn = plots.named_series(rows.assign(note=note), ["results", "source", "note"])
+        columns = [column for column in ("job_s", *RATES) if rows[column].notna().any()]
+        figure, panels = plots.panels(len(columns))
+        for axes, column in zip(panels, columns, strict=True):
+            plots.lines(axes, drawn, size, column)
+            plots.fit(axes.yaxis, rows, *(RATES if column in RATES else [column]))
+            title, unit = scaling_plot.PANELS[column]
+            unit = unit.format(unit=" or ".join(rows["unit"].unique()))
+            axes.set(title=title.partition(",")[0], xlabel=counts, ylabel=unit)
         plots.legend(figure)
         caption = (
             "Median rates and mean times, with bars from the least to the most of the repeats."
@@ -243,13 +246,13 @@ def _scaling_plots(sweeps: Mapping[str, pd.DataFrame]) -> Iterator[Section]:
         yield Section(f"Scaling: {workload}", [Plot(f"scaling-{workload}", figure, rows, caption)])
 
 
-def _bandwidth_plot(rates: Mapping[str, pd.DataFrame]) -> Iterator[Section]:
+def _baseline_plots(rates: Mapping[str, pd.DataFrame]) -> Iterator[Section]:
+    """Plot the means, which the table of differences gives too."""
     if rates:
         rows = pd.concat(own.assign(results=name) for name, own in rates.items())
-        large = rows[rows["unit"] == "MB/s"]
-        figure = baseline.draw_bandwidth(large, ["results", "tier", "transfer"])
-        caption = "Sequential bandwidth over all nodes: medians, with the least and the most."
-        yield Section("Storage baselines", [Plot("baseline-bandwidth", figure, large, caption)])
+        rows["rate"] = [statistics.fmean(_runs(row)) for _, row in rows.iterrows()]
+        drawn = baseline.draw(rows, ["results", "tier", "transfer"], "means")
+        yield Section("Storage baselines", list(drawn))
 
 
 def _own_findings(name: str, results: Path) -> Section:

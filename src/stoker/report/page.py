@@ -5,6 +5,7 @@ import importlib
 import importlib.metadata
 import io
 import pkgutil
+import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from pathlib import Path
@@ -25,6 +26,8 @@ from stoker.studies.engine import tables
 _DRAWING = {"text.parse_math": False, "svg.hashsalt": "stoker", "pdf.fonttype": 42}
 _UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 _MOST_HEADLINES = 6
+# A word of a table that is this long may be broken, so that it pushes no column off the page.
+_LONG_WORD = re.compile(r"\S{14}")
 
 
 def write(results: Path, page: Path) -> None:
@@ -54,6 +57,7 @@ def render(
     )
     environment.filters["kind"] = lambda block: type(block).__name__
     environment.filters["cells"] = _cells
+    environment.tests["long"] = lambda text: bool(_LONG_WORD.search(str(text)))
     environment.filters["saved"] = lambda plot: _save(plot, figures)
     # Each section's first headline goes before any second one.
     ranked = sorted(

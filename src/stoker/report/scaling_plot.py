@@ -5,7 +5,7 @@ from __future__ import annotations
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter, StrMethodFormatter
+from matplotlib.ticker import PercentFormatter
 
 from stoker.report import plots
 
@@ -18,10 +18,7 @@ PANELS = {
     "later_samples_per_s": ("Later epochs", "{unit}/s"),
     "efficiency": ("First epoch, without start-up and staging", "efficiency"),
 }
-_RATES = ("samples_per_s", "later_samples_per_s")
-# Beyond this many times the least value, a linear axis would flatten the small ones.
-_WIDE_SPAN = 8
-_HEADROOM = 1.1
+RATES = ("samples_per_s", "later_samples_per_s")
 
 
 def size_axis(rows: pd.DataFrame) -> tuple[str, str]:
@@ -40,42 +37,26 @@ def draw(summary: pd.DataFrame) -> Figure:
     size, counts = size_axis(summary)
     sizes = sorted(map(int, summary[size].unique()))
     ideal = (summary["samples_per_s"] / summary[size] / summary["efficiency"]).median()
-    rates = [
-        *summary[[f"{rate}_{end}" for rate in _RATES for end in ("min", "max")]].stack().dropna()
-    ]
-    rates += [ideal * count for count in sizes]
+    scaled = summary.assign(ideal=ideal * summary[size])
     for axes, column in zip(panels, columns, strict=True):
         if column != "job_s":
-            heights = [ideal * count if column in _RATES else 1 for count in sizes]
+            heights = [ideal * count if column in RATES else 1 for count in sizes]
             axes.plot(sizes, heights, ":", color="grey", label="ideal")
         for source, rows in summary.dropna(subset=column).groupby("source"):
             _draw_source(axes, rows, size, column, str(source))
         plots.doubling_axis(axes, sizes)
-        axes.tick_params(axis="x", labelrotation=45 if len(sizes) > 8 else 0)
         title, unit = PANELS[column]
         axes.set(xlabel=counts, ylabel=unit.format(unit=summary["unit"].iloc[0]))
         axes.set_xlim(sizes[0] / 1.25, sizes[-1] * 1.25)
         axes.set_title(title.partition(",")[0] if len(columns) == 3 else title, fontsize="medium")
         if column == "efficiency":
-            axes.set_ylim(0, _HEADROOM * max(1, summary["efficiency_max"].max()))
+            axes.set_ylim(0, (1 + plots.MARGIN) * max(1, summary["efficiency_max"].max()))
             axes.yaxis.set_major_formatter(PercentFormatter(1))
         else:
             # Both kinds of epoch get one scale, so that they can be compared by eye.
-            times = [*summary["job_s_min"].dropna(), *summary["job_s_max"].dropna()]
-            _fit(axes, rates if column in _RATES else times)
+            plots.fit(axes.yaxis, scaled, *((*RATES, "ideal") if column in RATES else [column]))
     plots.legend(figure)
     return figure
-
-
-def _fit(axes: Axes, values: list[float]) -> None:
-    least, most = min(values), max(values)
-    if most > _WIDE_SPAN * least:
-        plots.log_axis(axes.yaxis)
-        margin = (most / least) ** (_HEADROOM - 1)
-        axes.set_ylim(least / margin, most * margin)
-    else:
-        axes.set_ylim(0, _HEADROOM * most)
-        axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.10g}"))
 
 
 def _draw_source(axes: Axes, rows: pd.DataFrame, size: str, column: str, source: str) -> None:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from stoker.quantities import counted
 from stoker.report import caveats, plots
@@ -48,6 +48,12 @@ HEADINGS = {
     "small-read": "read 4 KiB (files/s)",
     "remove": "remove (files/s)",
 }
+# The tests of each unit, with their plot's name and what it shows.
+_PLOTS = {
+    "MB/s": ("bandwidth", "Sequential bandwidth"),
+    "files/s": ("metadata", "Metadata rates and reads of small files"),
+}
+_SIZES_IN_A_TABLE = 8
 SOURCES = ("files", "store", "squashfuse")
 
 
@@ -59,7 +65,7 @@ def sections(results: Path) -> Iterator[Section]:
     blocks: list[Block] = [
         *caveats.of(rates[rates["test"].str.endswith("read")]),
         *caveats.of_length(rates, rates["test"], "baseline.size or baseline.files"),
-        _bandwidth(large),
+        *draw(rates, ["tier", "transfer"], "medians"),
         _table(wide),
     ]
     published = [PAPER_TIERS]
@@ -105,13 +111,17 @@ def _headlines(large: pd.DataFrame) -> Iterator[Headline]:
         best = rows[rows["nodes"] == rows["nodes"].max()].nlargest(1, "rate")
         row = best.iloc[0]
         label = f"read from {tier} by {counted(row['nodes'], 'node')}, with {row['tool']}"
+        label += f" and transfers of {row['transfer']}" * (rows["transfer"].nunique() > 1)
         yield Headline(f"{row['rate']:,.0f} MB/s", label, caveats.basis(best, row["runs"]))
 
 
 def _answers(wide: pd.DataFrame) -> Iterator[str]:
+    def transfer(row: dict[Any, Any]) -> str:
+        return f" in transfers of {row['transfer']}" * (wide["transfer"].nunique() > 1)
+
     smallest = wide[wide["nodes"] == wide["nodes"].min()].dropna(subset="small-read")
     parts = [
-        f"{row['tier']} reads {row['read']:,.0f} MB/s from large files and "
+        f"{row['tier']} reads {row['read']:,.0f} MB/s from large files{transfer(row)} and "
         f"{row['small-read']:,.0f} small files a second"
         + ("" if row["cache"] == "cold" else f" ({row['cache']} cache)")
         + (" (too short to trust)" if row["too_short"] else "")
@@ -120,22 +130,31 @@ def _answers(wide: pd.DataFrame) -> Iterator[str]:
     yield f"Measured from {counted(wide['nodes'].min(), 'node')}, {'; '.join(parts)}."
 
 
-def _bandwidth(large: pd.DataFrame) -> Plot:
-    caption = "Sequential bandwidth over all nodes: medians, with the least and the most."
-    return Plot("baseline-bandwidth", draw_bandwidth(large, ["tier", "transfer"]), large, caption)
-
-
-def draw_bandwidth(large: pd.DataFrame, series: list[str]) -> Figure:
-    """Draw bandwidth against nodes, with a line for each value of the columns `series`."""
-    figure, panels = plots.panels(2)
-    for axes, test in zip(panels, ("read", "write"), strict=True):
-        for number, (names, rows) in enumerate(large[large["test"] == test].groupby(series)):
-            label = ", ".join(filter(None, map(str, names)))
-            plots.line(axes, rows, "nodes", "rate", label, plots.line_style(number))
-        plots.doubling_axis(axes, large["nodes"])
-        axes.set(title=test, xlabel="nodes", ylabel="MB/s", ylim=(0, None))
-    plots.legend(figure)
-    return figure
+def draw(rates: pd.DataFrame, series: list[str], averages: str) -> Iterator[Plot]:
+    """Plot bandwidth and metadata rates, with a series for each value of the columns `series`."""
+    titles = {test: heading.partition(" (")[0] for test, heading in HEADINGS.items()}
+    for unit, (name, subject) in _PLOTS.items():
+        if (drawn := rates[rates["unit"] == unit]).empty:
+            continue
+        rows = plots.named_series(drawn, series)
+        tests = {test: own for test in titles if len(own := rows[rows["test"] == test])}
+        if rows["nodes"].nunique() == 1:
+            figure, panels = plots.panels()
+            rows = pd.concat(own.assign(test=titles[test]) for test, own in tests.items())
+            plots.dots(panels[0], rows, "test", "rate")
+            plots.fit(panels[0].xaxis, rows, "rate")
+            panels[0].set(xlabel=unit)
+            size = f"on {counted(rows['nodes'].iloc[0], 'node')}"
+        else:
+            figure, panels = plots.wrapped_panels(len(tests))
+            for axes, (test, own) in zip(panels, tests.items(), strict=True):
+                plots.lines(axes, own, "nodes", "rate")
+                plots.fit(axes.yaxis, rows, "rate")
+                axes.set(title=titles[test], xlabel="nodes", ylabel=unit)
+            size = "over all nodes"
+        plots.legend(figure)
+        caption = f"{subject} {size}: {averages}, with bars from the least to the most."
+        yield Plot(f"baseline-{name}", figure, drawn, caption)
 
 
 def _table(wide: pd.DataFrame) -> Table:
@@ -146,7 +165,7 @@ def _table(wide: pd.DataFrame) -> Table:
     return Table(
         wide,
         {"tier": "tier", **sizes, "transfer": "transfer", **numbers, **texts},
-        "Medians without the first run, above the least and the most.",
+        "What each tier gives over all nodes: medians without the first run, above the least and the most.",
     )
 
 
@@ -168,7 +187,7 @@ def _by_size(reads: pd.DataFrame) -> Iterator[Block]:
     names = "files of " + reads["file_bytes"].map(_size)
     yield from caveats.of_length(reads, names, "baseline.files or baseline.read_size")
     tiers, counts = reads["tier"].unique(), list(reads["nodes"].unique())
-    figure, panels = plots.panels(len(tiers), sharey=True)
+    figure, panels = plots.wrapped_panels(len(tiers))
     sizes = sorted(reads["file_bytes"].unique())
     for axes, tier in zip(panels, tiers, strict=True):
         for (source, nodes), rows in reads[reads["tier"] == tier].groupby(["source", "nodes"]):
@@ -179,19 +198,20 @@ def _by_size(reads: pd.DataFrame) -> Iterator[Block]:
             plots.line(axes, rows, "file_bytes", "files_per_s", label, style)
         plots.doubling_axis(axes, sizes, map(_size, sizes))
         axes.set(title=tier, xlabel="file size", ylabel="files/s")
-        plots.log_axis(axes.yaxis)
+        plots.fit(axes.yaxis, reads, "files_per_s")
     plots.legend(figure)
     yield Plot(
         "baseline-reads", figure, reads, "Cold reads by one reader a node, against file size."
     )
     keys = ["tier", "source", "nodes"]
     ours = reads.pivot(index=keys, columns="file_bytes", values="files_per_s").reset_index()
-    shown = {str(size): (_size(size), ",.0f") for size in sizes}
-    yield Table(
-        ours.rename(columns=str),
-        {"tier": "tier", "source": "source", "nodes": ("nodes", "d"), **shown},
-        "Files a second, over all nodes.",
-    )
+    for start in range(0, len(sizes), _SIZES_IN_A_TABLE):
+        shown = {str(size): (_size(size), ",.0f") for size in sizes[start:][:_SIZES_IN_A_TABLE]}
+        yield Table(
+            ours.rename(columns=str),
+            {"tier": "tier", "source": "source", "nodes": ("nodes", "d"), **shown},
+            "Files a second by file size, over all nodes.",
+        )
 
 
 def _size(size: float) -> str:

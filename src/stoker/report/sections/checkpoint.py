@@ -32,11 +32,13 @@ def sections(results: Path) -> Iterator[Section]:
     if (times := CheckpointTime.read(results, "checkpoint")) is None:
         return
     times = _compared(times.fillna({"tier": "", "buffer": ""}))
-    blocks = [*caveats.of(times), *_costs(times), *_timelines(results, times)]
+    blocks = [*caveats.of(times), *_costs(times)]
     if (buffered := times[times["buffer"] != ""]).empty:
         yield Section("Checkpoints", blocks, published=[PAPER])
         return
-    best = buffered.sort_values(["gain", "stall_ratio"], na_position="first").to_dict("records")[-1]
+    ranked = buffered.sort_values(["gain", "stall_ratio"], na_position="first")
+    blocks += _timelines(results, times, ranked[-1:])
+    best = ranked.to_dict("records")[-1]
     headline, answer, steps = _conclude(best, caveats.basis(times, best["runs"]))
     yield Section("Checkpoints", blocks, [answer], steps, [headline], [PAPER])
 
@@ -84,21 +86,26 @@ def _compared(times: pd.DataFrame) -> pd.DataFrame:
 
 
 def _costs(times: pd.DataFrame) -> Iterator[Block]:
-    saving, first = times[times["method"] != "none"], times.iloc[0]
+    first = times.iloc[0]
     if first["model"] != "alexnet":
         yield Text(
             "This is the narrow AlexNet, whose checkpoints are too small to test a tier's "
             "bandwidth. Set checkpoint.small to false for the paper's size."
         )
-    figure, (run, stall) = plots.panels(2, sharey=True)
-    for axes, column in ((run, "run_s"), (stall, "stall_s")):
-        colours = [plots.COLOURS[METHODS.index(method) - 1] for method in saving["method"]]
-        spread = plots.error_bars(saving, column)
-        axes.barh(saving["label"], saving[column], xerr=spread, color=colours, capsize=3)
-    run.axvspan(0, first["run_s"], color="lightgrey", alpha=0.6)
-    run.set(xlabel=f"{first['steps']} steps (s)")
-    stall.set(xlabel="median stall (s)")
-    caption = "Medians, with bars from the fastest to the slowest run. Grey is without checkpoints."
+    stalls = times.filter(["stall_s", "stall_s_min", "stall_s_max"])
+    drawn = times.assign(
+        **stalls.where(times["method"] != "none"), series=times["method"].map(METHODS.index) - 1
+    )
+    titles = {
+        "job_s": "whole job, seconds",
+        "run_s": f"its {first['steps']} steps, seconds",
+        "stall_s": "stall, seconds a checkpoint",
+    }
+    figure = plots.dot_panels(drawn, "label", titles)
+    caption = (
+        "What checkpoints cost. The whole job, with its last drain, is a mean. The others are "
+        "medians, with bars from the fastest to the slowest run."
+    )
     yield Plot("checkpoint", figure, times, caption)
     gains = [_gain(row) if row["buffer"] else None for row in times.to_dict("records")]
     found = [f"{gain.verdict()} ({gain.interval})" if gain else "" for gain in gains]
@@ -118,22 +125,22 @@ def _costs(times: pd.DataFrame) -> Iterator[Block]:
     )
 
 
-def _timelines(results: Path, times: pd.DataFrame) -> Iterator[Block]:
-    samples, buffered = Activity.read(results, "checkpoint"), times[times["buffer"] != ""]
-    if samples is None or buffered.empty:
+def _timelines(results: Path, times: pd.DataFrame, best: pd.DataFrame) -> Iterator[Block]:
+    if (samples := Activity.read(results, "checkpoint")) is None:
         return
-    best = buffered.nlargest(1, "stall_ratio")
     pair = pd.concat(
         [times[(times["method"] == "direct") & times["tier"].isin(best["tier"])], best]
     )
-    figure, panels = plots.panels(1, rows=2, sharex=True, sharey=True)
+    figure, panels = plots.panels(1, rows=2, sharex=True)
     drawn = []
     for axes, case, row in zip(panels, _cases(pair), pair.to_dict("records"), strict=True):
         drawn.append(samples[samples["run"] == run_name(case, row["runs"])])
         activity.timeline(axes, drawn[-1], ["disk_write_mb_per_s"], "written to local disks", 0)
         activity.timeline(axes, drawn[-1], ["net_out_mb_per_s"], "sent to the network", 1)
-        axes.axvline(row["run_s"], color="grey", linestyle=":")
         axes.set(title=case.label)
+    activity.fit(panels)
+    for axes, run_s in zip(panels, pair["run_s"], strict=True):
+        axes.axvline(run_s, color="grey", linestyle=":")
     plots.legend(figure)
     caption = "The node's activity in the last run. The grey line is the median end of training."
     yield Plot("checkpoint_activity", figure, pd.concat(drawn), caption)

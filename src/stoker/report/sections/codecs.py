@@ -23,7 +23,6 @@ PAPER = Table(
     {"format": "format", "lz4hc": ("lz4hc", ".2f"), "xz": ("xz", ".2f")},
     "Compression ratios, from FanStore's Table IV.",
 )
-_PANELS_IN_A_ROW = 3
 
 
 def sections(results: Path) -> Iterator[Section]:
@@ -35,9 +34,8 @@ def sections(results: Path) -> Iterator[Section]:
 
 def _trade_off(trials: pd.DataFrame) -> Plot:
     datasets = trials.groupby("dataset", sort=False)
-    across = min(len(datasets), _PANELS_IN_A_ROW)
-    figure, panels = plots.panels(across, -(-len(datasets) // across))
-    for axes, (name, rows) in zip(panels, datasets, strict=False):
+    figure, panels = plots.wrapped_panels(len(datasets))
+    for axes, (name, rows) in zip(panels, datasets, strict=True):
         for number, family in enumerate([*LEVELS, NO_CODEC]):
             if len(points := rows[rows["family"] == family]):
                 style = plots.line_style(number)
@@ -47,9 +45,7 @@ def _trade_off(trials: pd.DataFrame) -> Plot:
         axes.step(best["decode_us"], best["ratio"], where="post", color="grey", label="frontier")
         axes.set(title=name, xlabel="µs to decode a file", ylabel="ratio")
         plots.log_axis(axes.xaxis)
-        axes.set_ylim(0, 1.1 * rows["ratio"].max())
-    for unused in panels[len(datasets) :]:
-        unused.remove()
+        plots.fit(axes.yaxis, rows, "ratio")
     plots.legend(figure)
     return Plot(
         "codecs",

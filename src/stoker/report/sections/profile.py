@@ -41,17 +41,19 @@ def sections(results: Path) -> Iterator[Section]:
 
 def _stream(windows: pd.DataFrame) -> Iterator[Block]:
     runs = list(windows.groupby(["tier", "case"]))
-    figure, panels = plots.panels(min(len(runs), 2), -(-len(runs) // 2))
-    for axes, ((tier, case), rows) in zip(panels, runs, strict=False):
+    figure, panels = plots.wrapped_panels(len(runs))
+    for axes, ((tier, case), rows) in zip(panels, runs, strict=True):
         middles = (rows["start_s"] + rows["end_s"]) / 2
         axes.plot(middles, rows["monitor_mb_per_s"], label="monitor", **plots.line_style(1))
         dots = plots.line_style(0)
         dots["linestyle"] = "none"
         axes.plot(middles, rows["read_mb_per_s"], label="recorder", **dots)
-        top = 1.15 * max(rows["read_mb_per_s"].max(), rows["monitor_mb_per_s"].max())
-        axes.set(title=f"STREAM, {case}, {tier}", xlabel="time (s)", ylabel="MB/s", ylim=(0, top))
+        axes.set(title=f"{case}, {tier}", xlabel="time (s)", ylabel="MB/s")
+        activity.fit([axes])
     plots.legend(figure)
-    caption = "Windows of five steps. The monitor sees the whole node, other jobs included."
+    caption = (
+        "STREAM in windows of five steps. The monitor sees the whole node, other jobs included."
+    )
     yield Plot("profile-stream", figure, windows, caption)
 
 
@@ -69,6 +71,8 @@ def _overhead(costs: pd.DataFrame) -> Iterator[Block]:
         axes.errorbar(100 * (rows["slowdown"] - 1), positions, xerr=errors, **style)
     axes.axvline(0, color="black", linewidth=0.8)
     axes.set_yticks(range(len(labels)), labels)
+    axes.invert_yaxis()
+    figure.set_figheight(max(3, 1 + 0.45 * len(labels)))
     axes.set(xlabel="time added (%)")
     plots.legend(figure)
     caption = (
@@ -95,10 +99,16 @@ def _cases(results: Path, cases: pd.DataFrame) -> Iterator[Block]:
     )
     samples, malware = Activity.read(results, "profile"), cases[cases["case"] == "malware"]
     if samples is not None and len(malware):
-        figure, (axes,) = plots.panels()
-        names = list(map(run_name, malware["tier"], malware["case"], malware["variant"]))
-        for number, name in enumerate(names):
-            activity.timeline(axes, samples[samples["run"] == name], _INCOMING, name, number)
+        tiers, variants = malware.groupby("tier"), list(malware["variant"].unique())
+        figure, panels = plots.wrapped_panels(len(tiers))
+        names = []
+        for axes, (tier, own) in zip(panels, tiers, strict=True):
+            for variant in own["variant"]:
+                names.append(run_name(str(tier), "malware", variant))
+                rows = samples[samples["run"] == names[-1]]
+                activity.timeline(axes, rows, _INCOMING, variant, variants.index(variant))
+            axes.set(title=tier)
+            activity.fit([axes])
         plots.legend(figure)
         caption = "What the node read from its disks and its network during the malware epochs."
         yield Plot("profile-activity", figure, samples[samples["run"].isin(names)], caption)

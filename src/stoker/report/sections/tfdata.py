@@ -29,7 +29,8 @@ def sections(results: Path) -> Iterator[Section]:
         worst = gains[gains["source"] == gains["source"].min()].nsmallest(1, "images_per_s").iloc[0]
         answer = (
             f"From {worst['tier']}, tf.data gets {worst['images_per_s']:,.0f} images a second with "
-            f"{worst['threads']} threads, {worst['baseline_share']:.1%} of the tier's bandwidth."
+            f"{worst['threads']} threads ({MODES[worst['mode']]}), "
+            f"{worst['baseline_share']:.1%} of the tier's bandwidth."
         )
         yield Section("Input pipeline", blocks, [answer], published=[PAPER])
     if (times := EpochTime.read(results, "miniapp")) is not None:
@@ -50,15 +51,14 @@ def _gains(rates: pd.DataFrame) -> pd.DataFrame:
 def _ingest(rates: pd.DataFrame, gains: pd.DataFrame) -> Iterator[Block]:
     modes = rates["mode"].unique()
     figure, panels = plots.panels(len(modes))
+    drawn = plots.named_series(rates, ["tier", "source"])
     for axes, mode in zip(panels, modes, strict=True):
-        series = rates[rates["mode"] == mode].groupby(["tier", "source"])
-        for number, ((tier, source), rows) in enumerate(series):
-            label = f"{tier}, {source}"
-            plots.line(axes, rows, "threads", "images_per_s", label, plots.line_style(number))
-        plots.doubling_axis(axes, rates["threads"])
-        axes.set(title=MODES[mode], xlabel="threads", ylabel="images/s", ylim=(0, None))
+        plots.lines(axes, drawn[drawn["mode"] == mode], "threads", "images_per_s")
+        plots.fit(axes.yaxis, rates, "images_per_s")
+        axes.set(title=MODES[mode], xlabel="threads", ylabel="images/s")
     plots.legend(figure)
-    yield Plot("ingest", figure, rates, "Medians, with bars from the slowest to the fastest run.")
+    caption = "The rate of tf.data: medians, with bars from the slowest to the fastest run."
+    yield Plot("ingest", figure, rates, caption)
     yield Table(
         gains,
         {
@@ -83,19 +83,17 @@ def _miniapp(times: pd.DataFrame) -> Iterator[Block]:
             f"Runs stopped at `duration`, after {share:.0%} of an epoch or more. Times are scaled up."
         )
     batch = times.groupby("batch")["threads"].nunique().idxmax()
+    drawn = times.assign(ahead="prefetch " + times["prefetch"].astype(str))
+    drawn = plots.named_series(drawn, ["tier", "source", "ahead"])
     views = {
-        "threads": times[times["batch"] == batch],
-        "batch": times[times["threads"] == times["threads"].max()],
+        "threads": drawn[drawn["batch"] == batch],
+        "batch": drawn[drawn["threads"] == drawn["threads"].max()],
     }
-    figure, panels = plots.panels(len(views), sharey=True)
+    figure, panels = plots.panels(len(views))
     for axes, (x, view) in zip(panels, views.items(), strict=True):
-        for number, ((tier, source, ahead), rows) in enumerate(
-            view.groupby(["tier", "source", "prefetch"])
-        ):
-            label = f"{tier}, {source}, prefetch {ahead}"
-            plots.line(axes, rows, x, "epoch_s", label, plots.line_style(number))
-        plots.doubling_axis(axes, view[x])
-        axes.set(xlabel=x, ylabel="epoch (s)", ylim=(0, 1.1 * times["epoch_s_max"].max()))
+        plots.lines(axes, view, x, "epoch_s")
+        plots.fit(axes.yaxis, times, "epoch_s")
+        axes.set(xlabel=x, ylabel="epoch (s)")
     plots.legend(figure)
     caption = f"One epoch of {times['model'].iloc[0]}: at batch {batch}, and at the most threads."
     yield Plot("miniapp", figure, times, caption)
@@ -120,7 +118,7 @@ def _trace(results: Path, times: pd.DataFrame) -> Iterator[Block]:
     if (samples := Activity.read(results, "miniapp")) is None:
         return
     firsts = times.groupby("tier", sort=False).head(times["prefetch"].nunique())
-    figure, panels = plots.panels(firsts["tier"].nunique())
+    figure, panels = plots.wrapped_panels(firsts["tier"].nunique())
     drawn = []
     for axes, (tier, cases) in zip(panels, firsts.groupby("tier", sort=False), strict=True):
         for number, case in enumerate(cases.to_dict("records")):
@@ -132,6 +130,7 @@ def _trace(results: Path, times: pd.DataFrame) -> Iterator[Block]:
             busiest = drawn[-1][["disk_read_mb_per_s", "net_in_mb_per_s"]].sum().idxmax()
             activity.timeline(axes, drawn[-1], [str(busiest)], label, number)
         axes.set(title=tier)
+        activity.fit([axes])
     plots.legend(figure)
     caption = "The node's reads, from its disks or the network, with and without prefetching."
     yield Plot("miniapp-activity", figure, pd.concat(drawn), caption)

@@ -92,23 +92,15 @@ def _conclude(outcomes: pd.DataFrame) -> tuple[Headline, str, str, bool]:
 
 
 def _outcomes(outcomes: pd.DataFrame) -> Iterator[Block]:
-    figure, panels = plots.panels(2, sharey=True)
-    epochs = (
-        ("samples_per_s", "kind", "first epoch"),
-        ("later_samples_per_s", "later_kind", "later epochs"),
-    )
-    for axes, (column, kind, title) in zip(panels, epochs, strict=True):
-        for row in outcomes.to_dict("records"):
-            axes.bar(
-                row["stage"], row[column], **plots.bar_style(row["stage"] != "before", row[kind])
-            )
-        axes.set(title=title, ylabel="samples/s")
-    yield Plot(
-        "tune",
-        figure,
-        outcomes,
-        "Means over the runs. Hatched bars are predicted, and dotted ones emulated.",
-    )
+    drawn = outcomes.assign(series=(outcomes["stage"] != "before").astype(int))
+    titles = {
+        "total_s": "whole job, seconds",
+        "samples_per_s": "first epoch, samples/s",
+        "later_samples_per_s": "later epochs, samples/s",
+    }
+    figure = plots.dot_panels(drawn, "stage", titles, {"later_samples_per_s": "later_kind"})
+    caption = "Means over the runs. Hollow markers are predicted, and half-filled ones emulated."
+    yield Plot("tune", figure, outcomes, caption)
     yield Table(
         outcomes.assign(gain_min=outcomes["gain_low"], gain_max=outcomes["gain_high"]),
         {
@@ -140,9 +132,10 @@ def _codecs(speeds: pd.DataFrame) -> Iterator[Block]:
     axes.axvline(100, linestyle=":", color="grey")
     axes.set(xlabel="speed (% of uncompressed)")
     axes.invert_yaxis()
+    figure.set_figheight(max(3, 1 + 0.45 * len(speeds)))
     caption = (
-        "Training from a staged sample under each codec, with 95% intervals. Where one crosses 100%, "
-        f"the runs cannot tell a difference; to narrow it, raise tune.check_runs from {speeds['runs'].max()}."
+        "Training from a staged sample under each codec, with 95% intervals up to 200%. Where one "
+        f"crosses 100%, the runs cannot tell a difference; to narrow it, raise tune.check_runs from {speeds['runs'].max()}."
     )
     yield Plot("tune-codecs", figure, speeds.drop(columns="found"), caption)
 
