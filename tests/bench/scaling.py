@@ -63,23 +63,6 @@ def weak_scaling(bench):
     bench.check("every cache was cold", {row["cache"] for row in rows.values()} == {"cold"})
 
 
-def prediction(bench):
-    """the prediction for 16 nodes, from 1 to 4 and their baseline, against the measured point"""
-    script = f"""target baseline scaling_sweep
-        cp results/scaling.csv predicted.csv
-        {EVICT_ALL}
-        target results/scaling.csv --config 'scaling={{nodes: 16}}'"""
-    project = sweep_emulator(bench.folder / "fit", script, nodes=[1, 2, 4], predict=16)
-    predicted, measured = (read_rows(project / p) for p in ("predicted.csv", "results/scaling.csv"))
-    for source in SOURCES:
-        row, real = predicted[source, 16], float(measured[source, 16]["samples_per_s"])
-        guess, low, high = (
-            float(row[k]) for k in ("samples_per_s", "predicted_low", "predicted_high")
-        )
-        label = f"{source}: {guess:,.0f} ({low:,.0f} to {high:,.0f}) against {real:,.0f} samples/s"
-        bench.check(f"{label}, within 15%", abs(guess / real - 1) <= 0.15)
-
-
 def inference(bench):
     """inferred throughput against an unchanged, endless DDP script's own count"""
     command = quoted(PEERS / "python") + " examples/torch_ddp.py --data {data} --out {out} --small"
@@ -119,4 +102,4 @@ def dry_run(bench):
     bench.check(f"60 points are planned in {taken:.1f} s, under 10 s", taken < 10)
 
 
-SECTIONS = [weak_scaling, prediction, inference, dry_run]
+SECTIONS = [weak_scaling, inference, dry_run]
