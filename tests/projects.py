@@ -26,8 +26,11 @@ class Project:
         (self.folder / "config.yaml").write_text(json.dumps(settings, default=str))
 
     def short_demo(self, **options):
-        """Run `make demo` with too few files and repeats for its verdict to mean much."""
-        words = ["--no-print-directory", "demo", "DEMO=--files 1000 --repeats 2"]
+        """Run `make demo` with too few files, repeats and sizes for its results to mean much."""
+        short = {"datasets": {"pictures": {"files_per_node": 128}}, "scaling": {"nodes": [2]}}
+        (self.folder / "short.yaml").write_text(json.dumps(short))
+        sizes = "--files 1000 --repeats 2 --overlay short.yaml"
+        words = ["--no-print-directory", "demo", f"DEMO={sizes}"]
         return run("make", *words, cwd=self.folder, **options)
 
     def rows(self, name="scaling"):

@@ -188,7 +188,7 @@ def test_sizes_and_times():
 def test_shipped_files_load():
     base = loader.read(ROOT / "config.yaml")
     assert loader.validate(Settings, [base]).scaling.nodes == [1, 2, 4]
-    demo = loader.read(ROOT / "workflow/studies/demo.yaml")
+    demo = loader.read(ROOT / "workflow/studies/demo-training.yaml")
     assert loader.validate(Settings, [base, demo]).scaling.nodes == [2]
     assert site.load("Generic", Path()).cpus_per_rank == 4
     with pytest.raises(StokerError, match='Did you mean "local"'):

@@ -7,10 +7,14 @@ import pytest
 from projects import Project
 from running import refusal, run, stoker
 
-from stoker.project.demo import answer
+from stoker.config import loader
+from stoker.config.settings import Settings
+from stoker.project.demo import answer, sweep
 from stoker.project.demo.starving import Run
+from stoker.studies.scaling.records import LEAST_TIMED_S
 
-DEMO = ["--configfile", "workflow/studies/demo.yaml"]
+SWEEP = ["--configfile", "workflow/studies/demo.yaml", "short.yaml"]
+DEMO = ["--configfile", "workflow/studies/demo-training.yaml"]
 
 
 @pytest.fixture(scope="module")
@@ -23,7 +27,7 @@ def demo(tmp_path_factory):
 def test_it_answers_in_a_few_lines_and_keeps_the_rest_in_a_log(demo):
     said = demo.printed.stdout
     assert demo.printed.stderr == ""
-    assert len(said.splitlines()) < 16
+    assert len(said.splitlines()) < 20
     for part in ("same weights", "emulated compute", "small-files: 1,000 of", "\nVerdict: "):
         assert part in said
     log = (demo.folder / "logs/demo.log").read_text()
@@ -61,17 +65,38 @@ def test_a_failed_step_names_the_log(tmp_path):
     assert "logs/demo.log says why" in refusal("stoker", "internal", "demo", cwd=tmp_path)
 
 
-def test_each_source_has_a_measured_cold_row(demo):
+def test_it_ends_in_the_plot_and_the_report_of_an_emulated_sweep(demo):
+    plot, page = (
+        demo.folder / line.partition(": ")[2] for line in demo.printed.stdout.splitlines()[-2:]
+    )
+    assert list(plot.parent.glob("*.png")) == [plot]
+    assert "Measured with emulated compute" in page.read_text()
     rows = demo.rows()
-    points = [(row["source"], row["ranks"]) for row in rows]
-    assert points == [("shared", "2"), ("store", "2")]
+    assert [(row["source"], row["ranks"]) for row in rows] == [("shared", "2"), ("store", "2")]
     states = {(row["kind"], row["cache"], row["status"], row["launcher"]) for row in rows}
-    assert states == {("measured", "cold", "ok", "local")}
-    assert all(float(row["val_accuracy"]) > 0.85 for row in rows)
+    assert states == {("emulated", "cold", "ok", "local")}
+    for row in rows:
+        rate = float(row["samples_per_s"])
+        assert f"{row['source']}: {rate:,.0f} samples/s on 2 ranks" in demo.printed.stdout
+
+
+def test_the_whole_sweep_has_three_sizes_whose_epochs_are_long_enough_to_time(demo):
+    settings = loader.validate(Settings, [loader.read(demo.folder / sweep.CONFIG)])
+    assert len(settings.scaling.nodes) >= 3 and len(settings.scaling.sources) >= 2
+    (workload,) = settings.workloads.values()
+    timed_steps = settings.datasets[workload.dataset].files_per_node // workload.batch - 1
+    assert timed_steps * workload.step_ms / 1000 > LEAST_TIMED_S
+
+
+def test_the_real_model_learns_from_each_cold_source(demo):
+    trained = [record for record in demo.records("local") if record["workload"] == "digits"]
+    states = [(record["source"], record["kind"], record["cache"]) for record in trained]
+    assert states == [("shared", "measured", "cold"), ("store", "measured", "cold")]
+    assert all(record["notes"][0]["val_accuracy"] > 0.85 for record in trained)
 
 
 def test_a_second_sweep_does_nothing(demo):
-    assert "Nothing to be done" in demo.snakemake(*DEMO, "--", "scaling_sweep").stderr
+    assert "Nothing to be done" in demo.snakemake(*SWEEP, "--", "scaling_sweep").stderr
 
 
 def test_local_records_do_not_stand_in_for_slurm_points(demo):
@@ -111,7 +136,8 @@ def test_weights_are_the_same_from_each_source_and_on_each_rank(demo):
     demo.snakemake(*DEMO, "--config", "scaling={nodes: 1}", "--", alone.relative_to(demo.folder))
     weights = {1: [], 2: []}
     for record in demo.records("local"):
-        weights[record["ranks"]] += [note["weights"] for note in record["notes"]]
+        if record["workload"] == "digits":
+            weights[record["ranks"]] += [note["weights"] for note in record["notes"]]
     assert weights[2] == [weights[2][0]] * 4
     assert weights[1][0] != weights[2][0]
 

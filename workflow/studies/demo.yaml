@@ -1,10 +1,11 @@
-# The real training of `make demo`: two ranks on this machine, once from each source.
+# The sweep of `make demo`. The reads are real, but a sleep stands in for each step (emulated
+# compute), since a laptop has too few cores for four ranks. An epoch is 70 steps at every size.
 datasets:
-  mnist: {builtin: mnist}
+  pictures: {synthetic: caltech, files_per_node: 2240}
 workloads:
-  digits: {model: cnn, dataset: mnist, batch: 32, epochs: 3, time: 10min}
+  emulated: {step_ms: 50, dataset: pictures, batch: 32, epochs: 2, time: 10min}
 scaling:
-  workloads: [digits]
-  nodes: [2]
+  workloads: [emulated]
+  nodes: [1, 2, 4]
   sources: [shared, store]
   repeats: 1

@@ -1,1 +1,1 @@
-"""`make demo`: a real training through the store, and then a starved job with its cure."""
+"""`make demo`: a real training through the store, a starved job with its cure, and a sweep."""

@@ -67,5 +67,21 @@ def verdict(runs: Sequence[Run]) -> str:
     )
 
 
+def rates(points: Sequence[Mapping[str, str]]) -> list[str]:
+    """Give each source's first epochs by size: the medians that the plot shows."""
+    found: dict[str, dict[int, list[float]]] = {}
+    for point in points:
+        sizes = found.setdefault(point["source"], {})
+        sizes.setdefault(int(point["ranks"]), []).append(float(point["samples_per_s"]))
+    return [
+        f"{source}: "
+        + ", ".join(
+            f"{statistics.median(repeats):,.0f} samples/s on {counted(ranks, 'rank')}"
+            for ranks, repeats in sizes.items()
+        )
+        for source, sizes in found.items()
+    ]
+
+
 def _times_s(runs: Sequence[Run], source: Source) -> list[float]:
     return [run.job_s for run in runs if run.source == source]

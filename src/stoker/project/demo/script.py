@@ -7,12 +7,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import astuple, fields
 from pathlib import Path
 
-from stoker.project.demo import answer, starving, training, transcript
+from stoker.project.demo import answer, starving, sweep, training, transcript
 
 RUNS = Path("reports/demo.csv")
 
 
-def perform(files: int, repeats: int) -> Iterator[str]:
+def perform(files: int, repeats: int, overlays: Sequence[Path]) -> Iterator[str]:
     """Yield each line as soon as it is known."""
     transcript.begin()
     yield "1. A real model: Horovod trains a CNN on MNIST, from plain files and through the store."
@@ -34,7 +34,12 @@ def perform(files: int, repeats: int) -> Iterator[str]:
     _save(runs)
     yield from (f"  {line}" for line in answer.table(runs))
     yield f"Verdict: {answer.verdict(runs)}"
-    yield f"The commands and their output are in {transcript.LOG}, and the runs in {RUNS}."
+    yield "4. A scaling sweep, with real reads and emulated compute. In its first epoch:"
+    points = sweep.run([sweep.CONFIG, *overlays], "scaling_sweep")
+    yield from (f"   {line}" for line in answer.rates(points))
+    yield f"The commands and their output are in {transcript.LOG}, and step 3's runs in {RUNS}."
+    yield f"The scaling plot: {sweep.PLOT}"
+    yield f"The report: {sweep.REPORT}"
 
 
 def _save(runs: Sequence[starving.Run]) -> None:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import csv
 import json
 from dataclasses import dataclass
 from pathlib import Path
 
 from stoker.errors import StokerError
-from stoker.project.demo import transcript
+from stoker.project.demo import sweep
 
-CONFIG = "workflow/studies/demo.yaml"
+CONFIG = Path("workflow/studies/demo-training.yaml")
 
 
 @dataclass(frozen=True)
@@ -20,16 +19,8 @@ class Training:
 
 
 def train() -> Training:
-    """Run the sweep, and check that the store changed nothing of what the model learned."""
-    transcript.run("snakemake", "--cores=all", "--configfile", CONFIG, "--", "scaling_sweep")
-    with Path("results/scaling.csv").open() as table:
-        rows = [row for row in csv.DictReader(table) if row["kind"] == "measured"]
-    for row in rows:
-        if row["status"] != "ok":
-            raise StokerError(
-                f"the training from `{row['source']}` failed: {row['status']} "
-                "See logs/scaling/, and remove results/scaling/ to try again."
-            )
+    """Train from each source, and check that the store changed nothing of what the model learned."""
+    rows = sweep.run([CONFIG], "results/scaling.csv")
     stored = [row for row in rows if row["source"] == "store"][-1]
     if len({w for row in rows if row["ranks"] == stored["ranks"] for w in _weights(row)}) != 1:
         raise StokerError(
@@ -39,7 +30,7 @@ def train() -> Training:
     return Training(int(stored["ranks"]), float(stored["val_accuracy"]))
 
 
-def _weights(row: dict[str, str]) -> list[str]:
+def _weights(row: sweep.Row) -> list[str]:
     """Return a digest of each rank's weights."""
     size = row["ranks" if row["launcher"] == "local" else "nodes"]
     path = "results/scaling/{launcher}/{workload}/{source}/{0}-{repeat}.json".format(size, **row)
