@@ -95,7 +95,8 @@ def dots(axes: Axes, rows: pd.DataFrame, category: str, x: str) -> None:
         own = rows[rows[category] == name]
         for place in range(len(own)):
             one, row = own[place : place + 1], own.iloc[place]
-            style = line_style(row["series"], row["kind"]) | {"linestyle": "none", "capsize": 3}
+            style = line_style(row["series"], row["kind"])
+            style.update(linestyle="none", capsize=3)
             spread = error_bars(one, x) if f"{x}_min" in rows else None
             height = at + 0.6 * ((place + 0.5) / len(own) - 0.5)
             axes.errorbar(one[x], [height], xerr=spread, label=row.get("label"), **style)
@@ -132,7 +133,7 @@ def dot_panels(
 def fit(axis: Axis, rows: pd.DataFrame, *columns: str) -> None:
     """Show the columns with their spreads: from zero, or in powers of ten if they differ widely."""
     names = [column + end for column in columns for end in ("", "_min", "_max")]
-    values = rows.filter(names).astype(float).stack().dropna()
+    values = pd.Series(rows.filter(names).to_numpy(float).ravel()).dropna()
     positive = values[values > 0]
     least, most = (positive.min(), positive.max()) if len(positive) else (1, 1)
     if most <= WIDE_SPAN * least:

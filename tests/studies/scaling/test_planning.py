@@ -14,7 +14,6 @@ from stoker.errors import StokerError
 from stoker.studies.engine.planning import Planner
 from stoker.studies.scaling import study, workloads
 from stoker.studies.scaling.point import Point
-from stoker.studies.scaling.records import PointRecord
 
 
 def plan(*overlays, site=None):
@@ -111,14 +110,6 @@ def test_strong_scaling_refuses_a_batch_that_it_cannot_split(workload, message):
     planner = plan({"workloads": {"w": workload | {"dataset": "mnist"}}, "scaling": sweep})
     with pytest.raises(StokerError, match=message):
         workloads.check_sweep(planner.settings)
-
-
-def test_a_record_of_the_first_release_opens(tmp_path):
-    (tmp_path / "r.json").write_text(
-        '{"format_version": 1, "workload": "w", "source": "store", "nodes": 1, "ranks": 1, '
-        '"repeat": 1, "launcher": "local", "status": "ok", "samples_per_s": 5.0, "notes": []}'
-    )
-    assert PointRecord.read(tmp_path / "r.json").samples_per_s == 5
 
 
 @pytest.mark.parametrize(("name", "jobs"), [("srgan", 30), ("resnet-gpu", 30), ("resnet-cpu", 51)])

@@ -100,7 +100,7 @@ def gpus(site: Site, cluster: Cluster | None) -> Check:
 def workflow() -> Check:
     if not (native.TOOL.exists() and native.LIBRARY.exists()):
         return Check("workflow", "failed", "the native parts are missing.", "Reinstall Stoker.")
-    modules = ("snakemake", "snakemake_executor_plugin_cluster_generic", "matplotlib")
+    modules = ("snakemake", "matplotlib")
     if missing := [name for name in modules if not importlib.util.find_spec(name)]:
         remedy = "Run `make setup` in a project, or install stoker[workflow]."
         return Check("workflow", "warning", f"{', '.join(missing)}: not installed.", remedy)
