@@ -19,10 +19,15 @@ MARK = re.compile(r"<secret:(\$?)(\w+)>", re.ASCII)
 # A name is judged by its end, in lower case and with `_` between its words.
 _SECRET_NAME = re.compile(
     r"(password|passwd|passphrase|secret|apikey|authtoken|accesstoken|_pwd|(^|_)token"
-    r"|(api|access|secret|private|auth|account|license|wandb)_key)(_?\d)?$"
+    r"|(api|access|secret|private|auth|account|license|wandb|hf|openai|anthropic|comet|neptune"
+    r"|mlflow|clearml|kaggle|ngc|aws|azure)_key|(db|sql|redis|smtp|ssh|user|admin)_?pass)(_?\d)?$"
 )
-# These name many other things too, so their value must look random.
-_DOUBTFUL_NAME = re.compile(r"(^|_)(key|pass|pat|auth|authorization|credentials?|sig|signature)$")
+# These name many other things too, so their value is a secret only if it is no path or name.
+_DOUBTFUL_NAME = re.compile(
+    r"(^|_)(key|pass|pwd|pat|auth|authorization|credentials?|sig|signature)$"
+)
+# Each part of `val/top1_acc` or `PatientID` is one.
+_WORD_OF_A_NAME = re.compile(r"[a-z]*([A-Z][a-z]{2,})*([A-Z]{1,3})?\d{0,2}|[A-Z]+\d?|\d{1,5}")
 _SWITCH = re.compile(r"(no|use|with|without|ask|add|has|is)_")
 _TOKEN_OF_A_MODEL = re.compile(
     r"(^|_)(pad|padding|eos|bos|unk|mask|sep|cls|class|start|end|stop|special|image|video|audio"
@@ -166,8 +171,18 @@ def _is_secret(name: str, value: str) -> bool:
     name = _plain(name)
     if _SECRET_NAME.search(name) and not (_SWITCH.match(name) or _TOKEN_OF_A_MODEL.search(name)):
         return not _NO_SECRET.match(value) or (value.isdecimal() and "pass" in name)
-    is_doubtful = _SECRET_NAME.search(name) or _DOUBTFUL_NAME.search(name)
-    return bool(is_doubtful and _RANDOM.fullmatch(value))
+    if _TOKEN_OF_A_MODEL.search(name):
+        return bool(_RANDOM.fullmatch(value))
+    if not (_SECRET_NAME.search(name) or _DOUBTFUL_NAME.search(name)):
+        return False
+    if _NO_SECRET.match(value) or value.startswith(("/", "~", ".")):
+        return False
+    # A password may well be a word and a number.
+    if name.endswith(("pass", "pwd")) and not value.replace("_", "").isalpha():
+        return True
+    words = re.split(r"[_./:, -]", value)
+    is_name = all(len(word) <= 20 and _WORD_OF_A_NAME.fullmatch(word) for word in words)
+    return len(value) >= _LEAST_KNOWN and not is_name
 
 
 def quote(word: str) -> str:
