@@ -86,7 +86,8 @@ def _check_times(bench, swept, by_hand):
 
 
 def _check_verdict(bench, swept, page):
-    answers = re.findall(r"(?:Is it starved|Does Stoker cure it)\?[^<]*", html.unescape(page))
+    text = html.unescape(re.sub(r"</?code>", "", page))
+    answers = re.findall(r"(?:Is it starved|Does Stoker cure it)\?[^<]*", text)
     print(*(f"  {answer}" for answer in answers), sep="\n")
     bench.check("it is starved by storage", "it is starved by storage" in answers[0])
     bench.check("there is a cure", "is a cure" in answers[1])

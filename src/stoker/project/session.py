@@ -163,6 +163,11 @@ class SnakemakeRun:
         only_points = all(study_of(path) == "scaling" for path in failed)
         retry = ", then add --config retry_failed=true" if only_points else ""
         message = f"{counted(len(failed), 'job')} failed. See logs/{study_of(failed[0])}/{retry}."
+        if any("sbatch failed" in found[path].status for path in failed):
+            message = (
+                f"{counted(len(failed), 'job')} failed, and Slurm refused some. `stoker doctor` "
+                f"checks the site's settings. Mend those{retry}."
+            )
         if not (has_points and only_points):
             _fail(message)
         notice(message)

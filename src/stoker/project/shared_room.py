@@ -30,7 +30,7 @@ def shortages(specs: Iterable[JobSpec]) -> Iterator[str]:
         left = free_space.left(folder, spared_share=0)
         if (size := sum(write.bytes for write in writes)) > left.bytes:
             yield (
-                f"the data and packs need up to {format_size(size)} in {folder}, but "
+                f"the data and packs need up to {format_size(size)} on the file system of {folder}, but "
                 f"{left.bytes_rule} leaves room for {format_size(left.bytes)}. {_REMEDY}"
             )
         if left.files is not None and (files := sum(write.files for write in writes)) > left.files:

@@ -29,7 +29,7 @@ COLUMNS: dict[str, str | tuple[str, str]] = {
     "utilization": ("utilization", ".0%"),
     "gpu_utilization": ("GPUs busy", ".0%"),
     "stage_s": ("staging (s)", ".2f"),
-    "startup_s": ("start-up (s)", ".0f"),
+    "startup_s": ("start-up (s)", ".1f"),
     "val_accuracy": ("accuracy", ".1%"),
     "cache": "cache",
     "kind": "kind",
@@ -101,6 +101,8 @@ def _doubts(runs: pd.DataFrame) -> str:
         "synthetic data": runs["synthetic"] == 1,
         "speed inferred from opened files": runs["throughput"] == "inferred",
         "one machine": runs["launcher"] == "local",
+        "too short to trust": (runs["timed_s"] < LEAST_TIMED_S)
+        & (runs["ranks"] == runs["ranks"].max()),
         "cache not cold": runs["cache"] != "cold",
     }
     return ", ".join(doubt for doubt, rows in doubts.items() if rows.any())
@@ -211,7 +213,7 @@ def _remarks(measured: pd.DataFrame) -> Iterator[str]:
     if (measured["cache"] != "cold").any():
         yield "Some points did not read from a cache that was verified as cold, and may be too fast."
     if len(brief := measured[measured["timed_s"] < LEAST_TIMED_S]):
-        sizes = ", ".join(
+        sizes = " and ".join(
             dict.fromkeys(size_of(row) for _, row in brief.sort_values("ranks").iterrows())
         )
         yield f"On {sizes}, a first epoch took under {LEAST_TIMED_S} s, too short to trust its rate."

@@ -128,7 +128,8 @@ def _trace(results: Path, times: pd.DataFrame) -> Iterator[Block]:
             )
             # A network file system's reads pass no local disk, and a local disk's no network.
             busiest = drawn[-1][["disk_read_mb_per_s", "net_in_mb_per_s"]].sum().idxmax()
-            activity.timeline(axes, drawn[-1], [str(busiest)], label, number)
+            shown = f"threads {case['threads']}, batch {case['batch']}, prefetch {case['prefetch']}"
+            activity.timeline(axes, drawn[-1], [str(busiest)], shown, number)
         axes.set(title=tier)
         activity.fit([axes])
     plots.legend(figure)
