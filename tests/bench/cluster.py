@@ -1,5 +1,6 @@
 """The store over several nodes of the test cluster. Its nodes share this machine's cores."""
 
+import statistics
 import sys
 
 from harness import CLIENTS, ROOT, SIZES, column, run_json, write_dataset
@@ -46,4 +47,14 @@ def epochs(bench):
         )
 
 
-SECTIONS = [remote, epochs]
+def launch(bench):
+    """what `stoker run` adds to `srun true` on 4 nodes"""
+    got = on_cluster(4, "launch")
+    for name, times in got.items():
+        if name != "plain":
+            added_s = statistics.median(a - b for a, b in zip(times, got["plain"], strict=True))
+            bench.ratio(name, times, got["plain"], "s")
+            bench.check(f"{name} adds {added_s:.3f} s, at most 0.2", added_s <= 0.2)
+
+
+SECTIONS = [remote, epochs, launch]

@@ -1,5 +1,6 @@
 """The halves of cluster.py's benchmarks that run in an allocation. Each prints one JSON object."""
 
+import functools
 import json
 import os
 import shutil
@@ -7,7 +8,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from harness import MOUNT, ROOT, interleave, run, run_json
+from harness import MOUNT, ROOT, interleave, run, run_json, seconds
 
 SHARED, SCRATCH = Path(os.environ["SHARED_FS"]), os.environ["LOCAL_SCRATCH"]
 PACK, STATS = SHARED / "pack", Path(os.environ["CLUSTER_STATE"], "stats.json")
@@ -83,4 +84,20 @@ def epochs(readbench, folder, listing):
     return interleave({"shared": shared, "store": store, "copy": copy}, rounds=3)
 
 
-print(json.dumps({"remote": remote, "epochs": epochs}[sys.argv[1]](*sys.argv[2:])))
+def launch():
+    data = SHARED / "data"
+    data.mkdir()
+    (data / "sample").write_bytes(b"1")
+    run("stoker", "pack", data, "-o", PACK)
+    options = [f"--mount={PACK}", f"--cache={data}", f"--buffer={SHARED}/out"]
+    runs = {word.partition("=")[0]: ["stoker", "run", word, "--local=auto"] for word in options}
+    timers = {
+        name: functools.partial(seconds, *words, "srun", "true")
+        for name, words in ({"plain": []} | runs).items()
+    }
+    return interleave(timers, rounds=15)
+
+
+print(
+    json.dumps({"remote": remote, "epochs": epochs, "launch": launch}[sys.argv[1]](*sys.argv[2:]))
+)

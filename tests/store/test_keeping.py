@@ -68,13 +68,14 @@ def test_another_packs_kept_partitions_make_room_within_the_capacity(served, loc
 
 
 def test_a_killed_runs_folder_is_reclaimed_by_the_next(served, local):
-    # Either would clean up after the other's death, so the parent is stopped before the agent dies.
-    kill_both = """
-        agent=$(pgrep --parent $PPID --exact stoker-native)
-        kill -STOP $PPID
-        kill -KILL "$agent" $PPID
+    # Each would clean up after another's death, so they are stopped before the agent dies.
+    kill_all = """
+        leader=$(pgrep --parent $PPID --exact stoker-leader)
+        agent=$(pgrep --parent "$leader" --exact stoker-native)
+        kill -STOP $PPID "$leader"
+        kill -KILL "$agent" "$leader" $PPID
     """
-    served(kill_both, f"--local={local}", status=-9)
+    served(kill_all, f"--local={local}", status=-9)
     assert len(list(local.iterdir())) > 1
     served("true", f"--local={local}")
     assert [path.name for path in local.iterdir()] == ["stoker-notes"]

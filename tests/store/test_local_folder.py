@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 import trees
-from running import MOUNT, in_mount_namespace, run, stoker
+from running import MOUNT, in_mount_namespace, python, run, stoker
 
 RUNS = 4
 DATA_BYTES = 8_000_000
@@ -75,6 +75,25 @@ def test_auto_prefers_the_jobs_own_folder_and_never_takes_memory(packs):
     listed = on_small_disk(packs, "100m", script).stdout
     assert ".part" in listed
     assert listed.endswith("disk:\n")
+
+
+def test_auto_is_one_folder_for_runs_checkpoints_and_profiles(packs):
+    (packs / "job").mkdir()
+    save = (
+        "import stoker.checkpoint as c, os; kept = c.Checkpoints('run'); print(*os.listdir('job'))"
+    )
+    words = [
+        "run",
+        f"--mount=a:{MOUNT}",
+        "--local=auto",
+        "stoker",
+        "profile",
+        "--out=profile",
+        "--",
+    ]
+    listed = stoker(*words, *python(save), cwd=packs, env={"LSCRATCH": packs / "job"}).stdout
+    for start in ("stoker-staged-", "stoker-checkpoints-", "stoker-profile-"):
+        assert start in listed
 
 
 def test_auto_steps_aside_on_a_node_without_a_disk(packs):

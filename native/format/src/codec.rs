@@ -1,6 +1,8 @@
 //! Compresses and decompresses one block.
 
-use std::io::{self, Read};
+use std::io::{
+    Read, {self},
+};
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 use std::sync::Mutex;

@@ -18,7 +18,7 @@ impl Span {
 #[derive(Clone, Copy, PartialEq)]
 #[repr(C)]
 #[allow(dead_code, reason = "C names most of them")]
-pub enum Call {
+pub enum RecordedCall {
     Open,
     Duplicate,
     Seek,
@@ -31,21 +31,23 @@ pub enum Call {
 }
 
 impl File {
-    pub fn add(&mut self, call: Call, span: Span) {
+    pub fn add(&mut self, call: RecordedCall, span: Span) {
         self.meta_ns += span.length_ns();
-        if let Call::Open | Call::Duplicate = call {
+        if let RecordedCall::Open | RecordedCall::Duplicate = call {
             widen(&mut self.first_open_ns, &mut self.last_open_ns, span);
             self.opens = self.opens.saturating_add(1);
         }
         let counter = match call {
-            Call::Open | Call::List => return,
-            Call::Close => return widen(&mut self.first_close_ns, &mut self.last_close_ns, span),
-            Call::Duplicate => &mut self.duplicates,
-            Call::Seek => &mut self.seeks,
-            Call::Stat => &mut self.stats,
-            Call::Map => &mut self.maps,
-            Call::Sync => &mut self.syncs,
-            Call::DataSync => &mut self.data_syncs,
+            RecordedCall::Open | RecordedCall::List => return,
+            RecordedCall::Close => {
+                return widen(&mut self.first_close_ns, &mut self.last_close_ns, span);
+            }
+            RecordedCall::Duplicate => &mut self.duplicates,
+            RecordedCall::Seek => &mut self.seeks,
+            RecordedCall::Stat => &mut self.stats,
+            RecordedCall::Map => &mut self.maps,
+            RecordedCall::Sync => &mut self.syncs,
+            RecordedCall::DataSync => &mut self.data_syncs,
         };
         *counter = counter.saturating_add(1);
     }

@@ -5,9 +5,11 @@
 
 use std::sync::OnceLock;
 
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{
+    Mode, OFlags, {self},
+};
 
-use crate::layout::{COMMAND_BYTES, Header};
+use crate::layout::{COMMAND_BYTES, CountersHeader};
 
 static REDACTED: OnceLock<([u8; COMMAND_BYTES], bool)> = OnceLock::new();
 
@@ -18,7 +20,7 @@ pub fn set_redacted(words: &[u8]) {
     let _ = REDACTED.set((command, length < words.len()));
 }
 
-pub fn describe(header: &mut Header, has_collector: bool) {
+pub fn describe(header: &mut CountersHeader, has_collector: bool) {
     if let Some(&(command, is_cut)) = REDACTED.get() {
         (header.command, header.is_command_cut) = (command, is_cut.into());
         return;

@@ -2,14 +2,19 @@
 
 use std::io::Write;
 use std::os::fd::OwnedFd;
-use std::sync::atomic::{Ordering::Release, fence};
+use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::fence;
 
 use bytemuck::Pod;
-use rustix::fs::{self, FlockOperation, Mode, OFlags};
+use rustix::fs::{
+    FlockOperation, Mode, OFlags, {self},
+};
 use rustix::io::{Errno, Result};
 use rustix::process::{Resource, getrlimit};
 
-use crate::layout::{self, Entry, EntryOffset, Header, Tag, WORD_BYTES};
+use crate::layout::{
+    CountersHeader, EntryOffset, EntryTag, LogEntry, WORD_BYTES, {self},
+};
 use crate::names::Name;
 use crate::region::Region;
 use crate::{command, place, process};
@@ -51,7 +56,7 @@ impl Counters {
     }
 
     #[inline]
-    pub fn header(&mut self) -> &mut Header {
+    pub fn header(&mut self) -> &mut CountersHeader {
         self.at(0)
     }
 
@@ -67,7 +72,7 @@ impl Counters {
 
     /// `None` if there is no room, which the header then says.
     #[inline]
-    pub fn append<T: Entry>(
+    pub fn append<T: LogEntry>(
         &mut self,
         file: EntryOffset,
         entry: T,
@@ -82,7 +87,7 @@ impl Counters {
             return None;
         }
         *self.at(offset) = entry;
-        *self.at(offset) = Tag { kind: T::KIND, words: words as u16, file };
+        *self.at(offset) = EntryTag { kind: T::KIND, words: words as u16, file };
         let after = offset as usize * WORD_BYTES + size_of::<T>();
         self.region.first_mut(self.file_bytes)[after..][..text.len()].copy_from_slice(text);
         fence(Release);

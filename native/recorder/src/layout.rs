@@ -1,4 +1,4 @@
-//! A counters file: a header, then entries that each start with a `Tag`. Nothing is ever moved.
+//! A counters file: a header, then entries that each start with a `EntryTag`. Nothing is ever moved.
 //! src/stoker/analysis/recorder/counters.py reads it. Times are nanoseconds since 1970.
 
 use bytemuck::{Pod, Zeroable};
@@ -37,7 +37,7 @@ pub enum Direction {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Header {
+pub struct CountersHeader {
     pub magic: [u8; 8],
     pub version: u32,
     /// Set if the file could not grow.
@@ -67,14 +67,14 @@ pub struct Header {
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Tag {
+pub struct EntryTag {
     pub kind: u16,
     pub words: u16,
-    /// The `File` that a `Transfers`, `Segment` or `Phase` belongs to, or the window of a `Step`.
+    /// The `File` that a `Transfers`, `DxtSegment` or `Phase` belongs to, or the window of a `Step`.
     pub file: EntryOffset,
 }
 
-pub trait Entry: Pod {
+pub trait LogEntry: Pod {
     const KIND: u16;
 }
 
@@ -82,7 +82,7 @@ pub trait Entry: Pod {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct File {
-    pub tag: Tag,
+    pub tag: EntryTag,
     pub id: u64,
     pub window: u32,
     pub name_bytes: u16,
@@ -109,7 +109,7 @@ pub struct File {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Transfers {
-    pub tag: Tag,
+    pub tag: EntryTag,
     pub count: u64,
     pub bytes: u64,
     pub highest_end: u64,
@@ -132,8 +132,8 @@ pub struct Transfers {
 /// One traced read or write.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Segment {
-    pub tag: Tag,
+pub struct DxtSegment {
+    pub tag: EntryTag,
     pub direction: u32,
     pub thread: u32,
     pub offset: u64,
@@ -145,7 +145,7 @@ pub struct Segment {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Step {
-    pub tag: Tag,
+    pub tag: EntryTag,
     pub end_ns: u64,
     pub samples: u64,
     pub wait_ns: u64,
@@ -156,7 +156,7 @@ pub struct Step {
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Phase {
-    pub tag: Tag,
+    pub tag: EntryTag,
     pub kind: u32,
     pub number: u32,
     pub start_ns: u64,
@@ -168,19 +168,19 @@ pub struct Phase {
 pub const WRITING: u32 = 4;
 pub const MAPPING: u32 = 5;
 
-impl Entry for File {
+impl LogEntry for File {
     const KIND: u16 = 1;
 }
-impl Entry for Transfers {
+impl LogEntry for Transfers {
     const KIND: u16 = 2;
 }
-impl Entry for Segment {
+impl LogEntry for DxtSegment {
     const KIND: u16 = 3;
 }
-impl Entry for Step {
+impl LogEntry for Step {
     const KIND: u16 = 4;
 }
-impl Entry for Phase {
+impl LogEntry for Phase {
     const KIND: u16 = 5;
 }
 

@@ -8,7 +8,7 @@ use crate::region::Region;
 const FIRST_SLOTS: usize = 4096;
 
 /// The low half of an id, and its entry's offset.
-type Slot = [u32; 2];
+type LookupSlot = [u32; 2];
 
 pub struct Lookup {
     region: Region,
@@ -22,7 +22,7 @@ impl Lookup {
 
     fn with_slots(count: usize) -> Option<Self> {
         let flags = MapFlags::PRIVATE | MapFlags::POPULATE;
-        Some(Self { region: Region::zeroed(count * size_of::<Slot>(), flags).ok()?, used: 0 })
+        Some(Self { region: Region::zeroed(count * size_of::<LookupSlot>(), flags).ok()?, used: 0 })
     }
 
     /// Keeps its size, since the next window is likely to hold as many files.
@@ -32,7 +32,7 @@ impl Lookup {
         }
     }
 
-    fn slots(&mut self) -> &mut [Slot] {
+    fn slots(&mut self) -> &mut [LookupSlot] {
         bytemuck::cast_slice_mut(self.region.first_mut(usize::MAX))
     }
 

@@ -7,21 +7,25 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
 
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{
+    Mode, OFlags, {self},
+};
 
-use crate::names::{self, Name};
+use crate::names::{
+    Name, {self},
+};
 use crate::process;
 use crate::region::Region;
 
 /// The folder, as it was given and with its links followed.
 static WATCHED: OnceLock<[&[u8]; 2]> = OnceLock::new();
-static NODE: AtomicPtr<Node> = AtomicPtr::new(std::ptr::null_mut());
+static NODE: AtomicPtr<NodeOpens> = AtomicPtr::new(std::ptr::null_mut());
 
 const HISTORY_EVERY_NS: u64 = 200_000_000;
 
 /// Shared by all of a node's processes.
 #[repr(C)]
-struct Node {
+struct NodeOpens {
     opens: AtomicU64,
     noted_ns: AtomicU64,
 }
@@ -58,12 +62,15 @@ pub fn note(name: &[u8], fd: c_int, flags: c_int) {
 
 /// Takes no lock, which a fork could leave held. A race costs a second mapping of the same page.
 #[inline]
-fn node() -> Option<&'static Node> {
+fn node() -> Option<&'static NodeOpens> {
     if NODE.load(Acquire).is_null() {
         let file = open(b".opens", OFlags::RDWR)?;
         // A byte past the counts gives them a block, without undoing what others have counted.
-        rustix::io::pwrite(&file, b"\n", size_of::<Node>() as u64).ok()?;
-        NODE.store(Region::of_file(&file, size_of::<Node>(), true).ok()?.leak().cast(), Release);
+        rustix::io::pwrite(&file, b"\n", size_of::<NodeOpens>() as u64).ok()?;
+        NODE.store(
+            Region::of_file(&file, size_of::<NodeOpens>(), true).ok()?.leak().cast(),
+            Release,
+        );
     }
     // SAFETY: the mapping is aligned, is never unmapped, and is only used atomically.
     unsafe { NODE.load(Acquire).as_ref() }

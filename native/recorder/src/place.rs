@@ -2,7 +2,9 @@
 
 use std::ffi::CStr;
 
-use rustix::fs::{self, FileType};
+use rustix::fs::{
+    FileType, {self},
+};
 
 use crate::names::Name;
 use crate::process;

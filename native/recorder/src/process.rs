@@ -2,14 +2,17 @@
 
 use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Zeroable;
-use rustix::fs::{self, AtFlags, FileType, StatxFlags};
+use rustix::fs::{
+    AtFlags, FileType, StatxFlags, {self},
+};
 use rustix::process::{Pid, getpid, getppid};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::layout::{Header, MAGIC, VERSION, WORD_BYTES};
+use crate::layout::{CountersHeader, MAGIC, VERSION, WORD_BYTES};
 
 /// The innermost launcher comes first: torchrun or mpiexec may run under srun.
 const RANK_VARIABLES: [&CStr; 5] =
@@ -92,17 +95,17 @@ fn number(name: &CStr) -> Option<u64> {
     std::str::from_utf8(variable(name)?).ok()?.parse().ok()
 }
 
-pub fn describe() -> Header {
-    let mut header = Header {
+pub fn describe() -> CountersHeader {
+    let mut header = CountersHeader {
         magic: MAGIC,
         version: VERSION,
-        end: (size_of::<Header>() / WORD_BYTES) as u32,
+        end: (size_of::<CountersHeader>() / WORD_BYTES) as u32,
         rank: RANK_VARIABLES.into_iter().find_map(number).unwrap_or(0) as u32,
         pid: id(),
         parent_pid: Pid::as_raw(getppid()) as u32,
         start_ns: START_NS.load(Relaxed),
         job_id: number(c"SLURM_JOB_ID").unwrap_or(0),
-        ..Header::zeroed()
+        ..CountersHeader::zeroed()
     };
     (header.cores, header.cpu_set) = cpus();
     header.window_starts = [header.end; 2];

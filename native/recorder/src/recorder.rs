@@ -6,11 +6,15 @@ use std::sync::{Mutex, PoisonError};
 use bytemuck::Zeroable;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::calls::{Call, Span};
-use crate::control::{self, Control};
+use crate::calls::{RecordedCall, Span};
+use crate::control::{
+    Control, {self},
+};
 use crate::counters::Counters;
-use crate::descriptors::{self, Descriptor, IGNORED};
-use crate::layout::{Api, Direction, EntryOffset, File, Segment, Transfers};
+use crate::descriptors::{
+    Descriptor, IGNORED, {self},
+};
+use crate::layout::{Api, Direction, DxtSegment, EntryOffset, File, Transfers};
 use crate::lookup::Lookup;
 use crate::names::Name;
 use crate::threads;
@@ -23,23 +27,23 @@ pub struct Recorder {
     traces: bool,
 }
 
-struct State {
+struct Recording {
     window: u32,
     /// Made at the first call that counts, so that a process without one leaves no file.
     recorder: Option<Recorder>,
 }
 
-struct Shared(UnsafeCell<Mutex<State>>);
+struct Shared(UnsafeCell<Mutex<Recording>>);
 // SAFETY: the cell is written only by `restart_after_fork`, in a process of one thread.
 unsafe impl Sync for Shared {}
 
-const fn fresh() -> Mutex<State> {
-    Mutex::new(State { window: control::OFF, recorder: None })
+const fn fresh() -> Mutex<Recording> {
+    Mutex::new(Recording { window: control::OFF, recorder: None })
 }
 static STATE: Shared = Shared(UnsafeCell::new(fresh()));
 
 #[inline]
-fn lock() -> std::sync::MutexGuard<'static, State> {
+fn lock() -> std::sync::MutexGuard<'static, Recording> {
     // SAFETY: see `Shared`.
     unsafe { &*STATE.0.get() }.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -67,7 +71,7 @@ pub fn restart_after_fork() {
     descriptors::forget_all();
 }
 
-impl State {
+impl Recording {
     #[cold]
     fn enter_window(&mut self, control: &Control) {
         self.window = control.window();
@@ -138,17 +142,18 @@ impl Recorder {
     }
 
     #[inline]
-    pub fn add_call(&mut self, file_at: EntryOffset, call: Call, span: Span) {
+    pub fn add_call(&mut self, file_at: EntryOffset, call: RecordedCall, span: Span) {
         let file = self.counters.at::<File>(file_at);
         let [reads, writes] = file.transfers;
         // Like Darshan, count the wait for the disk as writing.
-        let is_writing = matches!(call, Call::Sync | Call::DataSync) && writes != 0;
+        let is_writing = matches!(call, RecordedCall::Sync | RecordedCall::DataSync) && writes != 0;
         file.add(call, if is_writing { Span { start_ns: span.end_ns, ..span } } else { span });
         if is_writing {
             self.counters.at::<Transfers>(writes).add_time(span);
         }
-        for transfers in
-            [reads, writes].into_iter().filter(|&file_at| file_at != 0 && call == Call::Open)
+        for transfers in [reads, writes]
+            .into_iter()
+            .filter(|&file_at| file_at != 0 && call == RecordedCall::Open)
         {
             self.counters.at::<Transfers>(transfers).rewind();
         }
@@ -180,7 +185,7 @@ impl Recorder {
         if self.traces {
             let Span { start_ns, end_ns } = span;
             let (direction, thread, tag) = (direction as u32, thread.id, Zeroable::zeroed());
-            let segment = Segment { tag, direction, thread, offset, bytes, start_ns, end_ns };
+            let segment = DxtSegment { tag, direction, thread, offset, bytes, start_ns, end_ns };
             self.counters.append(file_at, segment, &[])?;
         }
         Some(())

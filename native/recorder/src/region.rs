@@ -4,7 +4,9 @@ use std::os::fd::AsFd;
 use std::ptr::null_mut;
 
 use rustix::io::Result;
-use rustix::mm::{self, MapFlags, ProtFlags};
+use rustix::mm::{
+    MapFlags, ProtFlags, {self},
+};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 

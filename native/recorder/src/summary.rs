@@ -4,10 +4,12 @@ use std::collections::HashMap;
 use std::hash::{BuildHasherDefault, Hasher};
 
 use bytemuck::{Pod, Zeroable};
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{
+    Mode, OFlags, {self},
+};
 
 use crate::layout::{
-    self, Api, BINS, Entry, EntryOffset, File, Header, Tag, Transfers, WORD_BYTES,
+    Api, BINS, CountersHeader, EntryOffset, EntryTag, File, LogEntry, Transfers, WORD_BYTES, {self},
 };
 use crate::names;
 use crate::region::Region;
@@ -87,14 +89,15 @@ impl Sum<'_> {
         let region = Region::of_file(&file, length, false).ok()?;
         // A worker may still be adding entries, past what is mapped here.
         let bytes = region.first(length).get(offset..)?;
-        let header: Header = *bytemuck::from_bytes(bytes.get(..size_of::<Header>())?);
+        let header: CountersHeader =
+            *bytemuck::from_bytes(bytes.get(..size_of::<CountersHeader>())?);
         let end = (header.end as usize).min(bytes.len() / WORD_BYTES) as EntryOffset;
         let bytes = &bytes[..end as usize * WORD_BYTES];
-        let first = (size_of::<Header>() / WORD_BYTES) as EntryOffset;
+        let first = (size_of::<CountersHeader>() / WORD_BYTES) as EntryOffset;
         let mut at = if self.window == EVERY_WINDOW { first } else { header.window_starts[0] };
         self.extents.reserve(end.saturating_sub(at) as usize / 32);
         while at < end {
-            let tag = layout::entry::<Tag>(bytes, at);
+            let tag = layout::entry::<EntryTag>(bytes, at);
             let next = Some(at + EntryOffset::from(tag.words)).filter(|&next| next > at)?;
             if tag.kind == File::KIND && next <= end {
                 self.add_file(bytes, at);

@@ -1,7 +1,8 @@
 //! What each thread knows of itself.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::process::getpid;
 use stoker_interpose::in_vfork_child;

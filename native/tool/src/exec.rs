@@ -6,8 +6,8 @@ use std::io::ErrorKind;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, exit};
 
-use crate::error::show;
-use crate::progress;
+use stoker_packer::error::show;
+use stoker_packer::progress;
 
 const CANNOT_RUN: i32 = 126;
 const NOT_FOUND: i32 = 127;

@@ -17,6 +17,7 @@ COMMANDS = {
     "verify": "packs:verify",
     "unpack": "packs:unpack",
     "run": "run:run",
+    "status": "status:status",
     "evict": "evict:evict",
     "clean": "clean:clean",
     "parse": "parse:parse",

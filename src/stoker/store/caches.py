@@ -7,11 +7,12 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 from stoker.errors import StokerError, notice
 from stoker.quantities import counted, format_size
 from stoker.store import packs
+from stoker.store.messages import Hello, NodeStatistics
 from stoker.store.numbered import Numbered
 
 _VARIABLES = Numbered("CACHE")
@@ -21,8 +22,6 @@ MANY_FILES = 10_000
 MANY_TINY_FILES, TINY_BYTES = 1_000, 32_000
 # Their files change with no change of their times.
 KERNEL_FOLDERS = (Path("/proc"), Path("/sys"))
-
-Fields = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def outermost(caches: Iterable[Cache], environment: Mapping[str, str]) -> list[C
     return kept
 
 
-def usable(caches: Sequence[Cache], hellos: Sequence[Fields]) -> list[int]:
+def usable(caches: Sequence[Cache], hellos: Sequence[Hello]) -> list[int]:
     """Return the numbers of the caches that the nodes can serve to each other."""
     if not any(hello["stages"] for hello in hellos):
         return []
@@ -89,10 +88,12 @@ def variables(
     return result
 
 
-def summary(nodes: Sequence[Fields]) -> str | None:
+def summary(nodes: Sequence[NodeStatistics]) -> str | None:
     """Say how much the cache served, unless the job read nothing in the cached folders."""
 
-    def total(key: str) -> int:
+    def total(
+        key: Literal["reads", "bypasses", "read_bytes", "mapped_bytes", "fetched_bytes"],
+    ) -> int:
         return sum(node["cached"][key] for node in nodes)
 
     if not (reads := total("reads") + total("bypasses")):
@@ -108,7 +109,7 @@ def summary(nodes: Sequence[Fields]) -> str | None:
     )
 
 
-def packing_advice(caches: Sequence[Cache], nodes: Sequence[Fields]) -> list[str]:
+def packing_advice(caches: Sequence[Cache], nodes: Sequence[NodeStatistics]) -> list[str]:
     """Give the command for each folder of which every job would open many small files anew."""
     advice = []
     for number, cache in enumerate(caches):

@@ -10,6 +10,12 @@ FOLDERS = "STOKER_BIND"
 _BIND_VARIABLES = ("APPTAINER_BIND", "SINGULARITY_BIND")
 
 
+def on_every_node(prefixes: Sequence[str]) -> list[Path]:
+    """Return the local folder that holds these, if it is one. Apptainer fails on a missing path."""
+    folders = {Path(prefix).parent for prefix in prefixes}
+    return list(folders) if len(folders) == 1 else []
+
+
 def binds(environment: Mapping[str, str], folders: Iterable[Path]) -> dict[str, str]:
     """Return the variables that add `folders` to the user's binds in Apptainer and SingularityCE.
 

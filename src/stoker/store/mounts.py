@@ -104,9 +104,7 @@ def with_mounts(
     # Last, since a recorder must load first to see the store's reads.
     _extend(result, "LD_PRELOAD", ":", _preload_name(result, native.LIBRARY))
     needed = [native.FOLDER, IN_PROCESS_PACKAGE.parent, *(mount.pack for mount in mounts)]
-    # Apptainer fails on a path that is missing on its node, so a local folder must be on all.
-    local = {Path(prefix).parent for prefix in prefixes}
-    needed += [*([writes] if writes else []), *(local if len(local) == 1 else [])]
+    needed += [*([writes] if writes else []), *containers.on_every_node(prefixes)]
     return result | containers.binds(result, needed)
 
 

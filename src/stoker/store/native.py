@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from stoker.errors import StokerError
+from stoker.runtime.local_storage import TOOL as TOOL  # noqa: PLC0414
 
-FOLDER = Path(__file__).parents[1] / "native"
-TOOL = FOLDER / "stoker-native"
+FOLDER = TOOL.parent
 LIBRARY = FOLDER / "libstoker.so"
 RECORDER = FOLDER / "libstoker-recorder.so"
 

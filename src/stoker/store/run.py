@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,10 +32,10 @@ from stoker.store import (
     stats,
     unserved,
 )
-from stoker.store.agents import Agents, Event
 from stoker.store.buffer import folders
 from stoker.store.caches import Cache
-from stoker.store.changes import Relay
+from stoker.store.leader import Leader
+from stoker.store.messages import GroupSummary, Hello
 from stoker.store.mounts import Mount
 
 if TYPE_CHECKING:
@@ -91,26 +91,21 @@ def run(request: Request) -> int:
     _prepare(request)
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
-    nodes: list[stats.Fields] = []
+    summaries: list[GroupSummary] = []
     with ExitStack() as running:
         start = time.perf_counter()
-        on_nodes, *beside = _start_agents(request, running, nodes)
+        leader = _start_agents(request, running, summaries)
         running.enter_context(staleness.check_in_background(request.mounts))
-        on_nodes.greet()
-        coordinator = _coordinator(request, on_nodes)
-        invitation = coordinator.invitation if coordinator else None
-        cached = _stage(request, on_nodes, invitation)
-        for agents in beside:
-            agents.greet()
-            agents.start(coordinator=invitation)
-        if coordinator and not coordinator.has_agents(on_nodes.count + len(beside)):
+        groups = leader.greet()
+        coordinator = _coordinator(request, groups[0])
+        launch_s = time.perf_counter() - start
+        cached = _stage(request, leader, groups[0], coordinator.invitation if coordinator else None)
+        if coordinator and not coordinator.has_agents(sum(map(len, groups))):
             notice(
                 f"warning: nothing is buffered, since a node cannot reach {coordinator.address}."
             )
             coordinator = None
-        if cached:
-            Relay([on_nodes, *beside])
-        environment = _environment(request, cached, coordinator, on_nodes, beside)
+        environment = _environment(request, cached, coordinator, groups)
         if missing := containers.missing_options(request.argv, environment):
             notice(f"warning: {missing}")
         start_s = time.perf_counter() - start
@@ -123,36 +118,46 @@ def run(request: Request) -> int:
         if request.keep and not request.waits and status not in INTERRUPTED:
             # The command's status stands, whatever becomes of the copy.
             with suppress(StokerError):
-                on_nodes.finish_staging()
-    totals = stats.combine(nodes, on_nodes.lost, on_nodes.launch_s, start_s)
+                leader.finish_staging()
+    if not summaries:
+        notice("warning: the run's leader was killed, and the nodes' figures are missing.")
+        summaries = [{"nodes": [], "lost": [hello["host"] for hello in groups[0]]}]
+    on_nodes, *beside = summaries
+    readers = [node for group in beside for node in group["nodes"] if stats.reads(node)]
+    totals = stats.combine(on_nodes["nodes"] + readers, on_nodes["lost"], launch_s, start_s)
     _conclude(request, cached, totals, environment, status)
     return status
 
 
-def _coordinator(request: Request, agents: Agents) -> Coordinator | None:
+def _coordinator(request: Request, hellos: Sequence[Hello]) -> Coordinator | None:
     """`stoker_resumable` needs one even where no node can buffer, to follow the job's saves."""
-    has_room = any(hello["stages"] for hello in agents.hellos)
+    has_room = any(hello["stages"] for hello in hellos)
     if not request.buffers or not (has_room or FOLDER_VARIABLE in os.environ):
         return None
     # Other runs start sooner without it.
     from stoker.store.buffer.coordinator import Coordinator
 
-    return Coordinator(list(map(str, request.buffers)), agents.hellos[0]["address"])
+    return Coordinator(list(map(str, request.buffers)), hellos[0]["address"])
 
 
-def _stage(request: Request, agents: Agents, invitation: Event | None) -> list[Cache]:
+def _stage(
+    request: Request,
+    leader: Leader,
+    hellos: Sequence[Hello],
+    invitation: Mapping[str, object] | None,
+) -> list[Cache]:
     """Wait for as much of staging as must precede the command, and return what can be cached."""
-    usable = caches.usable(request.caches, agents.hellos)
-    account = agents.start(usable, invitation)
-    if request.mounts and (staging := [hello for hello in agents.hellos if hello["stages"]]):
+    usable = caches.usable(request.caches, hellos)
+    account = leader.start(usable, invitation)
+    if request.mounts and (staging := [hello for hello in hellos if hello["stages"]]):
         if not request.capacity:
             notice(stats.headroom(staging))
         if account["unplaced_bytes"]:
             notice(stats.shortfall(staging, account))
     if request.waits:
-        agents.finish_staging()
+        leader.finish_staging()
     if request.cold:
-        agents.evict()
+        leader.evict()
     return [request.caches[number] for number in usable]
 
 
@@ -171,11 +176,8 @@ def _prepare(request: Request) -> None:
             raise StokerError(f"cannot write {request.stats}. Give --stats another file.")
 
 
-def _start_agents(request: Request, running: ExitStack, nodes: list[stats.Fields]) -> list[Agents]:
-    """The first group stages. A second serves this host if it is outside the allocation.
-
-    As `running` closes they stop, and their statistics are added to `nodes`.
-    """
+def _start_agents(request: Request, running: ExitStack, summaries: list[GroupSummary]) -> Leader:
+    """As `running` closes they stop, and what each group has done is added to `summaries`."""
     job = allocation.current()
     if job and job.step_tasks > 1 and request.stages:
         given = sys.argv[1 : len(sys.argv) - len(request.argv)]
@@ -186,18 +188,19 @@ def _start_agents(request: Request, running: ExitStack, nodes: list[stats.Fields
         )
     if job and (job.step_tasks > 1 or (job.node_count == 1 and job.is_on_node)):
         job = None
-
-    def start(wanted: Request, where: allocation.Allocation | None) -> Agents:
-        agents = Agents(_agent_command(wanted, where), where)
-        running.callback(_stop, agents, wanted, nodes, only_readers=wanted is not request)
-        return agents
-
-    beside = (
-        [Request(request.argv, request.mounts, request.caches)]
-        if job and not job.is_on_node
-        else []
+    # One more agent serves this host if it is outside the allocation. It stages nothing.
+    plain = Request(request.argv, request.mounts, request.caches)
+    beside = _agent_command(plain, None) if job and not job.is_on_node else None
+    shown = [f"--mount {mount.pack}" for mount in request.mounts]
+    shown += [
+        f"--cache {cache.path}" for cache in request.caches if cache.real not in request.buffers
+    ]
+    shown += [f"--buffer {folder}" for folder in request.buffers]
+    leader = Leader(_agent_command(request, job), job, beside, request.interface, shown)
+    running.callback(
+        _stop, leader, [(request.agent_folder, job), (plain.agent_folder, None)], summaries
     )
-    return [start(request, job), *(start(plain, None) for plain in beside)]
+    return leader
 
 
 def _agent_command(request: Request, job: allocation.Allocation | None) -> list[str]:
@@ -220,36 +223,38 @@ def _agent_command(request: Request, job: allocation.Allocation | None) -> list[
     )
 
 
-def _stop(agents: Agents, request: Request, nodes: list[stats.Fields], only_readers: bool) -> None:
-    nodes += [node for node in agents.stop() if stats.reads(node) or not only_readers]
-    if agents.lost:
-        # What this cannot reach, the next run on that node removes.
-        with suppress(StokerError, subprocess.TimeoutExpired):
-            cleaning.clean(
-                request.agent_folder, agents.allocation, spare_kept=True, timeout_s=CLEANING_LIMIT_S
-            )
+def _stop(
+    leader: Leader,
+    homes: Sequence[tuple[str, allocation.Allocation | None]],
+    summaries: list[GroupSummary],
+) -> None:
+    summaries += leader.stop()
+    for group, (local, job) in zip(summaries, homes, strict=False):
+        if group["lost"]:
+            # What this cannot reach, the next run on that node removes.
+            with suppress(StokerError, subprocess.TimeoutExpired):
+                cleaning.clean(local, job, spare_kept=True, timeout_s=CLEANING_LIMIT_S)
 
 
 def _environment(
     request: Request,
     cached: Sequence[Cache],
     coordinator: Coordinator | None,
-    on_nodes: Agents,
-    beside: Sequence[Agents],
+    groups: Sequence[Sequence[Hello]],
 ) -> dict[str, str]:
-    def distinct(key: str, agents: Agents) -> list[str]:
-        return sorted({os.fsdecode(bytes(hello[key])) for hello in agents.hellos})
+    def distinct(paths: Iterable[list[int] | None]) -> list[str]:
+        return sorted({os.fsdecode(bytes(path or [])) for path in paths})
 
     if not (request.mounts or cached or coordinator):
         return mounts.with_package(os.environ)
     extracted = None
     if request.extract:
-        folder, *others = distinct("extracted", on_nodes)
+        folder, *others = distinct(hello["extracted"] for hello in groups[0])
         if others:
             raise StokerError("--extract needs the same local folder on every node. Give another.")
         extracted = Path(folder)
         notice(f"the files of {request.mounts[0].path} are in $STOKER_DATA, {extracted / '0'}.")
-    prefixes = [prefix for agents in (on_nodes, *beside) for prefix in distinct("folder", agents)]
+    prefixes = [prefix for hellos in groups for prefix in distinct(h["folder"] for h in hellos)]
     buffers = coordinator and folders.variables(
         os.environ, request.buffers, coordinator.address, prefixes
     )

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from stoker.quantities import counted, format_size
+from stoker.store.messages import Hello, NodeStatistics, Shortfall
 
 FORMAT_VERSION = 1
 READ_KINDS = ("local", "remote", "shared")
@@ -17,12 +18,12 @@ def coldest_claim(states: Iterable[str | None]) -> str:
     return "warm" if "warm" in found else "cold" if found == {"cold"} else "unverified"
 
 
-def reads(node: Fields) -> int:
-    return sum(node[f"{kind}_reads"] for kind in READ_KINDS)
+def reads(node: NodeStatistics) -> int:
+    return node["local_reads"] + node["remote_reads"] + node["shared_reads"]
 
 
 def combine(
-    nodes: Sequence[Fields], lost_hosts: Iterable[str], launch_s: float, start_s: float
+    nodes: Sequence[NodeStatistics], lost_hosts: Iterable[str], launch_s: float, start_s: float
 ) -> Fields:
     """Make the contents of `--stats`. Each node's `stage_s` began `launch_s` into the run."""
     lost = sorted(lost_hosts)
@@ -53,12 +54,12 @@ def summary(totals: Fields) -> str:
     )
 
 
-def headroom(hellos: Sequence[Fields]) -> str:
+def headroom(hellos: Sequence[Hello]) -> str:
     least = min(hellos, key=lambda hello: hello["room_bytes"])
     return f"staging may use {format_size(least['room_bytes'])} a node, {least['room_rule']}."
 
 
-def shortfall(hellos: Sequence[Fields], account: Fields) -> str:
+def shortfall(hellos: Sequence[Hello], account: Shortfall) -> str:
     offered = format_size(sum(hello["room_bytes"] for hello in hellos))
     count = account["nodes_needed"]
     remedy = f"Use {count:,} nodes" if count else "Give staging more room"

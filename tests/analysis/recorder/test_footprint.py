@@ -65,7 +65,7 @@ def test_a_nodes_counters_convert_wherever_they_are_cut(tmp_path, images):
 def test_many_ranks_leave_a_log_for_each_node_and_nothing_on_it(tmp_path, images):
     job = 'for f in "$0"/class0/*; do head -c 9M "$f"; done >/dev/null'
     script = f"""stoker profile --out out -- srun sh -c {quoted(job, images)}
-        srun --ntasks-per-node=1 --ntasks=2 sh -c 'ls -d /tmp/stoker-profile-*-$(hostname) || true'"""
+        srun --ntasks-per-node=1 --ntasks=2 sh -c 'ls -d $LOCAL_SCRATCH/stoker-profile-* || true'"""
     words = ["salloc", "-Q", "-N2", "-n4", "sh", "-ec", script]
     done = on_cluster(2, *words, cwd=tmp_path)
     assert not done.stdout and "warning" not in done.stderr

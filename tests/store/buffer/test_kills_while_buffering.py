@@ -24,7 +24,7 @@ trial() {{
     agent) kill -KILL $(on "$3" -x stoker-native) ;;
     node) kill -KILL $(on "$3" -x stoker-native) $(on "$3" -f saver.py)
           rm -rf "$CLUSTER_STATE/$3/local"/* ;;
-    run) kill -KILL $! $(pgrep -P $!) ;;
+    run) kill -KILL $! $(pgrep -P $! | xargs -I@ sh -c 'echo @; pgrep -P @') ;;
     esac
     started=$SECONDS
     # A node that is lost with nothing buffered does not stop the order, so the job is ended.

@@ -116,11 +116,30 @@ def test_a_lock_excludes_the_other_node(spread):
     assert sorted(run_cached(spread, 2, script).lines) == ["held", "refused"]
 
 
-def test_reads_fail_over_to_the_real_files_when_an_agent_dies(spread):
-    script = """cached -- bash -ec 'check; kill -KILL "$(agent_of n2)"; check'"""
-    outcome = run_cached(spread, 3, script, strict=False)
-    assert (len(outcome.checks), outcome.stats["lost_hosts"]) == (6, ["n2"])
-    assert cached_total(outcome, "bypasses") > 0
+def test_a_dead_agent_costs_only_the_files_that_it_held(spread):
+    script = """cached -- bash -ec 'check; kill -KILL "$(agent_of n2)"; sleep 6; check'"""
+    outcome = run_cached(spread, 4, script, strict=False)
+    assert (len(outcome.checks), outcome.stats["lost_hosts"]) == (8, ["n2"])
+    assert "from now on" not in outcome.said
+    for node in outcome.stats["nodes"]:
+        assert spread.files / 8 < node["cached"]["bypasses"] < spread.files / 2
+
+
+@pytest.mark.parametrize("writer", ["n1", "n2"])
+@pytest.mark.parametrize("signal", ["KILL", "STOP"])
+def test_a_write_is_seen_everywhere_when_an_agent_is_dead_or_hangs(spread, signal, writer):
+    script = f"""mkdir "$MOUNT/few"; for n in {{1..12}}; do echo old >"$MOUNT/few/$n"; done
+        touch "$MOUNT"/few/*; sleep 1
+        cached -- bash -ec 'srun cat "$MOUNT"/few/* >/dev/null; agent=$(agent_of n2)
+            kill -{signal} "$agent"
+            echo new | srun --nodes=1 --ntasks=1 --nodelist={writer} tee "$MOUNT"/few/* >/dev/null
+            kill -CONT "$agent" 2>/dev/null || true
+            sleep 1.1; srun cat "$MOUNT"/few/* | sort -u
+            sleep 3; srun --nodes=1 --ntasks=1 --nodelist=n3 cat "$MOUNT"/train/* >/dev/null'"""
+    outcome = spread.run(3, CACHED + script, shared_fs=True, strict=False)
+    assert outcome.lines == ["new"]
+    assert outcome.stats["lost_hosts"] == ["n2"] * (signal == "KILL")
+    assert outcome.stats["nodes"][-1]["cached"]["reads"] > spread.files / 2
 
 
 def test_a_folder_that_differs_between_nodes_is_left_alone(spread):

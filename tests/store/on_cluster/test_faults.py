@@ -3,7 +3,7 @@
 import pytest
 
 NOTHING_RUNS = """
-for _ in {1..100}; do pgrep --exact stoker-native >/dev/null || exit 0; sleep 0.2; done
+for _ in {1..100}; do pgrep --exact 'stoker-(native|leader)' >/dev/null || exit 0; sleep 0.2; done
 exit 1"""
 
 FAULTS = {
@@ -37,6 +37,22 @@ def test_a_slow_peer_is_given_up(spread, fetching):
     outcome = spread.run(2, script, fetching=fetching)
     assert len(outcome.checks) == 1
     assert "n2 does not answer in time" in outcome.said
+
+
+def test_a_peer_that_was_only_busy_is_taken_back(spread):
+    script = """staged --capacity "$THIRD" -- bash -c 'agent=$(agent_of n2); kill -STOP "$agent"
+        srun --nodes=1 --ntasks=1 --nodelist=n1 cat "$MOUNT"/train/* >/dev/null
+        kill -CONT "$agent"; sleep 8'"""
+    outcome = spread.run(4, script)
+    first = outcome.stats["nodes"][0]
+    assert (first["switches"], first["unreachable"]) == ({"peer_down": 1, "peer_up": 1}, [])
+    assert outcome.stats["lost_hosts"] == []
+
+
+def test_a_job_survives_its_leader(spread):
+    script = """staged --capacity "$THIRD" -- bash -c 'pkill -KILL --exact stoker-leader; check'"""
+    outcome = spread.run(2, script + NOTHING_RUNS)
+    assert len(outcome.checks) == 2 and "leader was killed" in outcome.said
 
 
 def test_one_node_reads_the_shared_pack_in_place_of_a_dead_peer(spread):

@@ -1,43 +1,47 @@
 //! Descriptors on the local copies of buffered files. They are the kernel's own, so the library
 //! keeps no record of them, and knows one by its link in /proc.
 
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use rustix::fd::{FromRawFd, OwnedFd, RawFd};
-use rustix::fs::{self, Dir, Mode, OFlags, SeekFrom};
+use rustix::fs::{
+    Dir, Mode, OFlags, SeekFrom, {self},
+};
 use rustix::io::{DupFlags, FdFlags, dup3, fcntl_getfd};
+use stoker_protocol::tuning::FIRST_WRITE_ALLOWANCE_BYTES;
 
 use crate::Result;
-use crate::store::buffer::{self, Action, Buffer, Place};
+use crate::store::buffer::{
+    Action, BufferedRoot, Place, {self},
+};
 use crate::sys::borrow;
 use crate::sys::text::{PathBuffer, own_link, read_link};
 
-/// A process writes this much, to any file, before the library looks where it goes.
-const FIRST_ALLOWANCE_BYTES: i64 = 1 << 20;
-
-static ALLOWANCE_BYTES: AtomicI64 = AtomicI64::new(FIRST_ALLOWANCE_BYTES);
+static ALLOWANCE_BYTES: AtomicI64 = AtomicI64::new(FIRST_WRITE_ALLOWANCE_BYTES);
 static ALERTS_SEEN: AtomicU64 = AtomicU64::new(0);
 
 /// The buffer whose file `fd` can write to, and that file's name.
-pub fn writer(fd: RawFd) -> Option<(&'static Buffer, Vec<u8>)> {
+pub fn writer(fd: RawFd) -> Option<(&'static BufferedRoot, Vec<u8>)> {
     (fd >= 0 && fs::fcntl_getfl(borrow(fd)).ok()? & OFlags::RWMODE != OFlags::RDONLY)
         .then(|| identify(fd))?
 }
 
 /// Returns when the close has its place in the order.
-pub fn after_close(buffer: &Buffer) -> Result<()> {
-    ALLOWANCE_BYTES.store(FIRST_ALLOWANCE_BYTES, Relaxed);
+pub fn after_close(buffer: &BufferedRoot) -> Result<()> {
+    ALLOWANCE_BYTES.store(FIRST_WRITE_ALLOWANCE_BYTES, Relaxed);
     buffer.ask("closed", 0, &[]).map(drop)
 }
 
 /// Waits for room on local storage, or moves the file to the shared file system if there is none.
 pub fn before_write(fd: RawFd, bytes: i64) -> Result<()> {
-    let alerts = buffer::all().iter().map(Buffer::alerts).sum();
+    let alerts = buffer::all().iter().map(BufferedRoot::alerts).sum();
     if ALERTS_SEEN.swap(alerts, Relaxed) != alerts {
         open_descriptors().into_iter().for_each(|fd| _ = put(fd, "room", 0));
     }
     if ALLOWANCE_BYTES.fetch_sub(bytes, Relaxed) < bytes {
-        ALLOWANCE_BYTES.store(put(fd, "room", bytes)?.unwrap_or(FIRST_ALLOWANCE_BYTES), Relaxed);
+        ALLOWANCE_BYTES
+            .store(put(fd, "room", bytes)?.unwrap_or(FIRST_WRITE_ALLOWANCE_BYTES), Relaxed);
     }
     Ok(())
 }
@@ -57,7 +61,7 @@ fn put(fd: RawFd, verb: &str, bytes: i64) -> Result<Option<i64>> {
     Ok(reply.data.first_chunk().copied().map(i64::from_le_bytes))
 }
 
-fn identify(fd: RawFd) -> Option<(&'static Buffer, Vec<u8>)> {
+fn identify(fd: RawFd) -> Option<(&'static BufferedRoot, Vec<u8>)> {
     let mut path = PathBuffer::new();
     read_link(&own_link(fd), &mut path).ok()?;
     buffer::all().iter().find_map(|buffer| Some((buffer, buffer.local_name(&path)?.into())))

@@ -7,16 +7,17 @@
 use std::mem::MaybeUninit;
 
 use rustix::fd::{IntoRawFd, RawFd};
-use rustix::fs::{self, CWD, Mode, OFlags, SeekFrom};
-use stoker_staging::cache::SMALL_FILE_BYTES;
-use stoker_staging::cache::status::Status;
-use stoker_staging::counters::Counter;
+use rustix::fs::{
+    CWD, Mode, OFlags, SeekFrom, {self},
+};
+use stoker_protocol::cache::status::Status;
+use stoker_protocol::tuning::SMALL_FILE_BYTES;
 
 use super::file::{OpenFile, Target};
 use super::{handover, table};
-use crate::store::cache::Cache;
+use crate::store::cache::CachedRoot;
 use crate::store::cache::file::CachedFile;
-use crate::store::cache::link::Lookup;
+use crate::store::cache::link::CacheLookup;
 use crate::sys::{borrow, process, tags};
 use crate::{Errno, Result};
 
@@ -25,7 +26,7 @@ const PLAIN_FLAGS: i32 =
     libc::O_CLOEXEC | libc::O_NOCTTY | libc::O_NONBLOCK | OFlags::LARGEFILE.bits() as i32;
 
 /// `None` leaves the open to the caller.
-pub fn open(cache: &'static Cache, path: &[u8], flags: i32) -> Result<Option<RawFd>> {
+pub fn open(cache: &'static CachedRoot, path: &[u8], flags: i32) -> Result<Option<RawFd>> {
     // `tar`, `cp -r` and `grep -r` refuse links, which the cache would follow.
     let is_no_link =
         || fs::readlinkat_raw(CWD, path, &mut [MaybeUninit::uninit()]).err() == Some(Errno::INVAL);
@@ -35,12 +36,12 @@ pub fn open(cache: &'static Cache, path: &[u8], flags: i32) -> Result<Option<Raw
     let Some(link) = is_plain.then(|| cache.link()).flatten() else { return Ok(None) };
     let target = |file| Target::Cached(Box::new(file));
     let errand = match link.look_up(path) {
-        Lookup::Served(small) => {
+        CacheLookup::Served(small) => {
             let fd = table::open(target(CachedFile::small(link, path, small)), flags)?;
             return handover::if_standard(fd).map(Some);
         }
-        Lookup::FirstHand(errand) => Some(errand),
-        Lookup::NotServed => None,
+        CacheLookup::FirstHand(errand) => Some(errand),
+        CacheLookup::NotServed => None,
     };
     let Ok(real) = fs::open(path, OFlags::from_bits_retain(flags as u32), Mode::empty()) else {
         return Ok(None);
@@ -59,7 +60,7 @@ pub fn open(cache: &'static Cache, path: &[u8], flags: i32) -> Result<Option<Raw
     };
     match file {
         Some(file) => table::adopt(fd, target(file), flags),
-        None => link.count_read(Counter::SharedReads),
+        None => link.count_bypass(status.size),
     }
     Ok(Some(fd))
 }

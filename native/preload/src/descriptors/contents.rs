@@ -1,43 +1,42 @@
 //! Reads an open file's bytes.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use rustix::process::{Resource, getrlimit};
 use stoker_format::blocks::extents;
 use stoker_format::codec::Codec;
 use stoker_format::layout::BLOCK_BYTES;
-use stoker_staging::counters::Counter;
+use stoker_protocol::counters::Counter;
+use stoker_protocol::tuning::{
+    DECODED_BLOCKS_BYTES, LARGEST_READAHEAD_BYTES, LEAST_DECODED_BLOCKS_BYTES,
+};
 
 use crate::Result;
-use crate::store::node::Node;
+use crate::store::node::Inode;
 use crate::store::sources::Provenance;
 use crate::sys::files::zeroed;
 
-/// For decoded blocks, over all of a process's open files. It lasts for 4,000 that are read in turn.
-const BUDGET_BYTES: usize = 1 << 30;
-/// This much is held without a look at `ulimit -v`.
-const MODEST_BYTES: usize = 8 << 20;
-/// In a longer read, the kernel's own read-ahead has taken over.
-const READAHEAD_BYTES: u64 = 16 << 20;
 static HELD_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Default)]
-pub struct Contents {
+pub struct PackedContents {
     counted: AtomicBool,
     /// The last block that was read in part.
-    block: Mutex<Option<Block>>,
+    block: Mutex<Option<DecodedBlock>>,
 }
 
-struct Block {
+struct DecodedBlock {
     number: u64,
     bytes: Vec<u8>,
+    counter: Counter,
 }
 
-impl Contents {
+impl PackedContents {
     /// `out` must not reach past the end of the file.
     #[inline]
-    pub fn read(&self, node: Node, offset: u64, out: &mut [u8]) -> Result<()> {
+    pub fn read(&self, node: Inode, offset: u64, out: &mut [u8]) -> Result<()> {
         let entry = node.entry();
         if out.is_empty() {
             let planned =
@@ -51,6 +50,7 @@ impl Contents {
             && node.pack.partitions.copy_verified(first, out)
         {
             self.count(node, || Counter::LocalReads.into());
+            node.pack.partitions.counters.add(Counter::PackBytes, out.len() as u64);
             return Ok(());
         }
         self.read_blocks(node, offset, out)
@@ -58,7 +58,7 @@ impl Contents {
 
     /// Counts each open file once, on its first use.
     #[inline]
-    pub fn count(&self, node: Node, provenance: impl FnOnce() -> Provenance) {
+    pub fn count(&self, node: Inode, provenance: impl FnOnce() -> Provenance) {
         if !self.counted.load(Relaxed) {
             self.counted.store(true, Relaxed);
             let (counters, Provenance { counter, has_waited }) =
@@ -71,7 +71,7 @@ impl Contents {
     }
 
     #[inline(never)]
-    fn read_blocks(&self, node: Node, mut offset: u64, mut out: &mut [u8]) -> Result<()> {
+    fn read_blocks(&self, node: Inode, mut offset: u64, mut out: &mut [u8]) -> Result<()> {
         if out.len() as u64 > BLOCK_BYTES {
             readahead(node, offset, out.len() as u64);
         }
@@ -79,36 +79,43 @@ impl Contents {
             let (number, skip) = (offset / BLOCK_BYTES, (offset % BLOCK_BYTES) as usize);
             let block_bytes = node.entry().block_bytes(number);
             let (piece, rest) = out.split_at_mut(out.len().min(block_bytes - skip));
-            if piece.len() == block_bytes {
-                self.decode(node, number, piece)?;
+            let counter = if piece.len() == block_bytes {
+                self.decode(node, number, piece)?
             } else {
-                self.read_part(node, number, skip, piece)?;
-            }
+                self.read_part(node, number, skip, piece)?
+            };
+            node.pack.partitions.counters.add(counter, piece.len() as u64);
             (offset, out) = (offset + piece.len() as u64, rest);
         }
         Ok(())
     }
 
-    fn read_part(&self, node: Node, number: u64, skip: usize, out: &mut [u8]) -> Result<()> {
+    fn read_part(&self, node: Inode, number: u64, skip: usize, out: &mut [u8]) -> Result<Counter> {
         // Never waits: after a fork, the thread that holds the lock may be gone.
         let mut slot = self.block.try_lock().ok();
         let held = slot.as_mut().and_then(|slot| slot.take()).filter(|held| held.number == number);
         let block = held.map_or_else(|| self.decode_block(node, number), Ok)?;
         out.copy_from_slice(&block.bytes[skip..][..out.len()]);
+        let counter = block.counter;
         if let Some(slot) = slot.as_mut().filter(|_| is_within_budget()) {
             **slot = Some(block);
         }
-        Ok(())
+        Ok(counter)
     }
 
-    fn decode_block(&self, node: Node, number: u64) -> Result<Block> {
-        let mut block = Block { number, bytes: zeroed(node.entry().block_bytes(number))? };
-        HELD_BYTES.fetch_add(block.bytes.len(), Relaxed);
-        self.decode(node, number, &mut block.bytes).map(|()| block)
+    fn decode_block(&self, node: Inode, number: u64) -> Result<DecodedBlock> {
+        let mut bytes = zeroed(node.entry().block_bytes(number))?;
+        let counter = self.decode(node, number, &mut bytes)?;
+        HELD_BYTES.fetch_add(bytes.len(), Relaxed);
+        Ok(DecodedBlock { number, bytes, counter })
     }
 
-    fn decode(&self, node: Node, number: u64, out: &mut [u8]) -> Result<()> {
-        node.pack.read_block(node.entry(), number, out).map(|source| self.count(node, || source))
+    /// Returns the counter for those of its bytes that are read.
+    fn decode(&self, node: Inode, number: u64, out: &mut [u8]) -> Result<Counter> {
+        let source = node.pack.read_block(node.entry(), number, out)?;
+        self.count(node, || source);
+        let is_served = source.counter != Counter::SharedReads;
+        Ok(if is_served { Counter::PackBytes } else { Counter::UnservedBytes })
     }
 }
 
@@ -116,20 +123,20 @@ impl Contents {
 fn is_within_budget() -> bool {
     let held = HELD_BYTES.load(Relaxed);
     let limit = || getrlimit(Resource::As).current.map_or(usize::MAX, |bytes| bytes as usize);
-    held <= MODEST_BYTES || held <= BUDGET_BYTES.min(limit() / 8)
+    held <= LEAST_DECODED_BLOCKS_BYTES || held <= DECODED_BLOCKS_BYTES.min(limit() / 8)
 }
 
 /// Blocks are read one by one, and each would wait for the shared file system in its turn.
-fn readahead(node: Node, offset: u64, length: u64) {
+fn readahead(node: Inode, offset: u64, length: u64) {
     let entry = node.entry();
     // Taking all blocks to shrink alike saves waiting for their table.
     let stored = |at: u64| (at as u128 * entry.stored_bytes as u128 / entry.size as u128) as u64;
     let (start, end) = (stored(offset), stored(offset + length));
-    extents(&node.pack.index, entry, start, (end - start).min(READAHEAD_BYTES))
+    extents(&node.pack.index, entry, start, (end - start).min(LARGEST_READAHEAD_BYTES))
         .for_each(|extent| node.pack.partitions.readahead(extent));
 }
 
-impl Drop for Block {
+impl Drop for DecodedBlock {
     fn drop(&mut self) {
         HELD_BYTES.fetch_sub(self.bytes.len(), Relaxed);
     }

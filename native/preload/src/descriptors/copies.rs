@@ -1,35 +1,37 @@
 //! Copies of served files in sealed memory files, for readers that the library cannot serve.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fd::{AsRawFd, OwnedFd};
-use rustix::fs::{self, MemfdFlags, Mode, OFlags, SealFlags, Timespec, Timestamps};
+use rustix::fs::{
+    MemfdFlags, Mode, OFlags, SealFlags, Timespec, Timestamps, {self},
+};
 use stoker_format::layout::BLOCK_BYTES;
+use stoker_protocol::tuning::COPIES_FOR_CHILDREN_BYTES;
 
 use super::file::{OpenFile, Target};
-use crate::store::node::Node;
+use crate::store::node::Inode;
 use crate::store::status;
 use crate::sys::files::zeroed;
 use crate::sys::notice;
 use crate::sys::text::own_link;
 use crate::{Errno, Result};
 
-/// For copies made only in case a child process reads them.
-const BUDGET_BYTES: u64 = 64 << 20;
 static RESERVED_BYTES: AtomicU64 = AtomicU64::new(0);
 
 /// A share of that budget, held while a copy exists.
-pub struct Reservation(u64);
+pub struct CopyAllowance(u64);
 
-impl Reservation {
+impl CopyAllowance {
     pub fn take(bytes: u64) -> Option<Self> {
-        let grow = |total| Some(total + bytes).filter(|&total| total <= BUDGET_BYTES);
+        let grow = |total| Some(total + bytes).filter(|&total| total <= COPIES_FOR_CHILDREN_BYTES);
         RESERVED_BYTES.fetch_update(Relaxed, Relaxed, grow).ok().map(|_| Self(bytes))
     }
 }
 
-impl Drop for Reservation {
+impl Drop for CopyAllowance {
     fn drop(&mut self) {
         RESERVED_BYTES.fetch_sub(self.0, Relaxed);
     }
@@ -64,7 +66,7 @@ pub fn copy_whole(file: &OpenFile) -> Result<OwnedFd> {
 }
 
 fn check_memory(file: &OpenFile, bytes: u64) -> Result<()> {
-    if bytes <= BUDGET_BYTES {
+    if bytes <= COPIES_FOR_CHILDREN_BYTES {
         return Ok(());
     }
     let system = rustix::system::sysinfo();
@@ -72,7 +74,7 @@ fn check_memory(file: &OpenFile, bytes: u64) -> Result<()> {
         return Ok(());
     }
     let path =
-        String::from_utf8_lossy(&file.node().map(Node::path).unwrap_or_default()).into_owned();
+        String::from_utf8_lossy(&file.node().map(Inode::path).unwrap_or_default()).into_owned();
     notice(&format!("{path} is too large to hold in memory for this call. Run with `--extract`."));
     Err(Errno::NOMEM)
 }

@@ -1,24 +1,25 @@
 //! What one `open` creates, and its duplicates share.
 
-use std::sync::atomic::{AtomicI32, Ordering::Relaxed};
+use std::sync::atomic::AtomicI32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use once_cell::race::OnceBox;
 use stoker_format::Kind;
 
-use super::contents::Contents;
-use super::copies::Reservation;
+use super::contents::PackedContents;
+use super::copies::CopyAllowance;
 use super::listing::Listing;
 use super::locks::Locks;
 use super::position::Position;
 use crate::store::cache::file::CachedFile;
-use crate::store::node::Node;
+use crate::store::node::Inode;
 use crate::{Errno, Result};
 
 /// Linux's limit for one read.
 const MAX_READ_BYTES: usize = 0x7fff_f000;
 
 pub enum Target {
-    Packed(Node),
+    Packed(Inode),
     Cached(Box<CachedFile>),
 }
 
@@ -26,10 +27,10 @@ pub struct OpenFile {
     pub target: Target,
     pub flags: AtomicI32,
     pub position: Position,
-    pub contents: Contents,
+    pub contents: PackedContents,
     pub listing: Listing,
     /// Held while a copy of the file is in memory.
-    pub reservation: OnceBox<Reservation>,
+    pub reservation: OnceBox<CopyAllowance>,
     pub locks: OnceBox<Locks>,
 }
 
@@ -42,7 +43,7 @@ impl OpenFile {
             target,
             flags: AtomicI32::new(flags & !ONLY_FOR_OPENING),
             position: Position::default(),
-            contents: Contents::default(),
+            contents: PackedContents::default(),
             listing: Listing::default(),
             reservation: OnceBox::new(),
             locks: OnceBox::new(),
@@ -50,7 +51,7 @@ impl OpenFile {
     }
 
     #[inline]
-    pub fn node(&self) -> Option<Node> {
+    pub fn node(&self) -> Option<Inode> {
         if let Target::Packed(node) = self.target { Some(node) } else { None }
     }
 
@@ -61,7 +62,7 @@ impl OpenFile {
 
     #[inline]
     pub fn kind(&self) -> Kind {
-        self.node().map_or(Kind::File, Node::kind)
+        self.node().map_or(Kind::File, Inode::kind)
     }
 
     #[inline]

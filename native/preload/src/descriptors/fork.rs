@@ -1,6 +1,8 @@
 //! The fork handlers, which keep open files right in parent and child.
 
-use rustix::fs::{self, OFlags};
+use rustix::fs::{
+    OFlags, {self},
+};
 
 use super::{handover, table};
 use crate::sys::{borrow, process, tags};

@@ -5,15 +5,21 @@
 //! locked only to put it in place.
 
 use rustix::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
-use rustix::fs::{self, OFlags, SeekFrom};
+use rustix::fs::{
+    OFlags, SeekFrom, {self},
+};
 
-use super::copies::{self, Reservation};
+use super::copies::{
+    CopyAllowance, {self},
+};
 use super::file::{OpenFile, Target};
 use super::file_ref::FileRef;
 use super::locks;
-use super::table::{self, LAST_STANDARD, Slot};
+use super::table::{
+    LAST_STANDARD, Slot, {self},
+};
 use crate::Result;
-use crate::store::node::Node;
+use crate::store::node::Inode;
 use crate::sys::{borrow, process};
 
 /// Puts a copy of the file behind `fd` and its duplicates.
@@ -31,7 +37,7 @@ pub fn hand_to_kernel(fd: RawFd) -> Result<()> {
 /// The node behind `fd`, for a call that takes it as a path. `None` for a descriptor that the
 /// kernel can take, as that of a cached file then is.
 #[inline]
-pub fn node(fd: RawFd) -> Option<Result<Node>> {
+pub fn node(fd: RawFd) -> Option<Result<Inode>> {
     let node = |file: FileRef| match file.node() {
         None => hand_to_kernel(fd).map(|()| None),
         node => Ok(node),
@@ -59,7 +65,7 @@ fn hand_to_kernel_unrecorded(fd: RawFd) -> Result<()> {
 
 /// Opens a copy of a file for a child of vfork.
 #[cold]
-pub fn open_unrecorded(node: Node, flags: i32) -> Result<RawFd> {
+pub fn open_unrecorded(node: Inode, flags: i32) -> Result<RawFd> {
     let lowest = rustix::io::dup(copies::copy_whole(&OpenFile::new(Target::Packed(node), flags))?)?;
     table::set_close_on_exec(lowest.as_raw_fd(), flags & libc::O_CLOEXEC != 0)?;
     Ok(lowest.into_raw_fd())
@@ -94,7 +100,7 @@ fn hand_over_within_budget(Slot { file, close_on_exec }: &Slot) -> Option<()> {
     if !close_on_exec && let Some(stand_in) = locks::stand_in_for_child(file) {
         return install(file, &stand_in).ok()?.then(|| locks::note_handed_over(file));
     }
-    let reservation = Reservation::take(file.node().map_or(0, |_| file.readable_bytes()))?;
+    let reservation = CopyAllowance::take(file.node().map_or(0, |_| file.readable_bytes()))?;
     install(file, &copies::copy_whole(file).ok()?).ok()?;
     file.reservation.set(Box::new(reservation)).ok()
 }

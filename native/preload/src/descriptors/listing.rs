@@ -2,13 +2,15 @@
 
 use std::sync::Mutex;
 
-use rustix::fs::{self, AtFlags, Mode, OFlags};
+use rustix::fs::{
+    AtFlags, Mode, OFlags, {self},
+};
 use stoker_format::{Kind, ROOT};
 
 use super::file::OpenFile;
 use super::locks;
 use crate::store::mounts;
-use crate::store::node::Node;
+use crate::store::node::Inode;
 use crate::{Errno, Result};
 
 /// Holds the names that are not packed, as they were when the listing first reached them.
@@ -39,7 +41,7 @@ pub fn next(folder: &OpenFile, out: &mut libc::dirent64) -> Result<bool> {
         out.d_name[name.len()] = 0;
         true
     };
-    let mut fill_node = |name, node: Node| fill(name, node.inode(), node.entry().mode.into());
+    let mut fill_node = |name, node: Inode| fill(name, node.inode(), node.entry().mode.into());
     Ok(match at {
         0 => fill_node(b".", node),
         1 => fill_node(b"..", node.with_id(node.entry().parent)),
@@ -77,7 +79,7 @@ fn entries_toward_mounts(ancestor: &[u8]) -> Vec<UnpackedEntry> {
         .collect()
 }
 
-fn written_entries(folder: Node) -> Result<Vec<UnpackedEntry>> {
+fn written_entries(folder: Inode) -> Result<Vec<UnpackedEntry>> {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
     let real = match folder.writes_folder().map(|path| fs::open(path, flags, Mode::empty())) {
         None | Some(Err(Errno::NOENT | Errno::NOTDIR)) => return Ok(Vec::new()),

@@ -3,16 +3,19 @@
 //! The kernel takes each lock on an empty stand-in file in that folder. So a lock excludes whoever
 //! it would exclude on the folder's own file system, other nodes and other runs included.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use once_cell::race::OnceBox;
 use rustix::fd::{OwnedFd, RawFd};
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{
+    Mode, OFlags, {self},
+};
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::file::{OpenFile, Target};
 use super::{handover, table};
-use crate::store::node::Node;
+use crate::store::node::Inode;
 use crate::sys::private_fd::PrivateFd;
 use crate::{Errno, Result};
 
@@ -44,7 +47,7 @@ pub struct Locks {
 
 /// Whether a packed file may be opened for writing. Nothing can be written even so, and an open
 /// that would empty it is refused unless it is named as a lock file.
-pub fn may_open_for_writing(node: Node, flags: i32) -> Result<bool> {
+pub fn may_open_for_writing(node: Inode, flags: i32) -> Result<bool> {
     let entry = node.entry();
     if node.mount.writes.is_none() || entry.size == 0 {
         return Ok(node.mount.writes.is_some());
@@ -109,7 +112,7 @@ pub fn keep_across_exec(file: &OpenFile) {
 }
 
 /// A stand-in is named after its file's path, which a repack keeps. Hard links share one.
-fn open_stand_in(node: Node, api: LockApi, flags: OFlags) -> Result<OwnedFd> {
+fn open_stand_in(node: Inode, api: LockApi, flags: OFlags) -> Result<OwnedFd> {
     let writes = node.mount.writes.as_ref().ok_or(Errno::ROFS)?;
     let folder = [writes, FOLDER_NAME].join(&b'/');
     let hash = xxh3_128(&node.pack.index.path(node.entry().inode));

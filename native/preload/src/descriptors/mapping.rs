@@ -3,18 +3,19 @@
 
 use std::ffi::c_void;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fd::{AsFd, BorrowedFd, RawFd};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use stoker_format::Kind;
 use stoker_format::blocks::{Extent, extents};
-use stoker_staging::counters::Counter;
-use stoker_staging::mapping::{MapSource, decoded_name, is_mappable};
+use stoker_protocol::counters::Counter;
+use stoker_protocol::mapping::{MapSource, decoded_name, is_mappable};
 
 use super::file::{OpenFile, Target};
 use super::{cached, copies};
-use crate::store::node::Node;
+use crate::store::node::Inode;
 use crate::sys::files::open_in;
 use crate::sys::{borrow, notice_once};
 use crate::{Errno, Result};
@@ -22,7 +23,7 @@ use crate::{Errno, Result};
 /// The agent's latest answers, which never change: a mount, an entry and a `MapSource` in each.
 static ANSWERS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; _];
 
-pub struct Request {
+pub struct MmapArguments {
     pub address: *mut c_void,
     pub length: usize,
     pub protection: ProtFlags,
@@ -34,8 +35,12 @@ pub struct Request {
 ///
 /// # Safety
 /// As for mmap: a fixed address replaces what was there.
-pub unsafe fn map(fd: RawFd, file: &OpenFile, request: &Request) -> Result<Option<*mut c_void>> {
-    let &Request { address, length, protection, flags, offset } = request;
+pub unsafe fn map(
+    fd: RawFd,
+    file: &OpenFile,
+    request: &MmapArguments,
+) -> Result<Option<*mut c_void>> {
+    let &MmapArguments { address, length, protection, flags, offset } = request;
     let page = rustix::param::page_size() as u64;
     match file.kind() {
         _ if file.is_path_only() => return Err(Errno::BADF),
@@ -87,7 +92,7 @@ pub unsafe fn map(fd: RawFd, file: &OpenFile, request: &Request) -> Result<Optio
     }
 }
 
-fn source_of(node: Node) -> MapSource {
+fn source_of(node: Inode) -> MapSource {
     let (pack, entry) = (node.pack, node.entry());
     if entry.block_count() < 2 {
         return MapSource::Private;
@@ -115,8 +120,12 @@ fn source_of(node: Node) -> MapSource {
 }
 
 /// Takes the whole range. An empty file makes the pages past the end fault as a real file's do.
-unsafe fn reserve(file: &OpenFile, request: &Request, is_past_end: bool) -> Result<*mut c_void> {
-    let &Request { address, length, protection, flags, .. } = request;
+unsafe fn reserve(
+    file: &OpenFile,
+    request: &MmapArguments,
+    is_past_end: bool,
+) -> Result<*mut c_void> {
+    let &MmapArguments { address, length, protection, flags, .. } = request;
     // SAFETY: the caller answers for the address.
     unsafe {
         if is_past_end {
@@ -129,11 +138,11 @@ unsafe fn reserve(file: &OpenFile, request: &Request, is_past_end: bool) -> Resu
 
 /// Maps `bytes` of the file over the range that is reserved at `start`.
 unsafe fn overlay(
-    node: Node,
+    node: Inode,
     source: MapSource,
     bytes: Range<u64>,
     start: *mut c_void,
-    request: &Request,
+    request: &MmapArguments,
 ) -> Result<()> {
     let (pack, length) = (node.pack, bytes.end - bytes.start);
     // SAFETY: each run lies within the reserved range.
@@ -162,7 +171,7 @@ unsafe fn map_over(
     length: u64,
     file: BorrowedFd,
     offset: u64,
-    request: &Request,
+    request: &MmapArguments,
 ) -> Result<()> {
     let flags = request.flags.difference(MapFlags::FIXED_NOREPLACE) | MapFlags::FIXED;
     // SAFETY: the caller has reserved the range.

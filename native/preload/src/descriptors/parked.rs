@@ -6,15 +6,15 @@ use std::sync::atomic::{AtomicPtr, AtomicUsize};
 
 use rustix::fd::RawFd;
 use rustix::process::{Resource, getrlimit};
+use stoker_protocol::tuning::MOST_PARKED_DESCRIPTORS;
 
 use super::file_ref::{Cell, EmptyCell};
 use crate::sys::{close_in_kernel, tags};
 
-const MAX_PARKED: usize = 64;
-
 /// A stack of empty cells, each with its descriptor. A race may leave a gap, which a later `push`
 /// fills: `HEIGHT` only says where to start looking.
-static STACK: [AtomicPtr<Cell>; MAX_PARKED] = [const { AtomicPtr::new(null_mut()) }; _];
+static STACK: [AtomicPtr<Cell>; MOST_PARKED_DESCRIPTORS] =
+    [const { AtomicPtr::new(null_mut()) }; _];
 static HEIGHT: AtomicUsize = AtomicUsize::new(0);
 static CAPACITY: AtomicUsize = AtomicUsize::new(0);
 
@@ -69,7 +69,7 @@ pub fn forget(fd: RawFd) {
 /// Parks at most a sixteenth of the process's descriptors, and none just after it has run out.
 pub fn set_capacity(has_run_out: bool) {
     let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX) as usize;
-    CAPACITY.store(if has_run_out { 0 } else { MAX_PARKED.min(limit / 16) }, Relaxed);
+    CAPACITY.store(if has_run_out { 0 } else { MOST_PARKED_DESCRIPTORS.min(limit / 16) }, Relaxed);
 }
 
 /// Gives them all back to a process that has run out. Returns whether there were any.

@@ -4,20 +4,25 @@
 //! escapes the library gets EBADF, and never an empty file.
 //!
 //! Finding a file takes no lock. Nor do open, and the close of a file that was only read.
-//! Whatever duplicates or replaces a descriptor goes through `Table`, which holds the only lock.
+//! Whatever duplicates or replaces a descriptor goes through `LockedTable`, which holds the only lock.
 
 use std::mem::ManuallyDrop;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fd::{AsFd, FromRawFd, IntoRawFd, OwnedFd, RawFd};
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{
+    Mode, OFlags, {self},
+};
 use rustix::io::{DupFlags, FdFlags};
 
 use super::file::{OpenFile, Target};
 use super::file_ref::{Cell, EmptyCell, FileRef};
 use super::parked;
-use crate::sys::lock::{Guard, SignalSafeLock};
-use crate::sys::tags::{self, Tag};
+use crate::sys::lock::{LockGuard, SignalSafeLock};
+use crate::sys::tags::{
+    Tag, {self},
+};
 use crate::sys::{borrow, close_in_kernel, process};
 use crate::{Errno, Result};
 
@@ -162,15 +167,15 @@ pub fn duplicate_onto(fd: RawFd, new: RawFd, close_on_exec: bool) -> Result<()> 
 }
 
 /// Holds the lock, with signals blocked.
-pub struct Table {
-    _guard: Guard,
+pub struct LockedTable {
+    _guard: LockGuard,
 }
 
-pub fn lock() -> Table {
-    Table { _guard: LOCK.lock() }
+pub fn lock() -> LockedTable {
+    LockedTable { _guard: LOCK.lock() }
 }
 
-impl Table {
+impl LockedTable {
     /// Keeps `fd` on its file until the lock is released.
     pub fn pin(&self, fd: RawFd) -> Result<Slot> {
         loop {

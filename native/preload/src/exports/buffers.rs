@@ -5,8 +5,12 @@ use std::ffi::{CStr, c_char, c_int, c_long};
 use super::path_arg::PathArg;
 use super::{PASS, to_c_result};
 use crate::descriptors::buffered;
-use crate::paths::{self, LastLink, Location};
-use crate::store::buffer::{self, Action, Buffer};
+use crate::paths::{
+    LastLink, Location, {self},
+};
+use crate::store::buffer::{
+    Action, BufferedRoot, {self},
+};
 
 /// Puts a call to the coordinator if a path of it is buffered. `second` is for rename and link.
 ///
@@ -60,12 +64,12 @@ unsafe extern "C" fn stoker_free_entries(entries: *mut u8, bytes: usize) {
 
 /// What to give `stoker_after_close`, if `fd` writes to a buffered file.
 #[unsafe(no_mangle)]
-extern "C" fn stoker_before_close(fd: c_int) -> Option<&'static Buffer> {
+extern "C" fn stoker_before_close(fd: c_int) -> Option<&'static BufferedRoot> {
     (!buffer::all().is_empty()).then(|| buffered::writer(fd))?.map(|(buffer, _)| buffer)
 }
 
 #[unsafe(no_mangle)]
-extern "C" fn stoker_after_close(buffer: &Buffer) -> c_long {
+extern "C" fn stoker_after_close(buffer: &BufferedRoot) -> c_long {
     to_c_result(buffered::after_close(buffer).map(|()| Some(0)))
 }
 

@@ -8,7 +8,9 @@ use rustix::mm::{MapFlags, ProtFlags};
 
 use super::{PASS, buffer, to_c_result, zeroed};
 use crate::descriptors::file::{OpenFile, Target};
-use crate::descriptors::locks::{self, LockApi};
+use crate::descriptors::locks::{
+    LockApi, {self},
+};
 use crate::descriptors::{cached, handover, listing, mapping, parked, table};
 use crate::paths::changes;
 use crate::store::status;
@@ -121,7 +123,7 @@ unsafe extern "C" fn stoker_mmap(
     offset: i64,
 ) -> c_long {
     with_file(fd, |file| {
-        let request = mapping::Request {
+        let request = mapping::MmapArguments {
             address,
             length,
             protection: ProtFlags::from_bits_retain(protection),

@@ -1,7 +1,9 @@
 //! Gives the codecs, which are written in C, the library's own allocator. The linker's `--wrap`
 //! sends their calls here (hatch_build.py), and the program's malloc is not replaced.
 
-use std::alloc::{self, Layout};
+use std::alloc::{
+    Layout, {self},
+};
 use std::ptr::null_mut;
 
 /// Holds the block's size, and keeps malloc's alignment.

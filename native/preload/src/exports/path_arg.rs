@@ -3,10 +3,12 @@
 use std::ffi::{CStr, CString, c_char, c_int};
 
 use crate::descriptors::handover;
-use crate::paths::cached_changes::{self, Pending};
+use crate::paths::cached_changes::{
+    Pending, {self},
+};
 use crate::paths::changes::Change;
 use crate::paths::{LastLink, Location, buffered, locate};
-use crate::store::buffer::{Action, Reply, Turn};
+use crate::store::buffer::{Action, CoordinatorReply, Turn};
 use crate::store::cache;
 use crate::sys::text::PathBuffer;
 use crate::{Errno, Result};
@@ -60,7 +62,7 @@ impl PathArg {
         verb: &str,
         flags: c_int,
         second: Option<&Self>,
-    ) -> Result<Option<Reply>> {
+    ) -> Result<Option<CoordinatorReply>> {
         self.turn = None;
         let paths = [Some(&*self), second].into_iter().flatten().map(|it| (it.folder, it.path()));
         let last =
@@ -103,7 +105,9 @@ impl PathArg {
         let location = match (path, self.folder) {
             (b"", _) if flags & libc::AT_EMPTY_PATH == 0 => Location::Outside,
             (b"", libc::AT_FDCWD) => locate(self.folder, b".", last, text)?,
-            (b"", fd) => handover::node(fd).transpose()?.map_or(Location::Outside, Location::Node),
+            (b"", fd) => {
+                handover::node(fd).transpose()?.map_or(Location::Outside, Location::Packed)
+            }
             _ => locate(self.folder, path, last, text)?,
         };
         if let Location::Redirected(_) = location {

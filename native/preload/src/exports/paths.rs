@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use stoker_format::Kind;
 use stoker_format::layout::MAX_PATH_BYTES;
-use stoker_staging::cache::status::Status;
+use stoker_protocol::cache::status::Status;
 
 use super::descriptors::stoker_fstat;
 use super::path_arg::PathArg;
@@ -13,10 +13,16 @@ use super::{PASS, buffer, to_c_result, zeroed};
 use crate::descriptors::file::Target;
 use crate::descriptors::{cached, handover, locks, table};
 use crate::paths::Location;
-use crate::paths::changes::{self, Change};
-use crate::paths::cwd::{self, Cwd};
-use crate::store::buffer::{self, Action};
-use crate::store::node::Node;
+use crate::paths::changes::{
+    Change, {self},
+};
+use crate::paths::cwd::{
+    Cwd, {self},
+};
+use crate::store::buffer::{
+    Action, {self},
+};
+use crate::store::node::Inode;
 use crate::store::{mounts, status};
 use crate::sys::text::{PathBuffer, is_within};
 use crate::sys::{make_folders, process};
@@ -27,10 +33,10 @@ use crate::{Errno, Result};
 fn with_node(
     arg: &mut PathArg,
     flags: c_int,
-    serve: impl FnOnce(Node) -> Result<c_long>,
+    serve: impl FnOnce(Inode) -> Result<c_long>,
 ) -> c_long {
     to_c_result(arg.locate(flags).and_then(|location| match location {
-        Location::Node(node) => serve(node).map(Some),
+        Location::Packed(node) => serve(node).map(Some),
         Location::Absent => Err(Errno::NOENT),
         Location::Buffered { .. } => arg.ask_coordinator("look", flags, None).map(|_| None),
         _ => Ok(None),
@@ -52,7 +58,7 @@ fn open(arg: &mut PathArg, mut flags: c_int) -> Result<Option<c_long>> {
     let keeps_link = has(libc::O_NOFOLLOW) || must_be_new;
     if has(libc::O_CREAT) && arg.path().ends_with(b"/") {
         return match arg.locate_name()? {
-            Location::Node(_) | Location::Absent => Err(Errno::ISDIR),
+            Location::Packed(_) | Location::Absent => Err(Errno::ISDIR),
             Location::Buffered { .. } => arg.ask_coordinator("write", flags, None).map(|_| None),
             _ => Ok(None),
         };
@@ -64,7 +70,7 @@ fn open(arg: &mut PathArg, mut flags: c_int) -> Result<Option<c_long>> {
         arg.announce(Change::Write);
     }
     let node = match location {
-        Location::Node(node) => node,
+        Location::Packed(node) => node,
         Location::Buffered { .. } => {
             let verb = if writes || has(libc::O_CREAT) { "write" } else { "read" };
             return arg.ask_coordinator(verb, flags, None).map(|_| None);
@@ -108,7 +114,7 @@ extern "C" fn stoker_stat(
     let text = &mut PathBuffer::new();
     let asks_cache = flags & libc::AT_SYMLINK_NOFOLLOW == 0 && !arg.follows_outside_link;
     to_c_result(arg.locate_with(flags, text).and_then(|location| match location {
-        Location::Node(node) => zeroed(out).map(|out| status::stat(node, out)).map(|()| Some(0)),
+        Location::Packed(node) => zeroed(out).map(|out| status::stat(node, out)).map(|()| Some(0)),
         Location::Absent => Err(Errno::NOENT),
         Location::Buffered { .. } => match buffered_status(arg, flags)? {
             Some(known) => {
@@ -195,10 +201,10 @@ unsafe extern "C" fn stoker_readlink(arg: &mut PathArg, out: *mut u8, size: usiz
     to_c_result(arg.locate(libc::AT_SYMLINK_NOFOLLOW | by_descriptor).and_then(|location| {
         let target = match location {
             Location::OwnLink(node) => node.path(),
-            Location::Node(link) if link.kind() == Kind::Symlink && size > 0 => {
+            Location::Packed(link) if link.kind() == Kind::Symlink && size > 0 => {
                 link.pack.index.link_target(link.entry()).into()
             }
-            Location::Node(_) => return Err(Errno::INVAL),
+            Location::Packed(_) => return Err(Errno::INVAL),
             Location::Buffered { .. } => {
                 return arg.ask_coordinator("look", libc::AT_SYMLINK_NOFOLLOW, None).map(|_| None);
             }
@@ -218,7 +224,7 @@ extern "C" fn stoker_realpath(arg: &mut PathArg) -> c_long {
     arg.follows_outside_link = true;
     to_c_result(arg.locate(0).and_then(|location| {
         let path = match location {
-            Location::Node(node) => node.path(),
+            Location::Packed(node) => node.path(),
             Location::Absent => return Err(Errno::NOENT),
             Location::Buffered { .. } => match arg.ask_coordinator("realpath", 0, None)? {
                 Some(reply) if reply.action == Action::Done => reply.path,

@@ -19,7 +19,7 @@ use crate::{Errno, Result};
 
 /// As `struct launch` in libc/stoker.h.
 #[repr(C)]
-struct Call {
+struct LaunchArguments {
     path: *const c_char,
     argv: *const *const c_char,
     environment: *const *const c_char,
@@ -29,7 +29,7 @@ struct Call {
 #[repr(C)]
 #[derive(Clone, Copy, PartialEq)]
 #[allow(dead_code, reason = "C makes the values")]
-enum Lookup {
+enum PathSearch {
     Path,
     Name,
     NameOrShell,
@@ -41,8 +41,8 @@ enum Lookup {
 /// `call` is as for execve, and `search_path` is null or a C string.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn stoker_plan_launch(
-    call: &Call,
-    lookup: Lookup,
+    call: &LaunchArguments,
+    lookup: PathSearch,
     search_path: *const c_char,
     plan: &mut *mut Launch<'static>,
 ) -> c_long {
@@ -63,8 +63,8 @@ unsafe extern "C" fn stoker_plan_launch(
         };
         (launch, search_path.as_ref().map(|text| CStr::from_ptr(text).to_bytes()))
     };
-    let has_met_mount = lookup != Lookup::Path && launch.search(search_path);
-    to_c_result(launch.prepare(lookup == Lookup::NameOrShell).map(|has_changed| {
+    let has_met_mount = lookup != PathSearch::Path && launch.search(search_path);
+    to_c_result(launch.prepare(lookup == PathSearch::NameOrShell).map(|has_changed| {
         (has_changed || has_met_mount).then(|| {
             let bytes = lay_out(&launch, null()).1.len();
             *plan = Box::into_raw(Box::new(launch));
@@ -82,7 +82,7 @@ unsafe extern "C" fn stoker_plan_launch(
 unsafe extern "C" fn stoker_apply_launch(
     plan: *mut Launch<'static>,
     out: *mut u8,
-    call: &mut Call,
+    call: &mut LaunchArguments,
 ) {
     // SAFETY: as the caller promises.
     unsafe {
@@ -93,7 +93,7 @@ unsafe extern "C" fn stoker_apply_launch(
 }
 
 /// The call, and the bytes that it needs at `start`: both arrays, and then the new strings.
-fn lay_out(launch: &Launch, start: *const u8) -> (Call, Vec<u8>) {
+fn lay_out(launch: &Launch, start: *const u8) -> (LaunchArguments, Vec<u8>) {
     let array_bytes = |words: &[Word]| (words.len() + 1) * size_of::<usize>();
     let environment = start.wrapping_add(array_bytes(&launch.argv));
     let texts_start = environment.wrapping_add(array_bytes(&launch.variables));
@@ -112,8 +112,11 @@ fn lay_out(launch: &Launch, start: *const u8) -> (Call, Vec<u8>) {
         }
         arrays.extend(0usize.to_ne_bytes());
     }
-    let call =
-        Call { path: texts_start.cast(), argv: start.cast(), environment: environment.cast() };
+    let call = LaunchArguments {
+        path: texts_start.cast(),
+        argv: start.cast(),
+        environment: environment.cast(),
+    };
     (call, [arrays, texts].concat())
 }
 
@@ -121,8 +124,8 @@ fn lay_out(launch: &Launch, start: *const u8) -> (Call, Vec<u8>) {
 #[unsafe(no_mangle)]
 extern "C" fn stoker_full_path(arg: &mut PathArg, flags: c_int) -> c_long {
     to_c_result(arg.locate(flags).and_then(|location| match location {
-        Location::Node(node) if node.kind() == stoker_format::Kind::Symlink => Err(Errno::LOOP),
-        Location::Node(node) => arg.redirect(&node.path()).map(|()| Some(0)),
+        Location::Packed(node) if node.kind() == stoker_format::Kind::Symlink => Err(Errno::LOOP),
+        Location::Packed(node) => arg.redirect(&node.path()).map(|()| Some(0)),
         Location::Absent => Err(Errno::NOENT),
         Location::Redirected(_) => Ok(Some(0)),
         _ => Ok(None),

@@ -1,10 +1,14 @@
 //! Puts a call on paths in a buffered folder to the coordinator.
 
 use rustix::fd::RawFd;
-use rustix::fs::{self, AtFlags, CWD};
+use rustix::fs::{
+    AtFlags, CWD, {self},
+};
 
 use super::{LastLink, Location, locate};
-use crate::store::buffer::{self, Action, Buffer, Place, Reply};
+use crate::store::buffer::{
+    Action, BufferedRoot, CoordinatorReply, Place, {self},
+};
 use crate::sys::borrow;
 use crate::sys::text::PathBuffer;
 use crate::{Errno, Result};
@@ -19,14 +23,14 @@ pub fn ask(
     number: i64,
     paths: &[(RawFd, &[u8])],
     last: LastLink,
-) -> Result<Option<Reply>> {
+) -> Result<Option<CoordinatorReply>> {
     for _ in 0..MOST_TRIES {
         let found = Vec::from_iter(paths.iter().map(|&(folder, path)| find(folder, path, last)));
         let Some(buffer) = found.iter().flatten().map(|it| it.buffer).next() else {
             return Ok(None);
         };
         let places = Vec::from_iter(
-            found.iter().map(|it| it.as_ref().map(Found::place).unwrap_or_default()),
+            found.iter().map(|it| it.as_ref().map(DraftPath::place).unwrap_or_default()),
         );
         match buffer.ask(verb, number, &places)? {
             reply if reply.action == Action::Again => {}
@@ -43,21 +47,21 @@ pub fn settle(path: &[u8]) {
     }
 }
 
-struct Found {
-    buffer: &'static Buffer,
+struct DraftPath {
+    buffer: &'static BufferedRoot,
     text: PathBuffer,
     folder_bytes: usize,
     inode: u64,
 }
 
-impl Found {
+impl DraftPath {
     fn place(&self) -> Place<'_> {
         let (folder, rest) = self.text.split_at(self.folder_bytes);
         Place(folder, self.inode, &rest[1..])
     }
 }
 
-fn find(folder: RawFd, path: &[u8], last: LastLink) -> Option<Found> {
+fn find(folder: RawFd, path: &[u8], last: LastLink) -> Option<DraftPath> {
     let mut text = PathBuffer::new();
     let Ok(Location::Buffered { buffer, folder_bytes }) = locate(folder, path, last, &mut text)
     else {
@@ -71,5 +75,5 @@ fn find(folder: RawFd, path: &[u8], last: LastLink) -> Option<Found> {
         || fs::statat(if folder < 0 { CWD } else { borrow(folder) }, "", AtFlags::EMPTY_PATH);
     let inode =
         if starts_inside && folder_bytes > buffer.real.len() { start().ok()?.st_ino } else { 0 };
-    Some(Found { buffer, text, folder_bytes, inode })
+    Some(DraftPath { buffer, text, folder_bytes, inode })
 }

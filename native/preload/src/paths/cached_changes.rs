@@ -4,26 +4,30 @@
 use std::mem::MaybeUninit;
 
 use rustix::fd::{AsRawFd, RawFd};
-use rustix::fs::{self, Access, CWD, FileType, Mode, OFlags};
-use stoker_staging::cache::state::ANY_PATH;
-use stoker_staging::cache::status::Status;
+use rustix::fs::{
+    Access, CWD, FileType, Mode, OFlags, {self},
+};
+use stoker_protocol::cache::state::ANY_PATH;
+use stoker_protocol::cache::status::Status;
 
 use super::changes::Change;
 use super::{LastLink, Location, locate};
 use crate::descriptors::cached;
-use crate::store::cache::link::Link;
-use crate::store::cache::{self, Cache};
+use crate::store::cache::link::CacheLink;
+use crate::store::cache::{
+    CachedRoot, {self},
+};
 use crate::sys::borrow;
 use crate::sys::text::{PathBuffer, own_link, read_link};
 
 /// What is left to do once the kernel has made the change.
 pub struct Pending {
-    link: &'static Link,
+    link: &'static CacheLink,
     path: Vec<u8>,
-    check: Check,
+    check: AfterChange,
 }
 
-enum Check {
+enum AfterChange {
     /// With a file server's clock behind, a new file may seem to be older than the launch.
     Created,
     /// A folder or link that paths lead through, with its inode.
@@ -56,7 +60,7 @@ fn follows(change: Change) -> bool {
     matches!(change, Change::Alter | Change::Write)
 }
 
-fn before(cache: &'static Cache, path: &[u8], change: Change) -> Option<Box<Pending>> {
+fn before(cache: &'static CachedRoot, path: &[u8], change: Change) -> Option<Box<Pending>> {
     use Change::*;
     let link = cache.link()?;
     let found =
@@ -66,17 +70,17 @@ fn before(cache: &'static Cache, path: &[u8], change: Change) -> Option<Box<Pend
             announce(link, file.inode);
             return None;
         }
-        (Some((FileType::Directory, _)), Alter | AlterLink) => Check::Restricted,
-        (Some((FileType::Directory, it)), Move | Replace) => Check::Moved(it.inode),
-        (Some((FileType::Symlink, it)), Move | Replace | Remove) => Check::Moved(it.inode),
+        (Some((FileType::Directory, _)), Alter | AlterLink) => AfterChange::Restricted,
+        (Some((FileType::Directory, it)), Move | Replace) => AfterChange::Moved(it.inode),
+        (Some((FileType::Symlink, it)), Move | Replace | Remove) => AfterChange::Moved(it.inode),
         (Some((FileType::Directory | FileType::Symlink, _)), _) => return None,
         _ => {
             // Somebody outside the job may have touched, replaced or removed a cached file.
             link.known_record(path).inspect(|record| announce(link, record.status.inode));
-            (found.is_none() && change == Write).then_some(Check::Created)?
+            (found.is_none() && change == Write).then_some(AfterChange::Created)?
         }
     };
-    if !matches!(check, Check::Created) {
+    if !matches!(check, AfterChange::Created) {
         cached::open_for_real(None);
     }
     Some(Box::new(Pending { link, path: path.into(), check }))
@@ -93,21 +97,21 @@ impl Pending {
     pub fn finish(self) {
         let (link, path) = (self.link, &self.path[..]);
         match self.check {
-            Check::Created => {
+            AfterChange::Created => {
                 let created = fs::stat(path).map(Status::from).ok();
                 created
                     .filter(|it| link.state.predates_launch(it))
                     .inspect(|it| link.announce(it.inode));
             }
-            Check::Moved(inode)
+            AfterChange::Moved(inode)
                 if fs::lstat(path).is_ok_and(|it| Status::from(it).inode == inode) => {}
-            Check::Restricted if fs::access(path, Access::EXEC_OK).is_ok() => {}
+            AfterChange::Restricted if fs::access(path, Access::EXEC_OK).is_ok() => {}
             _ => link.announce(ANY_PATH),
         }
     }
 }
 
-fn announce(link: &Link, inode: u64) {
+fn announce(link: &CacheLink, inode: u64) {
     cached::open_for_real(Some(inode));
     link.announce(inode);
 }

@@ -1,10 +1,11 @@
 //! Calls that would change something. Packed entries never change. New ones go to the folder
 //! for writes, if the mount has one.
 
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Location, Redirected, folder_cache};
-use crate::store::node::Node;
+use crate::store::node::Inode;
 use crate::sys::{make_folders, notice};
 use crate::{Errno, Result};
 
@@ -43,8 +44,8 @@ pub fn permit(change: Change, location: &Location, redirected: &[u8]) -> Result<
             | Location::Buffered { .. },
             _,
         ) => Ok(()),
-        (Location::Node(_), Create | CreateLink) => Err(Errno::EXIST),
-        (Location::Node(node), _) => Err(refuse(Some(*node))),
+        (Location::Packed(_), Create | CreateLink) => Err(Errno::EXIST),
+        (Location::Packed(node), _) => Err(refuse(Some(*node))),
         (Location::Absent, Alter | AlterLink) => Err(Errno::NOENT),
         (Location::Absent, _) => Err(refuse_new(redirected)),
     }
@@ -61,7 +62,7 @@ pub fn refuse_new(path: &[u8]) -> Errno {
 }
 
 /// Gives EROFS, with a hint the first time.
-pub fn refuse(packed: Option<Node>) -> Errno {
+pub fn refuse(packed: Option<Inode>) -> Errno {
     static HINTED: AtomicBool = AtomicBool::new(false);
     if !HINTED.swap(true, Relaxed) {
         notice(match packed {

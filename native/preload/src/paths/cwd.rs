@@ -4,7 +4,8 @@
 //! meant. Children inherit it whatever their environment holds, and a call that bypasses the
 //! library finds nothing there.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::fs::{Mode, mkdir, rmdir};
 use stoker_format::Kind;
@@ -12,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::{LastLink, Location, PathBuffer, has_path, read_link, walk};
 use crate::store::mounts;
-use crate::store::node::Node;
+use crate::store::node::Inode;
 use crate::sys::{notice, process};
 use crate::{Errno, Result};
 
@@ -20,7 +21,7 @@ const MARKER: &str = ".stoker-cwd-";
 
 #[derive(Clone, Copy)]
 pub enum Cwd {
-    Served(Node),
+    Served(Inode),
     /// A real ancestor of a mount point.
     AboveMount(&'static [u8]),
     /// With a hash of its path.
@@ -67,7 +68,7 @@ pub fn current() -> Result<Cwd> {
     };
     let (mount, low) = (mounts::all().get((word >> 32) as u16 as usize), word as u32);
     let decoded = match word & ELSEWHERE {
-        SERVED => mount.map(|mount| Node::new(mount, low)).transpose()?.map(Cwd::Served),
+        SERVED => mount.map(|mount| Inode::new(mount, low)).transpose()?.map(Cwd::Served),
         ABOVE_MOUNT => mount.map(|mount| Cwd::AboveMount(&mount.real[..low as usize])),
         _ => None,
     };
@@ -78,7 +79,7 @@ pub fn changed() {
     CURRENT.store(UNKNOWN, Relaxed);
 }
 
-pub fn enter(folder: Node) -> Result<()> {
+pub fn enter(folder: Inode) -> Result<()> {
     if folder.kind() != Kind::Directory {
         return Err(Errno::NOTDIR);
     }
@@ -141,19 +142,19 @@ fn parse_marker(path: &[u8]) -> Option<(&'static mounts::Mount, u32)> {
     Some((mounts::all().get(numbers.next()?.ok()? as usize)?, numbers.next()?.ok()?))
 }
 
-fn marked_node(mount: &'static mounts::Mount, id: u32) -> Result<Option<Node>> {
-    let node = Node::new(mount, id)?;
+fn marked_node(mount: &'static mounts::Mount, id: u32) -> Result<Option<Inode>> {
+    let node = Inode::new(mount, id)?;
     let exists = (node.id as usize) < node.pack.index.entries.len();
     Ok((exists || node.ancestor_path().is_some()).then_some(node))
 }
 
 /// For a run that starts in a real folder that a mount hides.
-fn hidden_node(path: &[u8]) -> Result<Option<Node>> {
+fn hidden_node(path: &[u8]) -> Result<Option<Inode>> {
     if !mounts::all().iter().any(|mount| path.starts_with(&mount.real)) {
         return Ok(None);
     }
     match walk::walk(None, path, LastLink::Follow, &mut PathBuffer::new(), None) {
-        Ok(Location::Node(node)) if node.kind() == Kind::Directory => Ok(Some(node)),
+        Ok(Location::Packed(node)) if node.kind() == Kind::Directory => Ok(Some(node)),
         Err(error @ (Errno::IO | Errno::MFILE | Errno::NFILE | Errno::NOMEM)) => Err(error),
         _ => Ok(None),
     }

@@ -21,12 +21,18 @@ use stoker_format::layout::MAX_PATH_BYTES;
 use stoker_format::{Kind, ROOT};
 
 use self::cwd::Cwd;
-use self::inside::Step;
+use self::inside::DescentEnd;
 use crate::descriptors::handover;
-use crate::store::buffer::{self, Buffer};
-use crate::store::cache::{self, Cache};
-use crate::store::mounts::{self, Mount};
-use crate::store::node::Node;
+use crate::store::buffer::{
+    BufferedRoot, {self},
+};
+use crate::store::cache::{
+    CachedRoot, {self},
+};
+use crate::store::mounts::{
+    Mount, {self},
+};
+use crate::store::node::Inode;
 use crate::sys::borrow;
 use crate::sys::text::{PathBuffer, append, own_link, parent_of, read_link};
 use crate::{Errno, Result};
@@ -34,18 +40,18 @@ use crate::{Errno, Result};
 pub enum Location {
     /// The kernel can take the path as it is.
     Outside,
-    Node(Node),
+    Packed(Inode),
     /// Only the last name is missing, from a mount that takes no writes.
     Absent,
     /// The kernel must be given the path in `PathBuffer` instead.
     Redirected(Redirected),
     /// The link in /proc that names a descriptor, the working directory or the program.
-    OwnLink(Node),
+    OwnLink(Inode),
     /// The kernel can take the path, whose absolute form is in `PathBuffer`.
-    Cached(&'static Cache),
+    Cached(&'static CachedRoot),
     /// The coordinator must follow the path. `PathBuffer` has a real folder, a slash and the rest.
     Buffered {
-        buffer: &'static Buffer,
+        buffer: &'static BufferedRoot,
         folder_bytes: usize,
     },
 }
@@ -92,7 +98,7 @@ pub fn locate(
         Cwd::Served(node) => return from_node(node, path, last, redirected),
         Cwd::AboveMount(above) => {
             if let Some((mount, rest)) = match_mount_prefix(above, path) {
-                return from_node(Node::new(mount, ROOT)?, rest, last, redirected);
+                return from_node(Inode::new(mount, ROOT)?, rest, last, redirected);
             }
         }
         Cwd::Elsewhere(_) => {}
@@ -111,15 +117,15 @@ pub fn locate(
 
 #[inline(always)]
 fn from_node(
-    node: Node,
+    node: Inode,
     path: &[u8],
     last: LastLink,
     redirected: &mut PathBuffer,
 ) -> Result<Location> {
     if let Some(ancestor) = node.ancestor_path() {
         append(redirected, ancestor)?;
-    } else if let Step::Found(found) = inside::descend(node, path, last)? {
-        return Ok(Location::Node(found));
+    } else if let DescentEnd::Found(found) = inside::descend(node, path, last)? {
+        return Ok(Location::Packed(found));
     }
     walk::walk(Some(node), path, last, redirected, None)
 }

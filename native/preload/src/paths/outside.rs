@@ -1,18 +1,28 @@
 //! Follows a path through real folders, as far as it takes to see whether it enters a mount.
 
-use super::cwd::{self, Cwd};
-use super::{LastLink, Location, PathBuffer, append, first_name, folder_cache, names};
-use super::{parent_of, read_link, walk};
+use super::cwd::{
+    Cwd, {self},
+};
+use super::{
+    LastLink, Location, PathBuffer, append, first_name, folder_cache, names, parent_of, read_link,
+    walk,
+};
 use crate::descriptors::handover;
-use crate::store::buffer::{self, Buffer};
-use crate::store::cache::{self, Cache};
-use crate::store::mounts::{self, Mount};
-use crate::store::node::Node;
+use crate::store::buffer::{
+    BufferedRoot, {self},
+};
+use crate::store::cache::{
+    CachedRoot, {self},
+};
+use crate::store::mounts::{
+    Mount, {self},
+};
+use crate::store::node::Inode;
 use crate::sys::text::is_within;
 use crate::{Errno, Result};
 
 /// Where the walk stopped. Each `rest` is the part of the path that is still to follow.
-pub enum Step<'a> {
+pub enum WalkEnd<'a> {
     /// At the last name.
     End,
     /// At a name that only the kernel can judge.
@@ -25,11 +35,11 @@ pub enum Step<'a> {
     },
     /// In a cached folder, from which only the kernel need follow the rest.
     Cached {
-        cache: &'static Cache,
+        cache: &'static CachedRoot,
         rest: &'a [u8],
     },
     Buffered {
-        buffer: &'static Buffer,
+        buffer: &'static BufferedRoot,
         rest: &'a [u8],
     },
     /// At a link, whose target is in the buffer.
@@ -37,7 +47,7 @@ pub enum Step<'a> {
         rest: &'a [u8],
     },
     OwnLink {
-        node: Node,
+        node: Inode,
         rest: &'a [u8],
     },
 }
@@ -50,7 +60,7 @@ pub fn advance<'a>(
     last: LastLink,
     target: &mut PathBuffer,
     diverted: &mut bool,
-) -> Result<Step<'a>> {
+) -> Result<WalkEnd<'a>> {
     if let Some(step) = in_real_root(here, path, last) {
         return Ok(step);
     }
@@ -59,7 +69,7 @@ pub fn advance<'a>(
         let whole = std::mem::replace(&mut path, rest);
         if name == b".." {
             if has_descended && !*diverted && !can_enter(here)? {
-                return Ok(Step::Unknown { rest: whole });
+                return Ok(WalkEnd::Unknown { rest: whole });
             }
             here.truncate(parent_of(here).len());
         }
@@ -71,11 +81,11 @@ pub fn advance<'a>(
         }
         has_descended = true;
         if append(here, b"/").and_then(|()| append(here, name)).is_err() {
-            return if *diverted { Err(Errno::NAMETOOLONG) } else { Ok(Step::Unknown { rest }) };
+            return if *diverted { Err(Errno::NAMETOOLONG) } else { Ok(WalkEnd::Unknown { rest }) };
         }
         let is_here = |mount: &&Mount| mount.real == here[..] || mount.has_tree_at(here);
         if let Some(mount) = mounts::all().iter().find(is_here) {
-            return Ok(Step::Mount { mount, rest });
+            return Ok(WalkEnd::Mount { mount, rest });
         }
         if let Some(step) = in_real_root(here, rest, last).or_else(|| kernel_link(here, rest)) {
             return Ok(step);
@@ -86,18 +96,18 @@ pub fn advance<'a>(
             break;
         } else if !folder_cache::Key::plain(here).is_known() || rest.is_empty() {
             match read_link(here, target) {
-                Ok(()) => return Ok(Step::Link { rest }),
+                Ok(()) => return Ok(WalkEnd::Link { rest }),
                 Err(Errno::INVAL) => folder_cache::Key::plain(here).remember(),
                 Err(Errno::NOMEM) => return Err(Errno::NOMEM),
-                Err(_) => return Ok(Step::Unknown { rest }),
+                Err(_) => return Ok(WalkEnd::Unknown { rest }),
             }
         }
     }
-    Ok(Step::End)
+    Ok(WalkEnd::End)
 }
 
 /// Of a buffered folder and a cached one, the inner counts.
-fn in_real_root<'a>(here: &[u8], rest: &'a [u8], last: LastLink) -> Option<Step<'a>> {
+fn in_real_root<'a>(here: &[u8], rest: &'a [u8], last: LastLink) -> Option<WalkEnd<'a>> {
     let Some(buffer) = buffer::all().iter().find(|buffer| is_within(here, &buffer.real)) else {
         return in_cache(here, rest, last);
     };
@@ -107,18 +117,18 @@ fn in_real_root<'a>(here: &[u8], rest: &'a [u8], last: LastLink) -> Option<Step<
     let mut inner = caches.chain(mounts::all().iter().map(|mount| &mount.real));
     match inner.any(|root| is_within(root, &next) || is_within(here, root)) {
         true => in_cache(here, rest, last),
-        false => Some(Step::Buffered { buffer, rest }),
+        false => Some(WalkEnd::Buffered { buffer, rest }),
     }
 }
 
 /// `None` too while the rest could lead out again, or into a mount or a buffered folder.
-fn in_cache<'a>(here: &[u8], rest: &'a [u8], last: LastLink) -> Option<Step<'a>> {
+fn in_cache<'a>(here: &[u8], rest: &'a [u8], last: LastLink) -> Option<WalkEnd<'a>> {
     let cache = cache::holding(here).filter(|_| last != LastLink::FollowAnywhere)?;
     let may_leave = names(rest).any(|name| name == b"..")
         || first_name(rest).is_some()
             && (mounts::below(here).is_some()
                 || buffer::all().iter().any(|it| is_within(&it.real, here)));
-    (!may_leave).then_some(Step::Cached { cache, rest })
+    (!may_leave).then_some(WalkEnd::Cached { cache, rest })
 }
 
 /// A file has no `..`, and neither has a folder that may not be searched.
@@ -140,34 +150,34 @@ pub fn is_missing(folder: &[u8]) -> bool {
 }
 
 /// The running program, if it is a packed one.
-fn own_program() -> Option<Node> {
+fn own_program() -> Option<Inode> {
     let mut path = PathBuffer::new();
     read_link(b"/proc/self/exe", &mut path).ok()?;
     match walk::walk(None, &path, LastLink::Follow, &mut PathBuffer::new(), None) {
-        Ok(Location::Node(node)) => Some(node),
+        Ok(Location::Packed(node)) => Some(node),
         _ => None,
     }
 }
 
 /// The links in /proc lead to things and not to paths, so only our own are followed.
-fn kernel_link<'a>(here: &[u8], rest: &'a [u8]) -> Option<Step<'a>> {
+fn kernel_link<'a>(here: &[u8], rest: &'a [u8]) -> Option<WalkEnd<'a>> {
     let descriptor = |path: &'a [u8]| {
         let (number, rest) = first_name(path)?;
         let node = handover::node(str::from_utf8(number).ok()?.parse().ok()?)?.ok()?;
-        Some(Step::OwnLink { node, rest })
+        Some(WalkEnd::OwnLink { node, rest })
     };
     let own = match (here, first_name(rest).map(|(name, rest)| (name, first_name(rest)))) {
         (b"/dev/fd", _) => descriptor(rest),
         (b"/proc", Some((b"self", Some((b"fd", rest))))) => descriptor(rest),
         (b"/proc", Some((b"self", Some((b"cwd", rest))))) => match cwd::current() {
-            Ok(Cwd::Served(node)) => Some(Step::OwnLink { node, rest }),
+            Ok(Cwd::Served(node)) => Some(WalkEnd::OwnLink { node, rest }),
             _ => None,
         },
         (b"/proc", Some((b"self", Some((b"exe", rest))))) => {
-            own_program().map(|node| Step::OwnLink { node, rest })
+            own_program().map(|node| WalkEnd::OwnLink { node, rest })
         }
         (b"/proc", _) => None,
         _ => return None,
     };
-    Some(own.unwrap_or(Step::Unknown { rest }))
+    Some(own.unwrap_or(WalkEnd::Unknown { rest }))
 }

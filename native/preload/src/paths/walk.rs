@@ -2,18 +2,20 @@
 
 use stoker_format::{Kind, ROOT};
 
-use super::{LastLink, Location, PathBuffer, Redirected, append, first_name, inside, outside};
-use super::{folder_cache, names, parent_of};
-use crate::store::cache::Cache;
+use super::{
+    LastLink, Location, PathBuffer, Redirected, append, first_name, folder_cache, inside, names,
+    outside, parent_of,
+};
+use crate::store::cache::CachedRoot;
 use crate::store::mounts;
-use crate::store::node::Node;
+use crate::store::node::Inode;
 use crate::{Errno, Result};
 
 const MAX_LINKS: usize = 40;
 
-struct Walk<'a> {
+struct PathWalk<'a> {
     /// The folder that has been reached in a pack, or else `here` is a real one.
-    node: Option<Node>,
+    node: Option<Inode>,
     here: &'a mut PathBuffer,
     last: LastLink,
     /// The kernel could not have come this way.
@@ -26,14 +28,14 @@ struct Walk<'a> {
 /// Starts at `start`, or at the real folder in `here`.
 #[inline(never)]
 pub fn walk(
-    start: Option<Node>,
+    start: Option<Inode>,
     path: &[u8],
     last: LastLink,
     here: &mut PathBuffer,
     key: Option<folder_cache::Key>,
 ) -> Result<Location> {
     let node = start.filter(|node| node.ancestor_path().is_none());
-    let mut walk = Walk { node, here, last, diverted: start.is_some(), links: 0, key };
+    let mut walk = PathWalk { node, here, last, diverted: start.is_some(), links: 0, key };
     let (mut pending, mut next) = (&mut PathBuffer::new(), &mut PathBuffer::new());
     append(pending, path)?;
     loop {
@@ -51,32 +53,32 @@ pub fn walk(
     }
 }
 
-impl Walk<'_> {
+impl PathWalk<'_> {
     /// Gives the result, or leaves the path that remains in `next`. So does `step_outside`.
     fn step_inside(
         &mut self,
-        at: Node,
+        at: Inode,
         path: &[u8],
         next: &mut PathBuffer,
     ) -> Result<Option<Location>> {
         let rest = match inside::descend(at, path, self.last)? {
-            inside::Step::Found(node) => return Ok(Some(Location::Node(node))),
-            inside::Step::Missing { folder, name, rest } => {
+            inside::DescentEnd::Found(node) => return Ok(Some(Location::Packed(node))),
+            inside::DescentEnd::Missing { folder, name, rest } => {
                 match self.step_into_writes(folder, name, rest)? {
-                    Written::At(location) => return Ok(Some(location)),
-                    Written::BackIn(rest) => {
+                    WrittenName::At(location) => return Ok(Some(location)),
+                    WrittenName::BackIn(rest) => {
                         self.node = Some(folder);
                         rest
                     }
                 }
             }
-            inside::Step::Link { link, rest } => {
+            inside::DescentEnd::Link { link, rest } => {
                 self.node = Some(link.with_id(link.entry().parent));
                 append(next, link.pack.index.link_target(link.entry()))?;
                 self.follow(next)?;
                 rest
             }
-            inside::Step::AboveRoot { rest } => {
+            inside::DescentEnd::AboveRoot { rest } => {
                 self.move_to(parent_of(&at.mount.real))?;
                 rest
             }
@@ -86,42 +88,42 @@ impl Walk<'_> {
 
     fn step_outside(&mut self, path: &[u8], next: &mut PathBuffer) -> Result<Option<Location>> {
         let rest = match outside::advance(self.here, path, self.last, next, &mut self.diverted)? {
-            outside::Step::End => {
+            outside::WalkEnd::End => {
                 self.key.filter(|_| !self.diverted).inspect(|key| key.remember());
                 return self.end_outside(if path.ends_with(b"/") { b"/" } else { b"" }).map(Some);
             }
-            outside::Step::Unknown { rest } => return self.end_outside(rest).map(Some),
-            outside::Step::Cached { rest, .. } if self.diverted => {
+            outside::WalkEnd::Unknown { rest } => return self.end_outside(rest).map(Some),
+            outside::WalkEnd::Cached { rest, .. } if self.diverted => {
                 let rest = if rest.is_empty() { rest } else { &[b"/", rest].concat() };
                 return self.end_outside(rest).map(Some);
             }
-            outside::Step::Cached { cache, rest } => {
+            outside::WalkEnd::Cached { cache, rest } => {
                 return self.end_in_cache(cache, rest).map(Some);
             }
-            outside::Step::Buffered { buffer, rest } => {
+            outside::WalkEnd::Buffered { buffer, rest } => {
                 let folder_bytes = self.here.len();
                 append(self.here, b"/").and_then(|()| append(self.here, rest))?;
                 return Ok(Some(Location::Buffered { buffer, folder_bytes }));
             }
-            outside::Step::Link { rest } => {
+            outside::WalkEnd::Link { rest } => {
                 self.here.truncate(parent_of(self.here).len());
                 self.follow(next)?;
                 rest
             }
-            outside::Step::Mount { mount, rest } => {
+            outside::WalkEnd::Mount { mount, rest } => {
                 self.diverted = true;
                 match &mount.extracted {
                     Some(folder) => self.move_to(folder)?,
-                    None => self.node = Some(Node::new(mount, ROOT)?),
+                    None => self.node = Some(Inode::new(mount, ROOT)?),
                 }
                 next.clear();
                 rest
             }
-            outside::Step::OwnLink { node, rest } => {
+            outside::WalkEnd::OwnLink { node, rest } => {
                 self.diverted = true;
                 match rest {
                     b"" if self.last == LastLink::Keep => return Ok(Some(Location::OwnLink(node))),
-                    b"" => return Ok(Some(Location::Node(node))),
+                    b"" => return Ok(Some(Location::Packed(node))),
                     _ if node.kind() != Kind::Directory => return Err(Errno::NOTDIR),
                     _ => self.move_to(b"")?,
                 }
@@ -150,7 +152,7 @@ impl Walk<'_> {
     }
 
     /// Gives each file one spelling, as far as that needs no look at links.
-    fn end_in_cache(&mut self, cache: &'static Cache, rest: &[u8]) -> Result<Location> {
+    fn end_in_cache(&mut self, cache: &'static CachedRoot, rest: &[u8]) -> Result<Location> {
         for name in names(rest).filter(|&name| !matches!(name, b"" | b".")) {
             append(self.here, b"/").and_then(|()| append(self.here, name))?;
         }
@@ -165,7 +167,7 @@ impl Walk<'_> {
         }
         let mount = mounts::below(self.here).filter(|_| !self.here.is_empty());
         if let Some(mount) = mount.filter(|_| outside::is_missing(self.here)) {
-            return Node::ancestor(mount, self.here).map(Location::Node);
+            return Inode::ancestor(mount, self.here).map(Location::Packed);
         }
         let parent = parent_of(self.here);
         let beside_mount = first_name(rest).is_none() && mounts::below(parent).is_some();
@@ -177,13 +179,13 @@ impl Walk<'_> {
     /// A name that the pack lacks can only be among the files written since.
     fn step_into_writes<'a>(
         &mut self,
-        folder: Node,
+        folder: Inode,
         name: &[u8],
         rest: &'a [u8],
-    ) -> Result<Written<'a>> {
+    ) -> Result<WrittenName<'a>> {
         let Some(writes) = folder.writes_folder() else {
             return first_name(rest)
-                .map_or(Ok(Written::At(Location::Absent)), |_| Err(Errno::NOENT));
+                .map_or(Ok(WrittenName::At(Location::Absent)), |_| Err(Errno::NOENT));
         };
         self.move_to(&[&writes[..], name].join(&b'/'))?;
         let (mut depth, mut tail) = (1, rest);
@@ -192,17 +194,17 @@ impl Walk<'_> {
             tail = after;
             if depth == 0 {
                 append(self.here, &rest[..rest.len() - tail.len()])?;
-                return rustix::fs::stat(&self.here[..]).map(|_| Written::BackIn(tail));
+                return rustix::fs::stat(&self.here[..]).map(|_| WrittenName::BackIn(tail));
             }
         }
         append(self.here, rest)?;
         let redirected =
             Redirected { implied_folder_bytes: writes.len(), written_under: Some(folder.mount) };
-        Ok(Written::At(Location::Redirected(redirected)))
+        Ok(WrittenName::At(Location::Redirected(redirected)))
     }
 }
 
-enum Written<'a> {
+enum WrittenName<'a> {
     At(Location),
     /// The path returns to the packed folder by `..`, and goes on with this.
     BackIn(&'a [u8]),

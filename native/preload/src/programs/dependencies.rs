@@ -2,7 +2,9 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use super::elf::{self, Dynamic};
+use super::elf::{
+    Dynamic, {self},
+};
 use super::search::{Found, find, is_diverted};
 use super::tree;
 use crate::Result;

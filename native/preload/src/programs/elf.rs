@@ -2,7 +2,9 @@
 
 use bytemuck::{Pod, Zeroable};
 use rustix::fd::OwnedFd;
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{
+    Mode, OFlags, {self},
+};
 
 use crate::sys::files::{read_exact_at, zeroed};
 
@@ -27,7 +29,7 @@ const MOST_BYTES: usize = 1 << 20;
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Header {
+pub struct ElfHeader {
     pub identity: [u8; 7],
     pub padding: [u8; 9],
     pub kind: u16,
@@ -45,7 +47,7 @@ pub struct Header {
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Segment {
+pub struct ProgramHeader {
     pub kind: u32,
     pub flags: u32,
     pub offset: u64,
@@ -73,11 +75,11 @@ pub fn open(path: &[u8]) -> Option<OwnedFd> {
 
 /// `None` unless the file is for this machine.
 pub fn read(file: &OwnedFd) -> Option<Dynamic> {
-    let header = records::<Header>(file, 0, 1)?[0];
+    let header = records::<ElfHeader>(file, 0, 1)?[0];
     if (header.identity, header.machine) != (IDENTITY, MACHINE) {
         return None;
     }
-    let segments = records::<Segment>(file, header.segments_at, header.segment_count.into())?;
+    let segments = records::<ProgramHeader>(file, header.segments_at, header.segment_count.into())?;
     let Some(section) = segments.iter().find(|segment| segment.kind == libc::PT_DYNAMIC) else {
         return Some(Dynamic::default());
     };

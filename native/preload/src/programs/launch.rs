@@ -6,8 +6,12 @@ use rustix::fd::AsRawFd;
 use rustix::fs;
 
 use super::dependencies::{Object, Search, make_real};
-use super::search::{self, Found, find};
-use super::variables::{self, LIBRARY_PATH, PRELOAD, Word, value, word};
+use super::search::{
+    Found, find, {self},
+};
+use super::variables::{
+    LIBRARY_PATH, PRELOAD, Word, value, word, {self},
+};
 use super::{elf, srun, tree};
 use crate::store::environment;
 use crate::sys::files::zeroed;

@@ -1,10 +1,12 @@
 //! Finds the file that a path or a command's name stands for, in a pack or outside.
 
-use rustix::fs::{self, Access, FileType};
+use rustix::fs::{
+    Access, FileType, {self},
+};
 use stoker_format::Kind;
 
 use crate::paths::{LastLink, Location, locate};
-use crate::store::node::Node;
+use crate::store::node::Inode;
 use crate::sys::text::PathBuffer;
 use crate::{Errno, Result};
 
@@ -12,13 +14,13 @@ use crate::{Errno, Result};
 const DEFAULT_PATH: &[u8] = b"/bin:/usr/bin";
 
 pub enum Found {
-    Packed(Node),
+    Packed(Inode),
     /// The path that the kernel must be given. It may not exist.
     Real(Vec<u8>),
 }
 
 /// What a search of PATH came to.
-pub struct Command {
+pub struct SearchOutcome {
     pub path: Vec<u8>,
     /// libc's own search might end elsewhere, since it does not see the mounts.
     pub has_met_mount: bool,
@@ -27,7 +29,7 @@ pub struct Command {
 pub fn find(path: &[u8]) -> Result<Found> {
     let mut redirected = PathBuffer::new();
     match locate(libc::AT_FDCWD, path, LastLink::FollowAnywhere, &mut redirected)? {
-        Location::Node(node) => Ok(Found::Packed(node)),
+        Location::Packed(node) => Ok(Found::Packed(node)),
         Location::Absent => Err(Errno::NOENT),
         Location::Redirected(_) => Ok(Found::Real(redirected.to_vec())),
         _ => Ok(Found::Real(path.into())),
@@ -35,9 +37,9 @@ pub fn find(path: &[u8]) -> Result<Found> {
 }
 
 /// The packed link that the last name of `path` is, if it is one.
-pub fn packed_link(path: &[u8]) -> Option<Node> {
+pub fn packed_link(path: &[u8]) -> Option<Inode> {
     match locate(libc::AT_FDCWD, path, LastLink::Keep, &mut PathBuffer::new()) {
-        Ok(Location::Node(node)) if node.kind() == Kind::Symlink => Some(node),
+        Ok(Location::Packed(node)) if node.kind() == Kind::Symlink => Some(node),
         _ => None,
     }
 }
@@ -48,22 +50,22 @@ pub fn is_diverted(path: &[u8]) -> bool {
 }
 
 /// Searches as execvp does. A file that may not be run is the answer only if there is no other.
-pub fn command(name: &[u8], search_path: Option<&[u8]>) -> Command {
+pub fn command(name: &[u8], search_path: Option<&[u8]>) -> SearchOutcome {
     let (mut has_met_mount, mut refused) = (false, None);
     if name.is_empty() || name.contains(&b'/') {
-        return Command { path: name.into(), has_met_mount };
+        return SearchOutcome { path: name.into(), has_met_mount };
     }
     for folder in search_path.unwrap_or(DEFAULT_PATH).split(|&byte| byte == b':') {
         let path = [if folder.is_empty() { b"." } else { folder }, name].join(&b'/');
         let found = find(&path);
         has_met_mount |= !matches!(&found, Ok(Found::Real(real)) if *real == path);
         match found.and_then(|found| found.check_runnable()) {
-            Ok(()) => return Command { path, has_met_mount },
+            Ok(()) => return SearchOutcome { path, has_met_mount },
             Err(Errno::ACCESS) => refused = refused.or(Some(path)),
             Err(_) => {}
         }
     }
-    Command { path: refused.unwrap_or_default(), has_met_mount }
+    SearchOutcome { path: refused.unwrap_or_default(), has_met_mount }
 }
 
 impl Found {

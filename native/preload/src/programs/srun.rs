@@ -4,7 +4,9 @@
 //! launcher, which does, and which then becomes the program.
 
 use super::launch::Launch;
-use super::search::{self, find};
+use super::search::{
+    find, {self},
+};
 use super::variables::{value, word};
 use crate::store::environment;
 use crate::sys::text::parent_of;

@@ -26,7 +26,7 @@ fn image(needed: &[Vec<u8>], rpath: &[u8]) -> Vec<u8> {
         dynamic.push([tag, texts.len() as u64]);
         texts.extend(text.iter().chain(b"\0"));
     }
-    let hash_at = size_of::<Header>() + 3 * size_of::<Segment>();
+    let hash_at = size_of::<ElfHeader>() + 3 * size_of::<ProgramHeader>();
     let symbols_at = hash_at + size_of_val(&HASH_TABLE);
     let texts_at = symbols_at + SYMBOL_BYTES;
     let tables = [
@@ -46,24 +46,24 @@ fn image(needed: &[Vec<u8>], rpath: &[u8]) -> Vec<u8> {
         // Without this, the loader would make the stack executable.
         segment(libc::PT_GNU_STACK, 0, 0, 0),
     ];
-    let header = Header {
+    let header = ElfHeader {
         identity: IDENTITY,
         kind: libc::ET_DYN,
         machine: MACHINE,
         version: 1,
-        segments_at: size_of::<Header>() as u64,
-        header_bytes: size_of::<Header>() as u16,
-        segment_bytes: size_of::<Segment>() as u16,
+        segments_at: size_of::<ElfHeader>() as u64,
+        header_bytes: size_of::<ElfHeader>() as u16,
+        segment_bytes: size_of::<ProgramHeader>() as u16,
         segment_count: segments.len() as u16,
-        ..Header::zeroed()
+        ..ElfHeader::zeroed()
     };
     let tables: [&[u8]; 3] = [cast_slice(&HASH_TABLE), &[0; SYMBOL_BYTES], &texts];
     [bytes_of(&header), cast_slice(&segments), &tables.concat(), cast_slice(&dynamic)].concat()
 }
 
-fn segment(kind: u32, offset: usize, bytes: usize, alignment: usize) -> Segment {
+fn segment(kind: u32, offset: usize, bytes: usize, alignment: usize) -> ProgramHeader {
     let (offset, bytes) = (offset as u64, bytes as u64);
-    Segment {
+    ProgramHeader {
         kind,
         flags: libc::PF_R | libc::PF_W,
         offset,

@@ -1,19 +1,21 @@
 //! The node's tree of real files for a pack. It has the pack's layout, so that `$ORIGIN` leads to
 //! a library's neighbours, but holds only what has been asked for. The agent writes the files.
 
-use rustix::fs::{self, Access};
+use rustix::fs::{
+    Access, {self},
+};
 use stoker_format::Kind;
-use stoker_staging::tree::tree_name;
+use stoker_protocol::tree::tree_name;
 
 use super::search::packed_link;
-use crate::store::node::Node;
+use crate::store::node::Inode;
 use crate::store::status;
 use crate::sys::text::parent_of;
 use crate::sys::{make_folders, notice_once};
 use crate::{Errno, Result};
 
 /// Where `node` is, or would be, in the tree. `None` on a node without an agent.
-pub fn path_of(node: Node) -> Option<Vec<u8>> {
+pub fn path_of(node: Inode) -> Option<Vec<u8>> {
     let agent = node.pack.partitions.agent.as_ref().filter(|_| node.ancestor_path().is_none())?;
     Some(
         node.path_under(
@@ -23,7 +25,7 @@ pub fn path_of(node: Node) -> Option<Vec<u8>> {
 }
 
 /// Makes `file` real, and returns its path.
-pub fn place(file: Node) -> Result<Vec<u8>> {
+pub fn place(file: Inode) -> Result<Vec<u8>> {
     if file.kind() != Kind::File {
         return Err(Errno::ISDIR);
     }
@@ -39,7 +41,7 @@ pub fn place(file: Node) -> Result<Vec<u8>> {
 
 /// `place` for a file that was found as `spelled`. If that is a link, the result is one too: the
 /// loader takes a library's `$ORIGIN` from the link, and the kernel a process's name.
-pub fn place_as(file: Node, spelled: &[u8]) -> Result<Vec<u8>> {
+pub fn place_as(file: Inode, spelled: &[u8]) -> Result<Vec<u8>> {
     let real = place(file)?;
     let Some(link) = packed_link(spelled) else { return Ok(real) };
     let in_tree = path_of(link).filter(|path| {
@@ -50,7 +52,7 @@ pub fn place_as(file: Node, spelled: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// The loader never looks again in a folder that it has once found missing.
-pub fn place_folder(folder: Node) {
+pub fn place_folder(folder: Inode) {
     if let Some(path) = path_of(folder).filter(|_| folder.kind() == Kind::Directory) {
         let _ = make_folders(&path);
     }
@@ -61,7 +63,7 @@ pub fn is_same_file(a: &[u8], b: &[u8]) -> bool {
     identity(a).is_some_and(|found| Some(found) == identity(b))
 }
 
-fn staged(file: Node) -> Option<Vec<u8>> {
+fn staged(file: Inode) -> Option<Vec<u8>> {
     let (partitions, path) = (&file.pack.partitions, path_of(file)?);
     if fs::access(&path[..], Access::EXISTS).is_err() {
         partitions.agent.as_ref()?.place_program(file.id)?;
@@ -72,7 +74,7 @@ fn staged(file: Node) -> Option<Vec<u8>> {
 }
 
 /// Where the tree cannot be had, the job is no worse off than without Stoker.
-fn hidden_original(file: Node) -> Option<Vec<u8>> {
+fn hidden_original(file: Inode) -> Option<Vec<u8>> {
     let path = file.path();
     let found = fs::stat(&path[..]).ok()?;
     let is_same =

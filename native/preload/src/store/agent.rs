@@ -1,29 +1,35 @@
 //! A process's link to the run's agents: whom to ask for what, and where to count its reads.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fd::{BorrowedFd, OwnedFd};
 use stoker_format::{EntryId, Index};
-use stoker_staging::client::{self, Client, is_transient};
-use stoker_staging::counters::{self, Counter};
-use stoker_staging::mapping::MapSource;
-use stoker_staging::protocol::Request;
-use stoker_staging::routes::{HEALTH_NAME, PEERS_NAME, Routes, routes_name};
+use stoker_protocol::client::{Client, is_transient};
+use stoker_protocol::control::{Answer, Call};
+use stoker_protocol::counters::{
+    Counter, {self},
+};
+use stoker_protocol::mapping::MapSource;
+use stoker_protocol::routes::{HEALTH_NAME, PEERS_NAME, Routes, routes_name};
+use stoker_protocol::tcp::{Pool, Tcp};
 
 use crate::sys::files::{map, map_shared, open_in};
-use crate::sys::internal::Pool;
+use crate::sys::internal::IdleSockets;
 use crate::{Errno, Result};
+
+pub type AgentClient = Client<Tcp<IdleSockets>>;
 
 pub struct Agent {
     pub folder: Vec<u8>,
     pub routes: Routes<'static>,
-    pub client: Client<Pool>,
+    pub client: AgentClient,
     pack_id: [u8; 16],
 }
 
 /// This process's row in the agent's counters, if the node has an agent.
 #[derive(Clone, Copy, Default)]
-pub struct Counters(Option<&'static [AtomicU64]>);
+pub struct ReadCounters(Option<&'static [AtomicU64]>);
 
 /// Where this node's agent may have its folder.
 pub fn folders(prefixes: &[Vec<u8>]) -> impl Iterator<Item = Vec<u8>> {
@@ -31,37 +37,38 @@ pub fn folders(prefixes: &[Vec<u8>]) -> impl Iterator<Item = Vec<u8>> {
     prefixes.iter().map(move |prefix| [prefix, system.nodename().to_bytes()].concat())
 }
 
-pub fn client(folder: &[u8]) -> Result<Client<Pool>> {
+pub fn client(folder: &[u8], own_node: u32) -> Result<AgentClient> {
     let peers = map(&open_in(folder, PEERS_NAME)?)?;
     let (token, peers) = peers.split_first_chunk().ok_or(Errno::IO)?;
     // SAFETY: any byte is a valid `AtomicU8`.
     let health = unsafe { map_shared(folder, HEALTH_NAME)? };
-    Ok(Client::new(*token, bytemuck::cast_slice(peers), health))
+    let transport = Tcp::new(bytemuck::cast_slice(peers), IdleSockets::default);
+    Ok(Client { token: *token, own_node, health, transport })
 }
 
 impl Agent {
     pub fn open(folder: &[u8], index: &Index) -> Result<Self> {
         let routes = map(&open_in(folder, &routes_name(&index.id()))?)?;
         let routes = Routes::parse(routes, index.partitions.len()).ok_or(Errno::IO)?;
-        let client = client(folder)?;
+        let client = client(folder, routes.own_node)?;
         Ok(Self { folder: folder.into(), routes, client, pack_id: index.header.pack_id })
     }
 
     /// Returns when this node's agent has made the file ready.
     pub fn prepare_mapping(&self, file: EntryId) -> Option<MapSource> {
-        let (node, mut reply) = (self.routes.own_node, [0]);
-        self.client.ask(node, Request::MAP, self.pack_id, file.into(), &mut reply)?;
-        MapSource::from_byte(reply[0])
+        match self.client.call(&Call::Map { pack: self.pack_id, entry: file })? {
+            Answer::Mapped(source) => Some(source),
+            Answer::Done => None,
+        }
     }
 
     /// Returns when the file is in this node's tree.
     pub fn place_program(&self, file: EntryId) -> Option<()> {
-        let node = self.routes.own_node;
-        self.client.ask(node, Request::PLACE, self.pack_id, file.into(), &mut []).map(drop)
+        self.client.call(&Call::Place { pack: self.pack_id, entry: file }).map(drop)
     }
 }
 
-impl Counters {
+impl ReadCounters {
     pub fn open(folder: &[u8]) -> Result<Self> {
         // SAFETY: the cells are `AtomicU64`.
         let cells = unsafe { map_shared(folder, counters::FILE_NAME)? };
@@ -82,12 +89,12 @@ pub fn optional<T>(opened: Result<T>) -> Result<Option<T>> {
     opened.map(Some).or_else(|error| if is_transient(error) { Err(error) } else { Ok(None) })
 }
 
-impl client::Pool for Pool {
+impl Pool for IdleSockets {
     fn with_idle<T>(&self, use_it: impl FnOnce(BorrowedFd) -> Result<T>) -> Option<Result<T>> {
-        Pool::with_idle(self, use_it)
+        IdleSockets::with_idle(self, use_it)
     }
 
     fn add(&self, connection: OwnedFd) {
-        Pool::add(self, &connection);
+        IdleSockets::add(self, &connection);
     }
 }

@@ -3,15 +3,18 @@
 
 use std::net::SocketAddr;
 use std::os::unix::ffi::OsStringExt;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use once_cell::race::OnceBox;
 use rustix::fd::OwnedFd;
 use rustix::io::{fcntl_dupfd_cloexec, retry_on_intr};
-use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType, sockopt};
-use stoker_staging::buffer::{FILE_NAME, greeting, parse_address};
-use stoker_staging::protocol::Token;
+use rustix::net::{
+    AddressFamily, SendFlags, SocketFlags, SocketType, sockopt, {self},
+};
+use stoker_protocol::buffer::{FILE_NAME, greeting, parse_address};
+use stoker_protocol::frames::Token;
 
 use crate::store::agent;
 use crate::sys::files::{map_shared, zeroed};
@@ -19,16 +22,16 @@ use crate::sys::notice_once;
 use crate::sys::text::is_within;
 use crate::{Errno, Result};
 
-pub struct Buffer {
+pub struct BufferedRoot {
     /// Without symbolic links.
     pub real: Vec<u8>,
     address: SocketAddr,
     /// One of these, then this node's name, is the folder of its buffered files.
     prefixes: Vec<Vec<u8>>,
-    link: OnceBox<Link>,
+    link: OnceBox<BufferSignals>,
 }
 
-struct Link {
+struct BufferSignals {
     /// The signals, and then the token.
     words: &'static [AtomicU64],
 }
@@ -45,7 +48,7 @@ pub enum Action {
     Again,
 }
 
-pub struct Reply {
+pub struct CoordinatorReply {
     pub action: Action,
     pub path: Vec<u8>,
     pub data: Vec<u8>,
@@ -55,24 +58,24 @@ pub struct Reply {
 
 pub struct Turn(OwnedFd);
 
-static BUFFERS: OnceBox<Vec<Buffer>> = OnceBox::new();
+static BUFFERS: OnceBox<Vec<BufferedRoot>> = OnceBox::new();
 
 /// Empty until the library has started.
 #[inline]
-pub fn all() -> &'static [Buffer] {
+pub fn all() -> &'static [BufferedRoot] {
     BUFFERS.get().map_or(&[], Vec::as_slice)
 }
 
 pub fn read_environment() {
-    let _ = BUFFERS.set(Box::new((0..).map_while(Buffer::from_environment).collect()));
+    let _ = BUFFERS.set(Box::new((0..).map_while(BufferedRoot::from_environment).collect()));
 }
 
 /// The buffer that is or holds `path`, which has no links, or that lies below it.
-pub fn overlapping(path: &[u8]) -> Option<&'static Buffer> {
+pub fn overlapping(path: &[u8]) -> Option<&'static BufferedRoot> {
     all().iter().find(|buffer| is_within(path, &buffer.real) || is_within(&buffer.real, path))
 }
 
-impl Buffer {
+impl BufferedRoot {
     fn from_environment(number: usize) -> Option<Self> {
         let variable = |key: &str| {
             std::env::var_os(format!("STOKER_BUFFER_{number}_{key}")).map(OsStringExt::into_vec)
@@ -98,8 +101,13 @@ impl Buffer {
 
     /// A change that the coordinator cannot order must fail: it could delete a checkpoint whose
     /// successor was lost.
-    pub fn ask(&self, verb: &str, number: i64, places: &[Place]) -> Result<Reply> {
-        let pass = Reply { action: Action::Pass, path: Vec::new(), data: Vec::new(), turn: None };
+    pub fn ask(&self, verb: &str, number: i64, places: &[Place]) -> Result<CoordinatorReply> {
+        let pass = CoordinatorReply {
+            action: Action::Pass,
+            path: Vec::new(),
+            data: Vec::new(),
+            turn: None,
+        };
         let only_looks = matches!(verb, "look" | "read" | "list" | "realpath" | "settle");
         let link = self.link();
         let reply = match link {
@@ -125,11 +133,11 @@ impl Buffer {
     /// The inner error is the call's own.
     fn exchange(
         &self,
-        link: &Link,
+        link: &BufferSignals,
         verb: &str,
         number: i64,
         places: &[Place],
-    ) -> Result<Result<Reply>> {
+    ) -> Result<Result<CoordinatorReply>> {
         let mut body = [verb.as_bytes(), rustix::system::uname().nodename().to_bytes()].join(&0);
         body.extend(format!("\0{number}").bytes());
         for Place(folder, inode, rest) in places {
@@ -149,15 +157,15 @@ impl Buffer {
         let actions = [Action::Pass, Action::Use, Action::Done, Action::Again];
         let action = *actions.get(action as usize).ok_or(Errno::PROTO)?;
         let (path, data) = (receive(&socket, path_bytes)?, receive(&socket, data_bytes)?);
-        Ok(Ok(Reply { action, path, data, turn: Some(Box::new(Turn(socket))) }))
+        Ok(Ok(CoordinatorReply { action, path, data, turn: Some(Box::new(Turn(socket))) }))
     }
 
-    fn link(&self) -> Option<&Link> {
+    fn link(&self) -> Option<&BufferSignals> {
         let open = |folder: Vec<u8>| {
             // SAFETY: the file is made of `AtomicU64`.
             let words =
                 unsafe { map_shared(&folder, FILE_NAME) }.ok().filter(|it| it.len() == 4)?;
-            Some(Box::new(Link { words }))
+            Some(Box::new(BufferSignals { words }))
         };
         self.link.get_or_try_init(|| agent::folders(&self.prefixes).find_map(open).ok_or(())).ok()
     }

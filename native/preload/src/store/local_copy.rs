@@ -1,17 +1,19 @@
 //! This node's copy of a partition or a cached file, which the agents may still be filling.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fd::OwnedFd;
 use rustix::process::{Resource, getrlimit};
-use stoker_staging::trailer::{self, Trailer};
+use stoker_protocol::trailer::{
+    Trailer, {self},
+};
+use stoker_protocol::tuning::MOST_MAPPED_FILES;
 
 use crate::sys::files::map_part;
 use crate::{Errno, Result};
 
-/// A quarter of the usual limit on a process's mappings. Other files come through the agent.
-const MOST_MAPPINGS: usize = 16_384;
 static MAPPINGS: AtomicUsize = AtomicUsize::new(0);
 
 pub struct LocalCopy {
@@ -26,7 +28,7 @@ impl LocalCopy {
     pub fn map(file: &OwnedFd, length: u64) -> Result<Self> {
         let span = trailer::span(length);
         if rustix::fs::fstat(file)?.st_size as u64 != span.end
-            || MAPPINGS.load(Relaxed) >= MOST_MAPPINGS
+            || MAPPINGS.load(Relaxed) >= MOST_MAPPED_FILES
         {
             return Err(Errno::IO);
         }

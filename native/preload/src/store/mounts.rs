@@ -4,11 +4,13 @@ use std::os::unix::ffi::OsStringExt;
 
 use once_cell::race::OnceBox;
 use rustix::fd::AsRawFd;
-use rustix::fs::{self, Mode, OFlags};
-use stoker_staging::tree::is_tree_name;
+use rustix::fs::{
+    Mode, OFlags, {self},
+};
+use stoker_protocol::tree::is_tree_name;
 
 use crate::Result;
-use crate::store::pack::{Origin, Pack};
+use crate::store::pack::{MountedPack, PackLocation};
 use crate::sys::text::{own_link, parent_of};
 
 pub struct Mount {
@@ -23,8 +25,8 @@ pub struct Mount {
     pub extracted: Option<Vec<u8>>,
     /// The working directory of `stoker run`.
     pub started_in: Vec<u8>,
-    pub origin: Origin,
-    pack: OnceBox<Pack>,
+    pub origin: PackLocation,
+    pack: OnceBox<MountedPack>,
 }
 
 static MOUNTS: OnceBox<Vec<Mount>> = OnceBox::new();
@@ -55,7 +57,7 @@ impl Mount {
             writes: variable("WRITES"),
             extracted: variable("EXTRACTED"),
             started_in: variable("STARTED_IN").unwrap_or_default(),
-            origin: Origin {
+            origin: PackLocation {
                 shared: variable("PACK")?,
                 id: String::from_utf8(variable("ID")?).ok()?,
                 prefixes: (0..).map_while(|k| variable(&format!("FOLDER_{k}"))).collect(),
@@ -67,13 +69,13 @@ impl Mount {
     /// Opened on first use, so that a process that never looks at the mount pays nothing.
     /// A failure is not remembered, since its cause may pass.
     #[inline]
-    pub fn pack(&self) -> Result<&Pack> {
+    pub fn pack(&self) -> Result<&MountedPack> {
         self.pack.get().map_or_else(|| self.open_pack(), Ok)
     }
 
     #[cold]
-    fn open_pack(&self) -> Result<&Pack> {
-        self.pack.get_or_try_init(|| Pack::open(&self.origin).map(Box::new))
+    fn open_pack(&self) -> Result<&MountedPack> {
+        self.pack.get_or_try_init(|| MountedPack::open(&self.origin).map(Box::new))
     }
 
     /// The path without links, as seen through the mount, of something in the folder for writes.

@@ -4,20 +4,20 @@ use stoker_format::{Entry, EntryId, Kind, ROOT};
 
 use crate::Result;
 use crate::store::mounts::Mount;
-use crate::store::pack::Pack;
+use crate::store::pack::MountedPack;
 
 /// A mount point's missing ancestors are served too, since programs check each part of a path.
 /// Their ids are this plus the length of their path.
 const FIRST_ANCESTOR: EntryId = 0xffff_0000;
 
 #[derive(Clone, Copy)]
-pub struct Node {
+pub struct Inode {
     pub mount: &'static Mount,
-    pub pack: &'static Pack,
+    pub pack: &'static MountedPack,
     pub id: EntryId,
 }
 
-impl Node {
+impl Inode {
     pub fn new(mount: &'static Mount, id: EntryId) -> Result<Self> {
         Ok(Self { mount, pack: mount.pack()?, id })
     }

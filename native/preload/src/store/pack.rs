@@ -8,11 +8,13 @@ use stoker_format::blocks::Reader;
 use stoker_format::codec::Decoder;
 use stoker_format::layout::{Header, INDEX_NAME};
 use stoker_format::{Entry, EntryId, Index};
-use stoker_staging::client::is_transient;
-use stoker_staging::counters::Counter;
-use stoker_staging::routes::index_name;
+use stoker_protocol::client::is_transient;
+use stoker_protocol::counters::Counter;
+use stoker_protocol::routes::index_name;
 
-use crate::store::agent::{self, Agent, Counters, optional};
+use crate::store::agent::{
+    Agent, ReadCounters, optional, {self},
+};
 use crate::store::partitions::Partitions;
 use crate::store::sources::{Provenance, Sources};
 use crate::sys::files::{map, open_in, read_exact_at, zeroed};
@@ -20,33 +22,34 @@ use crate::sys::notice_once;
 use crate::sys::spare_stack::on_spare_stack;
 use crate::{Errno, Result};
 
-pub struct Origin {
+pub struct PackLocation {
     pub shared: Vec<u8>,
     pub id: String,
     /// One of these, then this node's name, is the agent's folder.
     pub prefixes: Vec<Vec<u8>>,
 }
 
-pub struct Pack {
+pub struct MountedPack {
     pub index: Index<'static>,
     pub partitions: Partitions,
     decoder: Decoder,
 }
 
-impl Origin {
+impl PackLocation {
     pub fn local_folders(&self) -> impl Iterator<Item = Vec<u8>> {
         agent::folders(&self.prefixes)
     }
 
     /// The agent's folder and counters, if this node has an agent.
-    fn find_agent(&self) -> Result<Option<(Vec<u8>, Counters)>> {
-        let open = |folder: Vec<u8>| Ok(optional(Counters::open(&folder))?.map(|it| (folder, it)));
+    fn find_agent(&self) -> Result<Option<(Vec<u8>, ReadCounters)>> {
+        let open =
+            |folder: Vec<u8>| Ok(optional(ReadCounters::open(&folder))?.map(|it| (folder, it)));
         self.local_folders().find_map(|folder| open(folder).transpose()).transpose()
     }
 }
 
-impl Pack {
-    pub fn open(origin: &Origin) -> Result<Self> {
+impl MountedPack {
+    pub fn open(origin: &PackLocation) -> Result<Self> {
         let (folder, counters) = origin.find_agent()?.unzip();
         let in_folder = || folder.as_deref().ok_or(Errno::NOENT);
         let staged = optional(in_folder().and_then(|folder| staged_index(folder, &origin.id)))?;
@@ -101,7 +104,7 @@ fn staged_index(folder: &[u8], id: &str) -> Result<Index<'static>> {
 
 /// For a node without a staged index. The shared one is read and never mapped, since a fault on
 /// it would end the program.
-fn shared_index(origin: &Origin) -> Result<Index<'static>> {
+fn shared_index(origin: &PackLocation) -> Result<Index<'static>> {
     let path = format!("{}/{INDEX_NAME}", OsStr::from_bytes(&origin.shared).display());
     let refuse = |cause: &dyn std::fmt::Display| {
         notice_once!("{path} {cause}");

@@ -2,35 +2,34 @@
 
 use std::num::NonZeroU64;
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicPtr, Ordering::Relaxed};
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
 
 use once_cell::race::OnceBox;
 use rustix::fd::{BorrowedFd, OwnedFd};
 use rustix::fs::{Advice, fadvise};
 use stoker_format::blocks::Extent;
 use stoker_format::{Entry, Partition};
-use stoker_staging::counters::Counter;
-use stoker_staging::routes::{NOBODY, Route};
+use stoker_protocol::counters::Counter;
+use stoker_protocol::routes::{NOBODY, Route};
+use stoker_protocol::tuning::FADVISE_BYTES;
 
-use crate::store::agent::{Agent, Counters};
+use crate::store::agent::{Agent, ReadCounters};
 use crate::store::local_copy::LocalCopy;
 use crate::store::staged;
 use crate::sys::files::{open_in, read_exact_at};
 use crate::sys::internal::CachedFd;
 use crate::{Errno, Result};
 
-/// Linux cuts a longer hint to the file system's read-ahead, which is seldom less than this.
-const HINT_BYTES: usize = 128 << 10;
-
 pub struct Partitions {
     pub records: &'static [Partition],
-    states: Vec<State>,
+    states: Vec<PartitionFiles>,
     pub agent: Option<Agent>,
     pub shared: Vec<u8>,
-    pub counters: Counters,
+    pub counters: ReadCounters,
 }
 
-struct State {
+struct PartitionFiles {
     /// The mapped copy, once this process has seen that it is verified.
     verified: AtomicPtr<u8>,
     length: usize,
@@ -44,9 +43,9 @@ impl Partitions {
         records: &'static [Partition],
         agent: Option<Agent>,
         shared: Vec<u8>,
-        counters: Counters,
+        counters: ReadCounters,
     ) -> Self {
-        let state = |record: &Partition| State {
+        let state = |record: &Partition| PartitionFiles {
             verified: AtomicPtr::new(null_mut()),
             length: record.length as usize,
             local: OnceBox::new(),
@@ -78,7 +77,9 @@ impl Partitions {
         let Some(mapped) = self.verified(partition) else {
             return self.is_verified(partition) && self.read_local(partition, offset, out);
         };
-        staged::copy(&mapped[extent.bytes], out, |out| self.pread_local(partition, offset, out));
+        staged::copy(&mapped[extent.bytes], out, self.counters, |out| {
+            self.pread_local(partition, offset, out)
+        });
         true
     }
 
@@ -102,7 +103,7 @@ impl Partitions {
         let by_call = |out: &mut [u8]| self.pread_local(partition, offset, out);
         match local.bytes(range.clone()) {
             Some(mapped) => {
-                staged::copy(mapped, out, by_call);
+                staged::copy(mapped, out, self.counters, by_call);
                 true
             }
             None => local.trailer.has(&range) && by_call(out),
@@ -140,11 +141,11 @@ impl Partitions {
     /// Has the kernel fetch `extent` in the background, if it is to come from the shared pack.
     pub fn readahead(&self, Extent { partition, bytes }: Extent) {
         let unplaced = |&at: &usize| self.route(partition, at as u64)[0] == NOBODY;
-        let mut hints = bytes.clone().step_by(HINT_BYTES).filter(unplaced).peekable();
+        let mut hints = bytes.clone().step_by(FADVISE_BYTES).filter(unplaced).peekable();
         if hints.peek().is_some() {
             let _ = self.with_shared(partition, |file| {
                 hints.try_for_each(|at| {
-                    let length = NonZeroU64::new(HINT_BYTES.min(bytes.end - at) as u64);
+                    let length = NonZeroU64::new(FADVISE_BYTES.min(bytes.end - at) as u64);
                     fadvise(file, at as u64, length, Advice::WillNeed)
                 })
             });

@@ -4,9 +4,10 @@
 use std::cell::Cell;
 
 use stoker_format::blocks::{Storage, Unreadable};
-use stoker_staging::counters::Counter;
-use stoker_staging::protocol::{Request, Served};
-use stoker_staging::routes::NOBODY;
+use stoker_protocol::client::{Question, Reply};
+use stoker_protocol::counters::Counter;
+use stoker_protocol::frames::{Request, Served};
+use stoker_protocol::routes::NOBODY;
 
 use crate::store::partitions::Partitions;
 use crate::sys::files::read_exact_at;
@@ -82,7 +83,8 @@ impl<'a> Sources<'a> {
     fn ask(&self, node: u32, partition: u32, offset: u64, out: &mut [u8]) -> Option<()> {
         let agent = self.partitions.agent.as_ref()?;
         let item = self.partitions.records[partition as usize].digest;
-        let served = agent.client.ask(node, Request::READ, item, offset, out)?;
+        let question = Question::for_bytes(Request::READ, item, offset, out);
+        let served = agent.client.ask(node, question, Reply::Exactly(out))?;
         let counter = match served {
             Served::PassedThrough => Counter::SharedReads,
             _ if node == agent.routes.own_node => Counter::LocalReads,

@@ -1,34 +1,44 @@
 //! Copies bytes out of a staged partition as fast as the memory or the disk allows.
 
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
+
+use stoker_protocol::counters::Counter;
+use stoker_protocol::tuning::{
+    LEAST_COLD_READ_BYTES, READS_BY_CALL_AFTER_A_COLD_ONE, WARM_READ_BYTES_PER_NS,
+    WARM_READ_START_NS,
+};
+
+use crate::store::agent::ReadCounters;
 
 #[cfg(target_arch = "x86_64")]
 const LINE_BYTES: usize = 64;
-/// Below this, watching for a cold cache would cost more than it could save.
-const LARGE_BYTES: usize = 32 << 10;
-/// A read that is slower than this may have waited for the disk.
-const SLOWEST_START_NS: usize = 30_000;
-const SLOWEST_BYTES_PER_NS: usize = 2;
-const READS_AFTER_A_SLOW_ONE: u32 = 8;
 
 static READS_LEFT_TO_KERNEL: AtomicU32 = AtomicU32::new(0);
 
 /// A mapping fetches missing pages a fault at a time, which is half as fast as one read call.
 /// So for as long as large reads wait for the disk, they go through `read_by_call`.
 #[inline]
-pub fn copy(mapped: &[u8], out: &mut [u8], read_by_call: impl FnOnce(&mut [u8]) -> bool) {
-    if out.len() < LARGE_BYTES {
+pub fn copy(
+    mapped: &[u8],
+    out: &mut [u8],
+    counters: ReadCounters,
+    read_by_call: impl FnOnce(&mut [u8]) -> bool,
+) {
+    if out.len() < LEAST_COLD_READ_BYTES {
         return out.copy_from_slice(mapped);
     }
     let (start, left) = (Instant::now(), READS_LEFT_TO_KERNEL.load(Relaxed));
     if left == 0 || !read_by_call(out) {
         copy_large(mapped, out);
+    } else {
+        counters.add(Counter::ColdReads, 1);
     }
-    let slowest_ns = SLOWEST_START_NS + out.len() / SLOWEST_BYTES_PER_NS;
+    let slowest_ns = WARM_READ_START_NS + out.len() / WARM_READ_BYTES_PER_NS;
     if start.elapsed().as_nanos() > slowest_ns as u128 && has_read_the_disk() {
-        READS_LEFT_TO_KERNEL.store(READS_AFTER_A_SLOW_ONE, Relaxed);
+        READS_LEFT_TO_KERNEL.store(READS_BY_CALL_AFTER_A_COLD_ONE, Relaxed);
     } else if left > 0 {
         READS_LEFT_TO_KERNEL.store(left - 1, Relaxed);
     }

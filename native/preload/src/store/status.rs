@@ -1,13 +1,13 @@
 //! What stat and its kin say of a node or a cached file.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use stoker_format::Kind;
 use stoker_format::layout::{MAX_NAME_BYTES, PAGE_BYTES};
+use stoker_protocol::cache::status::Status;
 
-use stoker_staging::cache::status::Status;
-
-use crate::store::node::Node;
+use crate::store::node::Inode;
 
 /// The kernel numbers its own anonymous devices upwards from zero, and never gets here.
 const FIRST_DEVICE_MINOR: u32 = 0xf_0000;
@@ -23,13 +23,13 @@ pub fn remember_owner() {
     GROUP.store(rustix::process::getegid().as_raw(), Relaxed);
 }
 
-pub fn modified(node: Node) -> (i64, i64) {
+pub fn modified(node: Inode) -> (i64, i64) {
     let mtime_ns = node.entry().mtime_ns;
     (mtime_ns.div_euclid(NS_PER_S), mtime_ns.rem_euclid(NS_PER_S))
 }
 
 /// `out` arrives zeroed, here and below.
-pub fn stat(node: Node, out: &mut libc::stat) {
+pub fn stat(node: Inode, out: &mut libc::stat) {
     let entry = node.entry();
     let size = if entry.kind() == Kind::Directory { PAGE_BYTES } else { entry.size };
     out.st_dev = libc::makedev(0, FIRST_DEVICE_MINOR + node.mount.number as u32);
@@ -69,7 +69,7 @@ pub fn statx(from: &libc::stat, out: &mut libc::statx) {
     (out.stx_ctime.tv_sec, out.stx_ctime.tv_nsec) = (from.st_ctime, from.st_ctime_nsec as u32);
 }
 
-pub fn statfs(node: Node, out: &mut libc::statfs64) {
+pub fn statfs(node: Inode, out: &mut libc::statfs64) {
     out.f_type = FILE_SYSTEM_TYPE.into();
     (out.f_bsize, out.f_frsize) = (PAGE_BYTES as _, PAGE_BYTES as _);
     out.f_blocks = node.pack.index.header.bytes.div_ceil(PAGE_BYTES);

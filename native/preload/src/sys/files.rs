@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use bytemuck::Zeroable;
 use rustix::fd::{AsFd, OwnedFd};
-use rustix::fs::{self, Mode, OFlags};
+use rustix::fs::{
+    Mode, OFlags, {self},
+};
 use rustix::mm::{MapFlags, ProtFlags, mmap};
 
 use crate::{Errno, Result};

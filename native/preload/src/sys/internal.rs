@@ -36,7 +36,7 @@ impl CachedFd {
         mut use_it: impl FnMut(BorrowedFd) -> Result<T>,
     ) -> Result<T> {
         let known = self.fd.load(Relaxed);
-        let is_open = tags::get(known) == self.tag.into();
+        let is_open = tags::get(known) == u64::from(self.tag);
         if is_open && let Ok(result) = use_it(borrow(known)) {
             return Ok(result);
         }
@@ -50,20 +50,20 @@ impl CachedFd {
 
 /// Idle connections to one peer. Each has one user at a time, in the process that made it.
 #[derive(Default)]
-pub struct Pool {
+pub struct IdleSockets {
     /// A count of forks and a descriptor, or 0.
     slots: [AtomicU64; 16],
     tag: AtomicU32,
 }
 
-impl Pool {
+impl IdleSockets {
     /// `None` if there is no idle connection. One that fails is closed.
     pub fn with_idle<T>(&self, use_it: impl FnOnce(BorrowedFd) -> Result<T>) -> Option<Result<T>> {
         let slots =
             self.slots.iter().filter(|slot| slot.load(Relaxed) != 0 && !process::in_vfork_child());
         let fd = slots.map(|slot| slot.swap(0, AcqRel)).find_map(|word| {
             let fd = Some(word as RawFd)
-                .filter(|&fd| word != 0 && tags::get(fd) == self.tag().into())?;
+                .filter(|&fd| word != 0 && tags::get(fd) == u64::from(self.tag()))?;
             let is_inherited = (word >> 32) as u32 != process::forks();
             if is_inherited {
                 release(fd);

@@ -7,7 +7,7 @@ use std::ptr::{null_mut, with_exposed_provenance};
 
 const RTLD_DL_LINKMAP: c_int = 2;
 
-struct Listing {
+struct SearchPathListing {
     names: Vec<Vec<u8>>,
     address: u64,
     holder: Vec<u8>,
@@ -24,19 +24,25 @@ struct SearchRow {
 /// The last name of each loaded file, and the path of the one that holds `address`. The program's
 /// own path is empty.
 pub fn loaded_files(address: usize) -> (Vec<Vec<u8>>, Vec<u8>) {
-    let mut listing = Listing { names: Vec::new(), address: address as u64, holder: Vec::new() };
+    let mut listing =
+        SearchPathListing { names: Vec::new(), address: address as u64, holder: Vec::new() };
     // SAFETY: `list` takes this kind of data, which outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(list), (&raw mut listing).cast()) };
     (listing.names, listing.holder)
 }
 
 /// # Safety
-/// Only `dl_iterate_phdr` calls it, with a `Listing` as its data.
+/// Only `dl_iterate_phdr` calls it, with a `SearchPathListing` as its data.
 unsafe extern "C" fn list(file: *mut libc::dl_phdr_info, _: usize, data: *mut c_void) -> c_int {
     // SAFETY: glibc describes a loaded file, and passes on the data that it was given.
     let (file, listing, path, segments) = unsafe {
         let segments = std::slice::from_raw_parts((*file).dlpi_phdr, (*file).dlpi_phnum.into());
-        (&*file, &mut *data.cast::<Listing>(), CStr::from_ptr((*file).dlpi_name), segments)
+        (
+            &*file,
+            &mut *data.cast::<SearchPathListing>(),
+            CStr::from_ptr((*file).dlpi_name),
+            segments,
+        )
     };
     let within = listing.address.wrapping_sub(file.dlpi_addr);
     if segments.iter().any(|it| within.wrapping_sub(it.p_vaddr) < it.p_memsz) {

@@ -5,7 +5,9 @@ use std::ptr::null_mut;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use rustix::thread::futex::{self, Flags};
+use rustix::thread::futex::{
+    Flags, {self},
+};
 
 const FREE: u32 = 0;
 const HAS_WAITERS: u32 = 1 << 31;
@@ -16,7 +18,7 @@ const HAS_WAITERS: u32 = 1 << 31;
 /// malloc's locks, and a thread that holds one of those may be waiting here in a handler.
 pub struct SignalSafeLock(AtomicU32);
 
-pub struct Guard {
+pub struct LockGuard {
     lock: &'static SignalSafeLock,
     signal_mask: libc::sigset_t,
 }
@@ -26,7 +28,7 @@ impl SignalSafeLock {
         Self(AtomicU32::new(FREE))
     }
 
-    pub fn lock(&'static self) -> Guard {
+    pub fn lock(&'static self) -> LockGuard {
         // SAFETY: libc fills in both sets.
         let signal_mask = unsafe {
             let (mut all, mut before) = (MaybeUninit::zeroed(), MaybeUninit::zeroed());
@@ -40,11 +42,11 @@ impl SignalSafeLock {
                 let _ = futex::wait(&self.0, Flags::PRIVATE, pid | HAS_WAITERS, None);
             }
         }
-        Guard { lock: self, signal_mask }
+        LockGuard { lock: self, signal_mask }
     }
 }
 
-impl Drop for Guard {
+impl Drop for LockGuard {
     fn drop(&mut self) {
         if self.lock.0.swap(FREE, Release) & HAS_WAITERS != 0 {
             let _ = futex::wake(&self.lock.0, Flags::PRIVATE, 1);

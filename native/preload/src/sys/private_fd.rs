@@ -1,11 +1,14 @@
 //! A descriptor that the library owns, and that the program cannot close by mistake.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
 
 use super::close_in_kernel;
-use super::tags::{self, Tag};
+use super::tags::{
+    Tag, {self},
+};
 use crate::{Errno, Result};
 
 /// These tags lie above those of cached descriptors.

@@ -1,6 +1,7 @@
 //! Tells a process from its parent, after fork and vfork.
 
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub use stoker_interpose::{before_vfork, in_vfork_child};
 

@@ -5,11 +5,17 @@ use std::ffi::{c_char, c_int};
 use stoker_interpose::in_vfork_child;
 
 use super::text;
-use crate::calls::{Call, Span};
-use crate::descriptors::{self, Descriptor, IGNORED, UNKNOWN};
+use crate::calls::{RecordedCall, Span};
+use crate::descriptors::{
+    Descriptor, IGNORED, UNKNOWN, {self},
+};
 use crate::layout::{Api, Direction, EntryOffset, File};
-use crate::names::{self, Name};
-use crate::recorder::{self, Recorder};
+use crate::names::{
+    Name, {self},
+};
+use crate::recorder::{
+    Recorder, {self},
+};
 use crate::{control, opens, process, threads};
 
 /// What stands for a start time when opens are counted and nothing is recorded.
@@ -62,7 +68,11 @@ unsafe extern "C" fn recorder_path(
         let is_served = process::is_served(fd);
         recorder::with(|recorder| {
             let file = recorder.file(api, name, is_served)?;
-            recorder.add_call(file, if fd < 0 { Call::Stat } else { Call::Open }, span);
+            recorder.add_call(
+                file,
+                if fd < 0 { RecordedCall::Stat } else { RecordedCall::Open },
+                span,
+            );
             let descriptor = descriptor?;
             descriptor.reset(if api == Api::Listing { IGNORED } else { UNKNOWN });
             descriptor.set_file(api, file);
@@ -138,10 +148,10 @@ fn position_of(fd: c_int) -> u64 {
 
 /// `position` is where a seek has led.
 #[unsafe(no_mangle)]
-extern "C" fn recorder_call(api: Api, call: Call, fd: c_int, position: u64, start_ns: u64) {
+extern "C" fn recorder_call(api: Api, call: RecordedCall, fd: c_int, position: u64, start_ns: u64) {
     let span = since(start_ns);
     let add = |recorder: &mut Recorder, file, descriptor: &Descriptor| {
-        if call == Call::Seek {
+        if call == RecordedCall::Seek {
             descriptor.move_to(api, position);
         }
         recorder.add_call(file, call, span);
@@ -154,7 +164,7 @@ extern "C" fn recorder_call(api: Api, call: Call, fd: c_int, position: u64, star
 extern "C" fn recorder_mapped(fd: c_int, start_ns: u64) {
     let span = since(start_ns);
     let count = |recorder: &mut Recorder, file, _: &Descriptor| {
-        recorder.add_call(file, Call::Map, span);
+        recorder.add_call(file, RecordedCall::Map, span);
         (recorder.counters.at::<File>(file).maps == 1).then_some(())
     };
     threads::outermost(|| {
@@ -178,7 +188,7 @@ extern "C" fn recorder_listed(fd: c_int, start_ns: u64) {
     let span = since(start_ns);
     let add = |recorder: &mut Recorder| {
         let folder = descriptors::get(fd)?.file(Api::Listing);
-        (folder > IGNORED).then(|| recorder.add_call(folder, Call::List, span))
+        (folder > IGNORED).then(|| recorder.add_call(folder, RecordedCall::List, span))
     };
     threads::outermost(|| recorder::with(add));
 }
@@ -203,7 +213,7 @@ extern "C" fn recorder_closed(closing: u64, start_ns: u64) {
         ((closing >> 32) as u32, closing as EntryOffset, since(start_ns));
     let add = |recorder: &mut Recorder| {
         (generation == descriptors::generation()).then(|| {
-            recorder.add_call(file, Call::Close, span);
+            recorder.add_call(file, RecordedCall::Close, span);
             recorder.note_closed(file, span.end_ns);
         })
     };
@@ -222,7 +232,7 @@ extern "C" fn recorder_forget(first: u32, last: u32) {
 extern "C" fn recorder_duplicated(fd: c_int, new: c_int, start_ns: u64) {
     recorder_forget(new as u32, new as u32);
     let add = |recorder: &mut Recorder, file, original: &Descriptor| {
-        recorder.add_call(file, Call::Duplicate, since(start_ns));
+        recorder.add_call(file, RecordedCall::Duplicate, since(start_ns));
         let copy = descriptors::get(new)?;
         original.set_position(None);
         copy.set_position(None);

@@ -8,7 +8,9 @@ use bytemuck::Zeroable;
 use stoker_interpose::submission;
 
 use crate::layout::{Phase, Step};
-use crate::summary::{self, Summary};
+use crate::summary::{
+    Summary, {self},
+};
 use crate::{command, control, opens, phases, place, process, recorder, threads};
 
 /// The window of a process that is recorded from its start.

@@ -14,7 +14,7 @@ import time
 from pathlib import Path
 
 from stoker.analysis.recorder import faults, layout, local_folder
-from stoker.errors import notice
+from stoker.errors import StokerError, notice
 from stoker.redaction import Redactor
 
 # Counters are copied this often, or at this share of the job's age: what a kill would lose.
@@ -81,9 +81,9 @@ def _write_all(descriptor: int, content: bytes) -> None:
 
 
 class Collector:
-    def __init__(self, local: Path, shared: Path) -> None:
+    def __init__(self, local: Path, shared: Path, is_in_memory: bool) -> None:
         self._local, self._stem = local, str(shared / os.uname().nodename)
-        self._is_in_memory = local_folder.is_in_memory(local)
+        self._is_in_memory = is_in_memory
         self._processes: dict[str, Counters] = {}
         self._redactor = Redactor()
         self._gathered_bytes = 0
@@ -179,16 +179,16 @@ def main(shared: Path) -> None:
         signal.signal(number, lambda *_: None)
     host = os.uname().nodename
     try:
-        prefix = local_folder.prefix(shared.name) if shared.is_dir() else None
-        is_ours = prefix is not None and local_folder.claim(Path(prefix + host))
-    except OSError:
-        prefix, is_ours = None, False
-    os.write(1, os.fsencode(f"{prefix or ''}\n"))
+        prefix, is_in_memory = local_folder.find(shared.name) if shared.is_dir() else ("", False)
+        is_ours = bool(prefix) and local_folder.claim(Path(prefix + host))
+    except (OSError, StokerError):
+        prefix, is_ours = "", False
+    os.write(1, os.fsencode(f"{prefix}\n"))
     if not is_ours:
         sys.stdin.buffer.read()
         return
     local = Path(f"{prefix}{host}")
-    collector = Collector(local, shared)
+    collector = Collector(local, shared, is_in_memory)
     try:
         serve(collector, warnings)
         collector.finish()

@@ -3,46 +3,25 @@
 import contextlib
 import fcntl
 import os
-import re
 import shutil
 import time
 from pathlib import Path
 
+from stoker.errors import StokerError
+from stoker.runtime import local_storage
+
 _NAME = "stoker-profile-"
-_DISKS = re.compile(r"ext\d|xfs|btrfs|zfs|f2fs|overlay")
-_MEMORY = re.compile(r"tmpfs|ramfs")
-# Containers see /tmp and /dev/shm unasked.
-_CANDIDATES = ("/tmp", "$SLURM_TMPDIR", "$LOCAL_SCRATCH", "$TMPDIR", "/dev/shm")
 _ENOUGH_BYTES, _LEAST_BYTES = 2 << 30, 16 << 20
 _STALE_S = 60
 
 
-def prefix(run_id: str) -> str | None:
-    """Return the folder's path, but for the host's name that ends it.
-
-    A disk comes before memory, unless it is nearly full.
-    """
-    folders = [Path(os.path.expandvars(text)) for text in _CANDIDATES]
-    usable = [f for f in folders if f.is_absolute() and ":" not in str(f) and os.access(f, os.W_OK)]
-    choices = (
-        folder
-        for least_bytes in (_ENOUGH_BYTES, _LEAST_BYTES)
-        for kinds in (_DISKS, _MEMORY)
-        for folder in usable
-        if kinds.fullmatch(_file_system(folder)) and shutil.disk_usage(folder).free >= least_bytes
-    )
-    return next((f"{folder}/{_NAME}{run_id}-" for folder in choices), None)
-
-
-def is_in_memory(folder: Path) -> bool:
-    return bool(_MEMORY.fullmatch(_file_system(folder)))
-
-
-def _file_system(folder: Path) -> str:
-    lines = os.fsdecode(Path("/proc/self/mounts").read_bytes()).splitlines()
-    kinds = {Path(fields[1]): fields[2] for fields in map(str.split, lines)}
-    real = folder.resolve()
-    return next((kinds[path] for path in (real, *real.parents) if path in kinds), "")
+def find(run_id: str) -> tuple[str, bool]:
+    """Return the folder's path, but for the host's name that ends it, and whether it is in memory."""
+    found = local_storage.find("auto", or_memory=True, room_bytes=_ENOUGH_BYTES)
+    # The processes get the nodes' folders in one list, with colons between them.
+    if ":" in str(found.path) or shutil.disk_usage(found.path).free < _LEAST_BYTES:
+        raise StokerError(f"{found.path} cannot hold the counters. Free some space there.")
+    return f"{found.path}/{_NAME}{run_id}-", found.is_in_memory
 
 
 def claim(folder: Path) -> bool:

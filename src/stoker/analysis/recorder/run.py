@@ -22,17 +22,18 @@ from stoker.errors import StokerError, notice
 from stoker.files import make_private_folder
 from stoker.runtime.profile import library
 from stoker.runtime.profile.recording import COUNTERS_FOLDER
-from stoker.store import mounts, native
+from stoker.store import containers, mounts, native
 
 
 def record(argv: Sequence[str], out: Path, trace: bool, times_steps: bool) -> int:
     folder = out / COUNTERS_FOLDER / os.urandom(4).hex()
     make_private_folder(folder.parent)
     folder.mkdir(parents=True)
-    environment = mounts.with_observer(os.environ, native.RECORDER, [out])
-    environment |= step_timing.variables(times_steps)
-    environment |= {library.TRACE_VARIABLE: "1" * trace, library.FOLDER_VARIABLE: str(folder)}
     with collectors.running(folder) as prefixes:
+        folders = [out, *containers.on_every_node(prefixes)]
+        environment = mounts.with_observer(os.environ, native.RECORDER, folders)
+        environment |= step_timing.variables(times_steps)
+        environment |= {library.TRACE_VARIABLE: "1" * trace, library.FOLDER_VARIABLE: str(folder)}
         started = invocation.describe(argv, out, times_steps, time.time())
         invocation.write(folder, started)
         status = command.run(argv, environment | {library.LOCAL_VARIABLE: ":".join(prefixes)})

@@ -121,6 +121,21 @@ def on_each_node(
         f"--ntasks={job.node_count}",
         "--ntasks-per-node=1",
         f"--nodelist={job.node_list}",
+    ]
+    words, env = _beside_others(step)
+    return [*words, *argv], env | {allocation.JOB_MEMORY: str(allocation.memory_bytes() or "")}
+
+
+def in_running_job(argv: Sequence[str], job: str, host: str) -> tuple[list[str], dict[str, str]]:
+    """Return the command and environment that run `argv` on one node of a job, from outside it."""
+    where = [f"--jobid={job}", "--nodes=1", "--ntasks=1", f"--nodelist={host}", "--chdir=/"]
+    words, env = _beside_others(["srun", "--job-name=stoker-status", *where])
+    return [*words, *argv], environment.for_client(env)
+
+
+def _beside_others(srun: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+    step = [
+        *srun,
         "--overlap",
         "--whole",
         "--cpu-bind=none",
@@ -140,7 +155,7 @@ def on_each_node(
         *environment.JOB_RESOURCES,
         *environment.STANDARD_STREAMS,
     )
-    return [*step, *argv], env | {allocation.JOB_MEMORY: str(allocation.memory_bytes() or "")}
+    return step, env
 
 
 def _all_of(features: Sequence[str]) -> str:

@@ -7,7 +7,6 @@ from pathlib import Path
 from stoker.errors import StokerError
 from stoker.project.doctor.cluster import Cluster, NodeGroup
 from stoker.quantities import parse_time
-from stoker.runtime.checkpoint.buffer import DEFAULT_LOCAL
 
 _SPECIAL = re.compile("debug|test|dev|interactive|preempt|login|xfer|mig", re.IGNORECASE)
 _DISK = re.compile("nvme|ssd|scratch|disk|tmp", re.IGNORECASE)
@@ -47,7 +46,7 @@ def compose(cluster: Cluster, mpi: str | None) -> str:
         lines += [_line("launcher", "ibrun")]
     elif mpi:
         lines += [_line("mpi", mpi, f"srun offers {', '.join(cluster.mpi_plugins)}")]
-    lines += [f"local: {DEFAULT_LOCAL}   # or auto"]
+    lines += ["local: ${SLURM_TMPDIR:-${LOCAL_SCRATCH:-${TMPDIR:-/tmp}}}   # or auto"]
     lines += [f"# local_constraint: {name}" for name in trains.features if _DISK.search(name)]
     lines += [f"# local_gres: {name}" for name in trains.other_gres if _DISK.search(name)]
     lines += ["# qos: normal", "# python: /path/to/python", "# setup: [module load tensorflow]"]

@@ -10,7 +10,7 @@ from stoker.config.site import Site
 from stoker.errors import StokerError
 from stoker.project.doctor.checks import Check
 from stoker.quantities import format_size
-from stoker.store import native
+from stoker.runtime import local_storage
 
 _ON_NODES = "`stoker doctor --launch` checks it on the compute nodes."
 
@@ -41,9 +41,9 @@ def _folder(name: str, path: Path) -> Check:
 
 def _local(name: str, text: str, has_slurm: bool) -> Check:
     try:
-        found = native.call("expand", text)
-        check = _folder(name, Path(os.fsdecode(bytes(found["path"]))).absolute())
-        if network := found.get("network"):
+        found = local_storage.find(text)
+        check = _folder(name, found.path)
+        if network := found.network:
             detail = f"on this host, {text} is on a network file system ({network})."
             remedy = "Stoker does not stage there. Name a node's own disk, or `auto`."
             return Check(check.name, "warning", detail, f"{remedy} {_ON_NODES * has_slurm}".strip())

@@ -19,23 +19,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from stoker.errors import StokerError
-from stoker.runtime import variables
+from stoker.runtime import local_storage
 from stoker.runtime.checkpoint import manifest, modes, trees
 from stoker.runtime.checkpoint.manifest import CheckpointName, Manifest
 
 LOCAL_VARIABLE = "STOKER_LOCAL"
-DEFAULT_LOCAL = "${SLURM_TMPDIR:-${LOCAL_SCRATCH:-${TMPDIR:-/tmp}}}"
 
 
 def local_tier(given: str | os.PathLike[str] | None) -> Path:
-    """Return the node-local folder: `given`, or else $STOKER_LOCAL, or for `auto` the usual one."""
+    """Return the node-local folder: `given`, or else $STOKER_LOCAL, or else `auto`."""
     text = os.fspath(given or os.environ.get(LOCAL_VARIABLE) or "auto")
-    try:
-        return Path(variables.expand(DEFAULT_LOCAL if text == "auto" else text)).absolute()
-    except variables.UnsetVariable as error:
-        message = f"${error.name} is not set on this node. Give another local folder."
-        raise StokerError(message) from None
+    return local_storage.find(text, or_memory=True).path
 
 
 def _prefix(shared: Path) -> str:

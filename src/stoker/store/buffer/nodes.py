@@ -1,4 +1,4 @@
-"""The connection to one node's agent. native/tool/src/agent/buffer is the other end."""
+"""The connection to one node's agent. native/node/src/outbox is the other end."""
 
 from __future__ import annotations
 

@@ -15,7 +15,7 @@ from stoker.cluster.slurm import allocation
 from stoker.cluster.tiers import free_space, lustre
 from stoker.errors import StokerError
 from stoker.quantities import format_size
-from stoker.store import native
+from stoker.runtime import local_storage
 from stoker.studies.engine import nodes
 from stoker.studies.engine.spec import NamedTier, NodeAction
 
@@ -50,7 +50,7 @@ def scratch(tier: NamedTier, node_bytes: int, node_files: int = 0) -> Iterator[P
 def expand(tier: NamedTier) -> Path:
     if not tier.local:
         return Path(tier.path)
-    return Path(os.fsdecode(bytes(native.call("expand", tier.path)["path"])))
+    return local_storage.find(str(tier.path)).path
 
 
 class MakeScratch(NodeAction, frozen=True):

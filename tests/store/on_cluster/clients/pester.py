@@ -28,16 +28,19 @@ def reply(message):
     return b""
 
 
-def request(token=token, item=item, offset=0, length=8, verb=1):
-    return struct.pack("<16s16sQII", token, item, offset, length, verb)
+def request(token=token, item=item, offset=0, length=8, verb=1, hops=0, body=b""):
+    return (
+        struct.pack("<16s16sQIIIHH", token, item, offset, length, len(body), 0, verb, hops) + body
+    )
 
 
 answer = reply(request())
 assert (answer[:3], answer[4:]) == (b"\x08\0\0", parts[0].read_bytes()[:8])
 assert reply(request(token=bytes(16))) == reply(request(token=bytes(16), verb=2)) == b""
 assert reply(request(length=2**32 - 1)) == reply(request(verb=9)) == reply(request()[:30]) == b""
+assert reply(request(hops=9)) == reply(request(verb=4, body=b'{"defrost": {}}')) == b""
 assert reply(request(offset=2**64 - 1)) == reply(request(item=b"../" * 5 + b"x")) == NOT_HELD
-for size in (1, 47, 48, 10_000_000):
+for size in (1, 55, 56, 10_000_000):
     assert reply(random.Random(size).randbytes(size)) == b""
 idle = [socket.create_connection(agent, 10) for _ in range(900)]
 for link in idle[::2]:

@@ -1,51 +1,54 @@
 //! One version of a file in a cached folder, as an open descriptor reads it.
 
 use rustix::fd::{AsFd, BorrowedFd, OwnedFd};
-use rustix::fs::{self, Mode, OFlags};
-use stoker_staging::cache::status::Status;
-use stoker_staging::cache::table::Record;
+use rustix::fs::{
+    Mode, OFlags, {self},
+};
+use stoker_protocol::cache::status::Status;
+use stoker_protocol::cache::table::Record;
 
 use super::history::is_as_cached;
-use super::large_file::LargeFile;
-use super::link::{Link, SmallFile};
+use super::large_file::LargeFileReader;
+use super::link::{CacheLink, SmallFile};
 use crate::sys::files::read_exact_at;
 use crate::{Errno, Result};
 
 pub struct CachedFile {
-    pub link: &'static Link,
+    pub link: &'static CacheLink,
     pub path: Vec<u8>,
     pub status: Status,
-    contents: Contents,
+    contents: CachedContents,
 }
 
-enum Contents {
+enum CachedContents {
     InTable {
         at: u64,
     },
     /// The owner's reply, which starts with the record.
     Fetched(Vec<u8>),
-    Large(LargeFile),
+    Large(LargeFileReader),
 }
 
 impl CachedFile {
     pub fn small(
-        link: &'static Link,
+        link: &'static CacheLink,
         path: &[u8],
         SmallFile { record, fetched }: SmallFile,
     ) -> Self {
-        let contents =
-            fetched.map_or(Contents::InTable { at: record.contents_at }, Contents::Fetched);
+        let contents = fetched
+            .map_or(CachedContents::InTable { at: record.contents_at }, CachedContents::Fetched);
         Self { link, path: path.into(), status: record.status, contents }
     }
 
     /// For a file that the program has really opened.
-    pub fn large(link: &'static Link, path: &[u8], status: Status) -> Result<Self> {
-        let contents = Contents::Large(LargeFile::new(link.state.version(&status), status.size)?);
+    pub fn large(link: &'static CacheLink, path: &[u8], status: Status) -> Result<Self> {
+        let contents =
+            CachedContents::Large(LargeFileReader::new(link.state.version(&status), status.size)?);
         Ok(Self { link, path: path.into(), status, contents })
     }
 
-    pub fn as_large(&self) -> Option<&LargeFile> {
-        if let Contents::Large(large) = &self.contents { Some(large) } else { None }
+    pub fn as_large(&self) -> Option<&LargeFileReader> {
+        if let CachedContents::Large(large) = &self.contents { Some(large) } else { None }
     }
 
     /// Whether the descriptor must follow the real file, since the job may have changed that.
@@ -60,13 +63,13 @@ impl CachedFile {
     pub fn read(&self, real: Option<BorrowedFd>, offset: u64, out: &mut [u8]) -> Result<bool> {
         match &self.contents {
             _ if out.is_empty() => {}
-            Contents::InTable { at } => {
+            CachedContents::InTable { at } => {
                 self.link.with_table(|table| read_exact_at(table, out, at + offset))?
             }
-            Contents::Fetched(reply) => {
+            CachedContents::Fetched(reply) => {
                 out.copy_from_slice(&reply[size_of::<Record>() + offset as usize..][..out.len()])
             }
-            Contents::Large(large) => {
+            CachedContents::Large(large) => {
                 return large.read(self, real.ok_or(Errno::BADF)?, offset, out);
             }
         }

@@ -4,11 +4,12 @@
 //! file system that publishes the mtime after `close`, as MooseFS does. Only the bytes can tell.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::fd::BorrowedFd;
 use stoker_format::layout::PAGE_BYTES;
-use stoker_staging::protocol::MAX_REQUEST_BYTES;
+use stoker_protocol::frames::MAX_REQUEST_BYTES;
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
 use crate::Result;

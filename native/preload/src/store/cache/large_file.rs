@@ -7,10 +7,12 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use once_cell::race::OnceBox;
 use rustix::fd::{BorrowedFd, OwnedFd};
-use stoker_staging::cache::{owned_name, replica_name};
-use stoker_staging::client::Question;
-use stoker_staging::counters::Counter;
-use stoker_staging::protocol::{ItemId, MAX_REQUEST_BYTES, Request, Served, Verb};
+use stoker_protocol::cache::{owned_name, replica_name};
+use stoker_protocol::client::Question;
+use stoker_protocol::control::Call;
+use stoker_protocol::counters::Counter;
+use stoker_protocol::frames::{ItemId, MAX_REQUEST_BYTES, Request, Served};
+use stoker_protocol::tuning::FIRST_READAHEAD_BYTES;
 
 use super::file::CachedFile;
 use super::history::History;
@@ -20,10 +22,7 @@ use crate::sys::files::{open_in, read_exact_at, zeroed};
 use crate::sys::notice_once;
 use crate::{Errno, Result};
 
-/// Short reads in order ask for this much at a time.
-const WINDOW_BYTES: u64 = 256 << 10;
-
-pub struct LargeFile {
+pub struct LargeFileReader {
     version: ItemId,
     /// By `NAMES`.
     copies: [OnceBox<LocalCopy>; 2],
@@ -41,7 +40,7 @@ pub struct LargeFile {
 
 const NAMES: [fn(&ItemId) -> String; 2] = [owned_name, replica_name];
 
-impl LargeFile {
+impl LargeFileReader {
     pub fn new(version: ItemId, size: u64) -> Result<Self> {
         let (copies, window, has_been_served, has_missed, is_outdated, is_bypassed) =
             Default::default();
@@ -101,8 +100,8 @@ impl LargeFile {
 
     /// This node's whole copy, or `None` if the caller is to map the real file.
     pub fn whole_copy(&self, file: &CachedFile, real: BorrowedFd) -> Result<Option<OwnedFd>> {
-        let question = self.question(file, Request::MAP_CACHED, 0, 0);
-        let is_whole = file.link.serves() && file.link.put_here(question, &mut []).is_some();
+        let call = Call::MapCached { version: self.version, path: file.path.clone() };
+        let is_whole = file.link.serves() && file.link.client.call(&call).is_some();
         match is_whole.then(|| open_in(&file.link.folder, &owned_name(&self.version))) {
             Some(Ok(copy)) => {
                 self.count(file, Counter::LocalReads);
@@ -143,13 +142,15 @@ impl LargeFile {
         }
         // Never waits: after a fork, the thread that holds the lock may be gone.
         let window = self.window.try_lock().ok();
-        let Some(mut window) = window.filter(|_| is_in_order && (out.len() as u64) < WINDOW_BYTES)
+        let Some(mut window) =
+            window.filter(|_| is_in_order && (out.len() as u64) < FIRST_READAHEAD_BYTES)
         else {
             return self.ask(file, offset, out);
         };
         let (start, bytes) = &mut *window;
         if offset < *start || offset + out.len() as u64 > *start + bytes.len() as u64 {
-            let mut fetched = zeroed(WINDOW_BYTES.min(file.status.size - offset) as usize).ok()?;
+            let mut fetched =
+                zeroed(FIRST_READAHEAD_BYTES.min(file.status.size - offset) as usize).ok()?;
             self.ask(file, offset, &mut fetched)?;
             (*start, *bytes) = (offset, fetched);
         }
@@ -168,26 +169,17 @@ impl LargeFile {
             (self.copies[copy].get_or_try_init(map).ok()?, offset..offset + out.len() as u64);
         let by_call = |out: &mut [u8]| open().and_then(|it| read_exact_at(it, out, offset)).is_ok();
         match local.bytes(range.clone()) {
-            Some(mapped) => staged::copy(mapped, out, by_call),
+            Some(mapped) => staged::copy(mapped, out, file.link.counters, by_call),
             None => (local.trailer.has(&range) && by_call(out)).then_some(())?,
         }
         Some(())
     }
 
     fn ask(&self, file: &CachedFile, offset: u64, out: &mut [u8]) -> Option<Counter> {
-        let question = self.question(file, Request::READ_CACHED, offset, out.len() as u32);
-        let is_remote = file.link.put_here(question, out)? == Served::PassedThrough;
+        let question = Question::for_bytes(Request::READ_CACHED, self.version, offset, out);
+        let question = Question { body: &file.path, ..question };
+        let is_remote = file.link.ask_here(question, out)? == Served::PassedThrough;
         Some(if is_remote { Counter::RemoteReads } else { Counter::LocalReads })
-    }
-
-    fn question<'a>(
-        &self,
-        file: &'a CachedFile,
-        verb: Verb,
-        offset: u64,
-        length: u32,
-    ) -> Question<'a> {
-        Question { verb, item: self.version, offset, length, body: &file.path }
     }
 
     /// Counts each open file once, on its first use.
@@ -200,7 +192,7 @@ impl LargeFile {
     /// Counts the first miss. Leaves the file to the kernel, unless some has come from the cache.
     fn bypass(&self, file: &CachedFile) -> bool {
         if !self.has_missed.swap(true, Relaxed) {
-            file.link.count_read(Counter::SharedReads);
+            file.link.count_bypass(file.status.size);
         }
         let is_untouched = !self.has_been_served.load(Relaxed);
         self.is_bypassed.fetch_or(is_untouched, Relaxed);

@@ -1,32 +1,41 @@
 //! A process's link to the agents that serve a cached folder.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Instant;
 
 use bytemuck::Zeroable;
 use rustix::fd::BorrowedFd;
-use stoker_staging::cache::spool::{self, Deposit, Spool};
-use stoker_staging::cache::state::{self, LEASE_MS, State};
-use stoker_staging::cache::status::Status;
-use stoker_staging::cache::table::{self, HEAD_BYTES, Record, Table, checksum};
-use stoker_staging::cache::{OWNERS_NAME, key_of, owner};
-use stoker_staging::client::{Client, Question, Reply};
-use stoker_staging::counters::Counter;
-use stoker_staging::protocol::{ItemId, Request, Served, Verb};
+use stoker_protocol::cache::spool::{
+    Deposit, Spool, {self},
+};
+use stoker_protocol::cache::state::{
+    CacheValidity, {self},
+};
+use stoker_protocol::cache::status::Status;
+use stoker_protocol::cache::table::{
+    HEAD_BYTES, Record, SmallFileTable, checksum, {self},
+};
+use stoker_protocol::cache::{OWNERS_NAME, key_of, owner};
+use stoker_protocol::client::{Question, Reply};
+use stoker_protocol::counters::Counter;
+use stoker_protocol::frames::{ItemId, Request, Served, Verb};
+use stoker_protocol::tuning::{LEASE, TICK};
 
-use crate::store::agent::{self, Counters, optional};
+use crate::store::agent::{
+    AgentClient, ReadCounters, optional, {self},
+};
 use crate::sys::files::{map, map_part, map_shared, open_in, read_exact_at, zeroed};
-use crate::sys::internal::{CachedFd, Pool};
+use crate::sys::internal::CachedFd;
 use crate::{Errno, Result};
 
-pub struct Link {
+pub struct CacheLink {
     pub folder: Vec<u8>,
-    pub state: &'static State,
-    pub counters: Counters,
-    client: Client<Pool>,
-    node: u32,
+    pub state: &'static CacheValidity,
+    pub counters: ReadCounters,
+    pub client: AgentClient,
     owners: &'static [u32],
-    table: Option<Table>,
+    table: Option<SmallFileTable>,
     table_file: CachedFd,
     spool: Option<&'static Spool>,
     /// That of the cached folder, on this node.
@@ -43,9 +52,9 @@ pub struct SmallFile {
 
 /// What the cache has to say of a path, before it is opened.
 #[allow(clippy::large_enum_variant, reason = "it is matched at once, and never stored")]
-pub enum Lookup {
+pub enum CacheLookup {
     Served(SmallFile),
-    /// If it turns out to be a small file, the caller gives it to `Link::read_first_hand`.
+    /// If it turns out to be a small file, the caller gives it to `CacheLink::read_first_hand`.
     FirstHand(Errand),
     NotServed,
 }
@@ -56,22 +65,21 @@ pub struct Errand {
     start: Instant,
 }
 
-impl Link {
+impl CacheLink {
     pub fn open(folder: Vec<u8>, root: &[u8]) -> Result<Self> {
         // SAFETY: a state is made of `AtomicU64`.
-        let state = State::in_words(unsafe { map_shared(&folder, state::FILE_NAME)? });
+        let state = CacheValidity::in_words(unsafe { map_shared(&folder, state::FILE_NAME)? });
         let nodes = bytemuck::cast_slice(map(&open_in(&folder, OWNERS_NAME)?)?);
         let (&node, owners) = nodes.split_first().ok_or(Errno::IO)?;
         let head = |file| map_part(&file, 0..HEAD_BYTES);
         let head = optional(open_in(&folder, table::LINK_NAME).and_then(head))?;
         Ok(Self {
             state: state.ok_or(Errno::IO)?,
-            counters: Counters::open(&folder)?,
-            client: agent::client(&folder)?,
-            node,
+            counters: ReadCounters::open(&folder)?,
+            client: agent::client(&folder, node)?,
             owners,
             // SAFETY: the mapping stays, and holds `AtomicU64`, which are only loaded here.
-            table: head.map(|head| Table(unsafe { &*head.cast::<[AtomicU64; _]>() })),
+            table: head.map(|head| SmallFileTable(unsafe { &*head.cast::<[AtomicU64; _]>() })),
             table_file: CachedFd::default(),
             // SAFETY: a spool is made of `AtomicU64`.
             spool: optional(unsafe { map_shared(&folder, spool::FILE_NAME) })?
@@ -87,18 +95,18 @@ impl Link {
         !self.owners.is_empty() && self.state.has_lease()
     }
 
-    pub fn look_up(&self, path: &[u8]) -> Lookup {
+    pub fn look_up(&self, path: &[u8]) -> CacheLookup {
         let key = key_of(path);
-        let Some(owner) = self.owner_to_ask(&key) else { return Lookup::NotServed };
+        let Some(owner) = self.owner_to_ask(&key) else { return CacheLookup::NotServed };
         let file = match self.local_record(owner, &key) {
             Some(record) => self.served(record, None, Counter::LocalReads),
             None if self.reads_first_hand() => {
                 let (stamp, start) = (self.state.stamp(), Instant::now());
-                return Lookup::FirstHand(Errand { key, stamp, start });
+                return CacheLookup::FirstHand(Errand { key, stamp, start });
             }
             None => self.ask_for_file(owner, &key, path),
         };
-        file.map_or(Lookup::NotServed, Lookup::Served)
+        file.map_or(CacheLookup::NotServed, CacheLookup::Served)
     }
 
     /// Reads all of the small file `real`, for this process and for its owner.
@@ -139,7 +147,8 @@ impl Link {
             self.counters.add(Counter::DamagedReplies, 1);
             return None;
         };
-        let counter = if owner == self.node { Counter::LocalReads } else { Counter::RemoteReads };
+        let counter =
+            if owner == self.client.own_node { Counter::LocalReads } else { Counter::RemoteReads };
         let file = self.served(record, Some(reply), counter)?;
         if served == Served::Fetched {
             self.count_wait(start);
@@ -159,29 +168,27 @@ impl Link {
     pub fn known_record(&self, path: &[u8]) -> Option<Record> {
         let (key, mut reply) = (key_of(path), Vec::new());
         let owner = self.owner_to_ask(&key)?;
-        if owner == self.node {
+        if owner == self.client.own_node {
             return self.local_record(owner, &key);
         }
         self.ask(owner, Request::STAT_CACHED, path, &mut reply)?;
         Record::in_reply(&reply, &key)
     }
 
-    /// Returns when no node serves `inode` any more. If this node's agent is gone, `stoker run`
-    /// has the others stop by the time that its lease has run out.
+    /// Returns when no node serves `inode` any more. If no agent can be told, this node's lease is
+    /// waited out, and by then the leader has stopped any other from trusting its cache.
     pub fn announce(&self, inode: u64) {
-        static HAS_WAITED: AtomicBool = AtomicBool::new(false);
-        let question = Question { verb: Request::ANNOUNCE, offset: inode, ..Question::default() };
-        if self.put_here(question, &mut []).is_none()
-            && self.state.has_lease()
-            && !HAS_WAITED.swap(true, Relaxed)
-        {
-            std::thread::sleep(Duration::from_millis(LEASE_MS));
+        if !self.client.announce(inode) {
+            let start = Instant::now();
+            while self.state.has_lease() && start.elapsed() < LEASE {
+                std::thread::sleep(TICK);
+            }
         }
     }
 
     /// Asks this node's agent.
-    pub fn put_here(&self, question: Question, out: &mut [u8]) -> Option<Served> {
-        self.client.put(self.node, question, Reply::Exactly(out))
+    pub fn ask_here(&self, question: Question, out: &mut [u8]) -> Option<Served> {
+        self.client.ask(self.client.own_node, question, Reply::Exactly(out))
     }
 
     pub fn with_table<T>(&self, work: impl FnMut(BorrowedFd) -> Result<T>) -> Result<T> {
@@ -190,8 +197,14 @@ impl Link {
 
     pub fn count_read(&self, counter: Counter) {
         self.counters.add(counter, 1);
-        let is_served = counter != Counter::SharedReads;
-        self.counters.add(if is_served { Counter::CacheReads } else { Counter::CacheBypasses }, 1);
+        self.counters.add(Counter::CacheReads, 1);
+    }
+
+    /// For a file of `size` that is left to the kernel.
+    pub fn count_bypass(&self, size: u64) {
+        self.counters.add(Counter::SharedReads, 1);
+        self.counters.add(Counter::CacheBypasses, 1);
+        self.counters.add(Counter::UnservedBytes, size);
     }
 
     fn served(
@@ -225,16 +238,17 @@ impl Link {
     }
 
     fn owner_to_ask(&self, key: &ItemId) -> Option<u32> {
-        owner(self.owners, key, 0).filter(|_| self.serves() && self.state.is_tracked())
+        owner(self.owners, key, 0).filter(|_| self.state.is_tracked())
     }
 
     fn local_record(&self, owner: u32, key: &ItemId) -> Option<Record> {
-        let (table, stamp) = (self.table.filter(|_| owner == self.node)?, self.state.stamp());
+        let (table, stamp) =
+            (self.table.filter(|_| owner == self.client.own_node)?, self.state.stamp());
         self.with_table(|file| Ok(table.records(file, key).find(|it| it.stamp == stamp))).ok()?
     }
 
     fn ask(&self, node: u32, verb: Verb, path: &[u8], reply: &mut Vec<u8>) -> Option<Served> {
-        self.client.put(
+        self.client.ask(
             node,
             Question { verb, body: path, ..Question::default() },
             Reply::Any(reply),

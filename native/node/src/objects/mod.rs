@@ -1,0 +1,15 @@
+//! Places, fetches, fills, reads ahead and maps the bytes of packs.
+
+pub mod catalog;
+mod debug_sections;
+pub mod fill;
+pub mod indexes;
+pub mod mappings;
+pub mod pacing;
+pub mod packed_file;
+pub mod parallel;
+pub mod placement;
+pub mod programs;
+pub mod readahead;
+pub mod store;
+pub mod whole_file;

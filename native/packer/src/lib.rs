@@ -1,0 +1,14 @@
+//! Writes, reads and compares packs. Each module uses only those after it: `packing`, `compare`,
+//! `unpack`, `verify`, `timing`, `source`, `access`, `pack`, `progress`, `interrupt` and `error`.
+
+pub mod access;
+pub mod compare;
+pub mod error;
+pub mod interrupt;
+pub mod pack;
+pub mod packing;
+pub mod progress;
+mod source;
+pub mod timing;
+pub mod unpack;
+pub mod verify;

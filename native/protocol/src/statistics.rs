@@ -1,0 +1,84 @@
+//! What an agent counts. docs/staging.md explains each key, since `--stats` shows them as they are.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NodeStatistics {
+    pub host: String,
+    pub stage_s: f64,
+    pub complete: bool,
+    pub cache: Option<PageCache>,
+    pub cache_reason: Option<String>,
+    pub room_bytes: u64,
+    pub staged_bytes: u64,
+    pub reused_bytes: u64,
+    pub shared_bytes: u64,
+    pub served_bytes: u64,
+    pub unserved_bytes: u64,
+    pub backlog_bytes: u64,
+    pub local_reads: u64,
+    pub remote_reads: u64,
+    pub shared_reads: u64,
+    pub waited_reads: u64,
+    pub cold_reads: u64,
+    /// The hosts that this node has given up for now.
+    pub unreachable: Vec<String>,
+    pub switches: BTreeMap<Switch, u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cached: Option<CacheStatistics>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct CacheStatistics {
+    pub reads: u64,
+    pub bypasses: u64,
+    pub read_bytes: u64,
+    pub mapped_bytes: u64,
+    pub fetched_bytes: u64,
+    pub first_hand_bytes: u64,
+    /// Their number and their bytes, for each cached folder.
+    pub small_files: Vec<[u64; 2]>,
+}
+
+/// What the whole job cannot stage. Every node reports the same.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Shortfall {
+    pub needed_bytes: u64,
+    pub unplaced_bytes: u64,
+    /// How many nodes like the smallest would hold everything.
+    pub nodes_needed: Option<usize>,
+}
+
+/// From best to worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum PageCache {
+    #[default]
+    Cold,
+    Unverified,
+    Warm,
+}
+
+/// Every change that an agent makes by itself to how it works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Switch {
+    ReadThroughOn,
+    ReadThroughOff,
+    FolderFilled,
+    SmallFilesOff,
+    LeaseLapsed,
+    ReplicasDropped,
+    CacheFull,
+    DiskFull,
+    MappedShared,
+    MappedCopy,
+    PeerDown,
+    PeerUp,
+    RequestShed,
+}

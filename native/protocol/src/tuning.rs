@@ -1,0 +1,195 @@
+//! Every value that tunes `stoker run`, with its reason. None is part of a format.
+//!
+//! A decision follows from sizes and room, and from a clock only where something times out. The
+//! exceptions are the last three sections, which measure how busy the link, the job and the disk are.
+
+use std::ops::Range;
+use std::time::Duration;
+
+const fn ms(count: u64) -> Duration {
+    Duration::from_millis(count)
+}
+
+const fn seconds(count: u64) -> Duration {
+    Duration::from_secs(count)
+}
+
+// Threads and sockets of an agent
+
+/// How many requests may be in work when one more is begun, by the agents that it has passed
+/// through. Each step leaves threads that only later hops may take, and the last hop asks nobody,
+/// so agents cannot all wait for each other. One more thread answers probes.
+pub const WORKERS_BY_HOP: [usize; 4] = [20, 24, 26, 27];
+/// Of those, how many may be a reader's calls, which take as long as a file is large.
+pub const WORKERS_FOR_CALLS: usize = 8;
+/// For each of the fill, the read-ahead and the staging of whole files. They wait for the network,
+/// so their number need not fit the cores.
+pub const TRANSFER_THREADS: usize = 4;
+/// For the one node that walks a cached folder under `--stage-first`.
+pub const WALK_THREADS: usize = 16;
+/// In a job of up to so many nodes, a reader asks any agent itself. In a larger one it asks its own,
+/// which relays. That costs a copy, but an agent's connections then come from nodes, not processes.
+pub const MOST_NODES_ASKED_DIRECTLY: usize = 16;
+/// An agent divides no more descriptors than these between its connections and its files.
+pub const MOST_DESCRIPTORS: u64 = 65_536;
+/// Connections to one peer that an agent keeps, where its descriptors allow it.
+pub const MOST_IDLE_CONNECTIONS: usize = 16;
+/// Connections that have not shown the token. When more arrive, the oldest is dropped.
+pub const MOST_STRANGERS: usize = 256;
+
+// Time-outs
+
+/// After this much silence a peer is probed, and it has as long again to answer the probe. A chunk
+/// that was to come from a peer, or a reader's unfinished deposit, is given up after the same time.
+pub const PEER_TIMEOUT: Duration = seconds(1);
+/// The same where the job is not waiting, and a wrong verdict would cost reads from shared files.
+pub const PATIENT_TIMEOUT: Duration = seconds(10);
+/// How long a peer that lives may wait for the shared file system.
+pub const FETCH_TIMEOUT: Duration = seconds(30);
+/// A chunk that another thread or run is reading from the shared file system is read again then.
+pub const SOURCE_CLAIM_TIMEOUT: Duration = seconds(5);
+/// A peer that was given up is tried again after the first of these. Each failure doubles that.
+pub const PEER_RETRY: Range<Duration> = seconds(1)..seconds(32);
+/// A reply that takes longer has the agent probe its sender.
+pub const SLOW_REPLY: Duration = ms(20);
+/// A peer is given up if it cannot send `PROBE_BYTES` in this time, which is about 1 MB/s.
+pub const PROBE_TIMEOUT: Duration = ms(250);
+pub const PROBE_BYTES: usize = 256 << 10;
+/// Tries of a probe, or of a request whose connection was closed to make room for another.
+pub const TRIES: usize = 3;
+/// When storage is slow, all replies are, and probes must not add to the load.
+pub const PEERS_PROBED_AT_ONCE: usize = 4;
+/// How often an agent asks the leader to renew its lease.
+pub const HEARTBEAT: Duration = seconds(1);
+/// A node's readers use the cache for this long after a renewal was asked for. So a change waits
+/// this long, once, for a node that has fallen silent.
+pub const LEASE: Duration = seconds(5);
+/// The run goes on without an agent that it is waiting for, and that has been silent this long.
+pub const AGENT_TIMEOUT: Duration = seconds(15);
+/// `stoker status` shows the agents that have answered by then.
+pub const STATUS_TIMEOUT: Duration = seconds(3);
+/// Another run that holds the node's lock may be suspended. Going on costs at worst a second copy.
+pub const NODE_LOCK_TIMEOUT: Duration = seconds(2);
+/// How long `--keep` leaves a partition that no run uses.
+pub const KEPT_LIFETIME: Duration = seconds(7 * 24 * 3600);
+/// How often a thread looks for work, where nothing can wake it: when idle, and when busy.
+pub const TICK: Duration = ms(100);
+pub const SHORT_TICK: Duration = ms(20);
+
+// Placement
+
+/// So many holders get a segment from one supplier, where all are likely to want it at once.
+pub const FAN_OUT: usize = 32;
+pub const LEAST_SEGMENT_BYTES: u64 = 256 << 10;
+/// Bounds the cost of placement, which every agent computes for every node.
+pub const MOST_SEGMENTS: u64 = 16_384;
+/// The smallest node's room is at least so many segments, so that little of it is left over.
+pub const SEGMENTS_IN_ROOM: u64 = 64;
+/// One node reads this much of a shared file in a row, which suits a file system's read-ahead.
+pub const STRIPE_BYTES: Range<u64> = 4 << 20..256 << 20;
+/// Up to this size a cached file is fetched whole when it is opened, and has one owner.
+pub const SMALL_FILE_BYTES: u64 = 1 << 20;
+/// So many partitions' lengths are checked by each node before a job that does not wait starts.
+pub const PARTITIONS_CHECKED_AT_START: usize = 16;
+
+// Room. A `_PART` of N is one Nth.
+
+/// Of the free space, what staging leaves to the job. Messages and the manual call the rest 80%.
+pub const HEADROOM_PART: u64 = 5;
+/// Of the free space, what buffered files leave.
+pub const BUFFER_HEADROOM_PART: u64 = 10;
+/// Of the job's memory, what staging may keep in dirty pages, which the kernel cannot drop.
+pub const DIRTY_MEMORY_PART: u64 = 8;
+/// For an agent's counters, routes and the like.
+pub const OWN_FILES_BYTES: u64 = 256 << 10;
+/// The cache makes replicas while this part of its room is spare, and drops them below the second.
+pub const ROOM_TO_REPLICATE_PART: u64 = 2;
+pub const ROOM_TO_KEEP_REPLICAS_PART: u64 = 4;
+/// With less than this spare, a look at a new file would only add to the metadata server's load.
+pub const ROOM_TO_LOOK_PART: u64 = 256;
+
+// Mappings and read-ahead
+
+/// A file that may be read only in part is staged before it is mapped if it lacks at most this
+/// much for each node of the job. The more nodes would each fault it in, the more a wait saves.
+pub const MAPPING_WAIT_BYTES_PER_NODE: u64 = 256 << 20;
+/// Beyond so many nodes the shared file system is the limit, and the wait would only grow.
+pub const MOST_NODES_FOR_MAPPING_WAIT: u64 = 16;
+/// A file that lacks no more than this is always waited for.
+pub const SHORT_MAPPING_WAIT_BYTES: u64 = 16 << 20;
+/// The fill keeps out of the way for this long after a shared file was mapped.
+pub const PAGE_FAULT_TIMEOUT: Duration = seconds(60);
+/// The window for reads in order, which doubles with each miss.
+pub const FIRST_READAHEAD_BYTES: u64 = 256 << 10;
+pub const LARGEST_READAHEAD_BYTES: u64 = 16 << 20;
+pub const MOST_READAHEAD_STREAMS: usize = 128;
+/// Linux cuts a longer hint to the file system's read-ahead, which is seldom less than this.
+pub const FADVISE_BYTES: usize = 128 << 10;
+
+// The metadata server, and the job's own changes in a cached folder
+
+/// For the whole job, whatever its size. A file costs the metadata server two or three requests.
+pub const WALKED_FILES_PER_S: u32 = 5000;
+/// A folder is filled once the job has read one in so many of its files, and at least the second.
+pub const FILES_PER_MISS_TO_FILL: usize = 8;
+pub const LEAST_MISSES_TO_FILL: usize = 4;
+/// A folder with no more files than this for the node is listed only once.
+pub const LEAST_LISTED_FILES: usize = 256;
+/// Every node must hear of a change. After so many changes, or so many messages about them in all,
+/// it costs the job less to read small files from the real folder.
+pub const MOST_CHANGES: usize = 4096;
+pub const MOST_CHANGE_MESSAGES: usize = 1 << 18;
+
+// In each of the job's processes
+
+/// A quarter of the usual limit on a process's mappings. Other files come through the agent.
+pub const MOST_MAPPED_FILES: usize = 16_384;
+/// Closed descriptors that are kept for the next open, which then needs no system call.
+pub const MOST_PARKED_DESCRIPTORS: usize = 64;
+/// For decoded blocks of all open files. It lasts for 4,000 files that are read in turn.
+pub const DECODED_BLOCKS_BYTES: usize = 1 << 30;
+/// This much of them is held without a look at `ulimit -v`.
+pub const LEAST_DECODED_BLOCKS_BYTES: usize = 8 << 20;
+/// For copies of open files that are made only in case a child process reads them.
+pub const COPIES_FOR_CHILDREN_BYTES: u64 = 64 << 20;
+/// What a writer may put in a buffered file before it first asks for room.
+pub const FIRST_WRITE_ALLOWANCE_BYTES: i64 = 1 << 20;
+
+// The fill's congestion control. Only its own latency shows what other nodes and users are reading.
+
+pub const LEAST_FILL_WINDOW_BYTES: u64 = 256 << 10;
+/// The most that one piece of the fill should take, while the job is waiting for data or is not.
+pub const FILL_LATENCY_UNDER_DEMAND: Duration = ms(8);
+pub const FILL_LATENCY_WHEN_IDLE: Duration = ms(50);
+/// The job counts as waiting for this long after its last miss.
+pub const DEMAND_TIMEOUT: Duration = ms(200);
+/// Less demand than this waits for round trips and leaves the link idle, so the fill goes on.
+pub const DEMAND_THAT_HOLDS_FILL_BYTES: u64 = 64 << 10;
+/// Second copies pay only in a long job, so they may take just this share of a node's cores.
+pub const CORES_FOR_SECOND_COPIES: f64 = 0.02;
+/// Page faults come one at a time, so any queue slows them. Beside them, the fill pauses for so many
+/// times as long as its last piece took.
+pub const FILL_PAUSE_BESIDE_FAULTS: u32 = 60;
+
+// Read-through, in which a starved job's readers fetch new small files themselves
+
+/// It begins after this many new files in a row, and ends at half of it.
+pub const NEW_FILES_FOR_READ_THROUGH: u64 = 128;
+/// It stays off while more than one file in so many is a repeat.
+pub const NEW_FILES_PER_REPEAT: u64 = 16;
+/// Loaders read in bursts, so their waiting is averaged over about this long.
+pub const WAIT_SMOOTHING: Duration = ms(300);
+/// The ring in which readers hand those files to their agent.
+pub const SPOOL_BYTES: usize = 8 << 20;
+/// Files go to their owner in batches of this size, or after this time.
+pub const DEPOSIT_BATCH_BYTES: usize = 256 << 10;
+pub const DEPOSIT_BATCH_TIMEOUT: Duration = ms(200);
+
+// Reads of a node's copy, which go through `pread` while its pages are not in memory
+
+/// Below this, watching for a cold cache would cost more than it could save.
+pub const LEAST_COLD_READ_BYTES: usize = 32 << 10;
+/// A copy that is slower than this may have waited for the disk, so the kernel is asked if it did.
+pub const WARM_READ_START_NS: usize = 30_000;
+pub const WARM_READ_BYTES_PER_NS: usize = 2;
+pub const READS_BY_CALL_AFTER_A_COLD_ONE: u32 = 8;
