@@ -123,5 +123,5 @@ def test_an_installation_runs_the_demo(programs, tmp_path):
     run(programs / "stoker", "init", tmp_path / "project")
     run(programs / "pip", "install", "stoker[workflow]")
     assert "\nVerdict: " in Project(tmp_path / "project").short_demo(timeout=1800).stdout
-    assert (tmp_path / "project/results/scaling.csv").read_text().count(",cold,measured,ok,") == 2
+    assert (tmp_path / "project/results/scaling.csv").read_text().count(",cold,emulated,ok,") == 2
     run(programs / "snakemake", "--lint", cwd=tmp_path / "project")
