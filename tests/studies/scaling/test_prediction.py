@@ -81,6 +81,13 @@ def test_without_a_baseline_the_range_still_holds_the_truth(limit, nodes):
         assert low <= measured(point.source, nodes, limit).samples_per_s <= high
 
 
+def test_starved_points_that_still_grow_are_not_extended_past_the_baseline():
+    points = [measured("store", nodes, limit) for nodes, limit in ((1, 250), (2, 150), (4, 220))]
+    free, held = (prediction.predict(points, [16], tier)[0] for tier in (Baseline(), baseline(250)))
+    assert free.samples_per_s > 300
+    assert held.samples_per_s == pytest.approx(250)
+
+
 def test_the_range_allows_for_a_tier_that_gives_a_crowd_less_than_the_baseline():
     shared, _ = prediction.predict(sweep(10**6), [16], baseline(900))
     assert shared.predicted_range[0] <= measured("shared", 4, 10**6).samples_per_s

@@ -67,7 +67,7 @@ def _section(name: str, rows: pd.DataFrame, workloads: int, tier: Baseline) -> S
     if len(runs := rows[table.is_measured(rows)]):
         summary, cured = summarise(rows[rows["status"] == OK]), cure.judge(name, runs, workloads)
         hunger = starvation.judge(name, runs, tier, cured.state == cure.CURED)
-        label = f"{name} ({doubts})" if (doubts := _doubts(runs)) else name
+        label = f"{name} ({doubts})" if (doubts := _doubts(runs, hunger.plain)) else name
         answers = [
             f"Is it starved? {label}, {hunger.answer}",
             f"Does Stoker cure it? {cured.answer}",
@@ -95,14 +95,13 @@ def _section(name: str, rows: pd.DataFrame, workloads: int, tier: Baseline) -> S
     return Section(f"{mode} scaling: {name}", blocks, answers, [*steps, *mend], headlines)
 
 
-def _doubts(runs: pd.DataFrame) -> str:
+def _doubts(runs: pd.DataFrame, judged: pd.DataFrame) -> str:
     doubts = {
         "emulated compute": runs["kind"] == "emulated",
         "synthetic data": runs["synthetic"] == 1,
         "speed inferred from opened files": runs["throughput"] == "inferred",
         "one machine": runs["launcher"] == "local",
-        "too short to trust": (runs["timed_s"] < LEAST_TIMED_S)
-        & (runs["ranks"] == runs["ranks"].max()),
+        "too short to trust": judged["timed_s"] < LEAST_TIMED_S,
         "cache not cold": runs["cache"] != "cold",
     }
     return ", ".join(doubt for doubt, rows in doubts.items() if rows.any())

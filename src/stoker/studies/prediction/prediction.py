@@ -97,15 +97,19 @@ def _figures(own: Points, done: Points, nodes: int, tier: Baseline) -> dict[str,
 
 def _tier_limit(own: Points, done: Points, nodes: int, tier: Baseline) -> Limit | None:
     """The most samples a second that the shared tier can give this source's first epoch."""
-    if starved := _starved_limit(own, done, nodes):
-        return starved, "the starved points"
     point, rates = own[0], _first_rates(own)
+    measured = _from_baseline(point, nodes, tier)
+    if starved := _starved_limit(own, done, nodes):
+        # Points that are still gaining on the tier would be extended past it.
+        if measured and (most := max(starved.low, measured.likely)) < starved.likely:
+            return starved._replace(likely=most), "the baseline"
+        return starved, "the starved points"
     gave = max([*rates.values(), *filter(None, map(_staging_rate, own))])
     plain = _starved_limit([r for r in done if r.source == "shared"], done, nodes)
     if plain and point.source == "cache":
         return Estimate(*(max(gave, rate) for rate in plain)), "the starved points"
     gave = max(gave, plain.likely) if plain else gave
-    if measured := _from_baseline(point, nodes, tier):
+    if measured:
         # A tier may give a crowd less than it gave the baseline's few nodes.
         likely, high = (max(gave, rate) for rate in measured[1:])
         return Estimate(rates[max(rates)], likely, high), "the baseline"
