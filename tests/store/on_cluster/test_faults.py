@@ -98,10 +98,11 @@ def test_kept_partitions_are_verified_reused_and_removed(spread, fetching):
 def test_a_disk_that_fills_during_staging(spread, fetching):
     # n2 has measured its room when its disk fills, since all wait for the node that starts late.
     script = """on n2 mount -t tmpfs -o size=20m none "$LOCAL_SCRATCH"
-        late=$(<"$CLUSTER_STATE/n4/pid"); kill -STOP "$late"
-        staged --capacity "$THIRD" -- bash -c check &
+        printf '#!/bin/sh\\nwhile [ "$(uname -n)" = n4 ] && [ ! -e %s/go ]; do sleep 0.1; done' "$PWD" >late
+        chmod +x late
+        SLURM_TASK_PROLOG=$PWD/late staged --capacity "$THIRD" -- bash -c check &
         until on n2 sh -c 'ls "$LOCAL_SCRATCH"/*/counters' &>/dev/null; do sleep 0.1; done; sleep 1
-        on n2 fallocate --length 19m "$LOCAL_SCRATCH/other"; kill -CONT "$late"
+        on n2 fallocate --length 19m "$LOCAL_SCRATCH/other"; touch go
         wait $!; on n2 ls "$LOCAL_SCRATCH" """
     outcome = spread.run(4, script, fetching=fetching, strict=False)
     assert (len(outcome.checks), outcome.lines[-1]) == (4, "other")
