@@ -29,12 +29,17 @@ def pack(dataset):
 
 
 @pytest.fixture
-def served(pack):
+def mount_point():
+    return MOUNT
+
+
+@pytest.fixture
+def served(pack, mount_point):
     """Runs a shell script with the pack at $M."""
 
     def run_script(script, *options, **settings):
-        words = ["run", f"--mount={pack}:{MOUNT}", *options, "--", "bash", "-euc", script]
-        return stoker(*words, env={"M": MOUNT, "LC_ALL": "C"}, **settings)
+        words = ["run", f"--mount={pack}:{mount_point}", *options, "--", "bash", "-euc", script]
+        return stoker(*words, env={"M": mount_point, "LC_ALL": "C"}, **settings)
 
     return run_script
 

@@ -23,7 +23,7 @@ def test_the_tutorial_ends_in_a_scaling_plot(tmp_path):
         cwd=tmp_path,
         env={"DATA": tmp_path / "my photos"},
     )
-    assert "the cache served 100% of 400 reads" in done.stderr
+    assert "served 100% of 4.82 MB in 400 reads" in done.stderr
     assert "200 reads: 100% local" in done.stderr
     assert done.stdout.count(",emulated,ok,") == 4
     assert "reports/figures/scaling-mine.pdf" in done.stdout

@@ -103,7 +103,7 @@ def test_an_installation_caches_mounts_and_buffers(programs, dataset, tmp_path):
 
     cached = installed("run", f"--cache={dataset}", "--local=local", "--", "cat", "data/hello.txt")
     assert cached.stdout == "hello\n"
-    assert "the cache served 100% of 1 read" in cached.stderr
+    assert " in 1 read, for " in cached.stderr
 
     installed("pack", dataset, "-o", "pack")
     assert (

@@ -5,6 +5,7 @@ import shlex
 import shutil
 
 import pytest
+import trees
 from projects import Project
 from running import refusal, run, stoker_json
 
@@ -34,6 +35,17 @@ def test_a_changed_dataset_gets_a_warning_with_a_command_that_repacks(project, d
     (warning,) = (line for line in said.splitlines() if "differs from its pack" in line)
     run(*shlex.split(warning.split("Run: ")[1]), cwd=project.folder)
     assert packed_files(project) == 5
+
+
+def test_a_sweep_never_measures_a_stale_pack(project, dataset):
+    workloads = {"w": {"model": "cnn", "dataset": "d", "batch": 1}}
+    scaling = {"workloads": "w", "nodes": 1}
+    configure(project, datasets={"d": {"path": str(dataset)}}, workloads=workloads, scaling=scaling)
+    project.snakemake("pack")
+    trees.overwrite_keeping_size_and_mtime(dataset / "hello.txt")
+    said = project.snakemake("scaling_sweep", status=1).stderr
+    assert "1 changed (such as hello.txt)" in said
+    assert "would measure a stale pack" in said
 
 
 def test_a_stamp_whose_pack_is_gone_is_out_of_date(project):

@@ -44,7 +44,7 @@ def arrays(reader):
 
 def cached_reads(job):
     """How many reads the cache served, which must be all that the job made."""
-    (reads,) = re.findall(r"the cache served 100% of ([\d,]+) reads", job.log)
+    (reads,) = re.findall(r"served 100% of .* in ([\d,]+) reads", job.log)
     return int(reads.replace(",", ""))
 
 
@@ -83,7 +83,9 @@ def test_hugging_face(reader, environment):
     run(frameworks / "bin/python", CLIENTS / "tiny_model.py", *made)
     served, plain = reader.follow("Hugging Face", frameworks)
     weights_mb = (served.out / "checkpoint-30/model.safetensors").stat().st_size / 1e6
-    (sizes,) = re.findall(r"reads: ([\d.]+) MB, for ([\d.]+) MB from the shared", served.log)
+    (sizes,) = re.findall(
+        r"of ([\d.]+) MB in [\d,]+ reads, for ([\d.]+) MB from the shared", served.log
+    )
     assert [round(float(mb) / weights_mb) for mb in sizes] == [2, 1]
     assert drained(served) >= 3 * 5
     assert files(served).keys() == files(plain).keys()

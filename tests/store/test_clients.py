@@ -24,10 +24,17 @@ from stoker.studies.datasets import mnist
 CLIENTS = Path(__file__).parent / "clients"
 
 
-def through_store(tree, words, *options, codec="auto"):
-    """With the real tree out of the way."""
+@pytest.fixture(params=["snapshot", "checked"])
+def is_checked(request):
+    return request.param == "checked"
+
+
+def through_store(tree, words, *options, codec="auto", is_checked=False):
+    """With the real tree out of the way, unless the pack `is_checked` against it."""
     pack, away = tree.with_suffix(f".{codec}"), tree.parent.with_suffix(".away")
     stoker("pack", tree, "-o", pack, "--codec", codec, "--partition-size=400K")
+    if is_checked:
+        return stoker("run", "--mount", pack, *options, "--", *words).stdout
     tree.rename(away)
     try:
         return stoker("run", "--mount", pack, *options, "--", *words).stdout
@@ -44,17 +51,21 @@ def probed(tmp_path_factory):
 
 
 @pytest.mark.parametrize("codec", ["none", "zstd"])
-def test_the_posix_probe_agrees(probed, staging, codec):
+def test_the_posix_probe_agrees(probed, staging, codec, is_checked):
     probe, folder = probed
     seen = through_store(
-        folder / "tree", [*probe, "observe", folder / "tree"], *staging, codec=codec
+        folder / "tree",
+        [*probe, "observe", folder / "tree"],
+        *staging,
+        codec=codec,
+        is_checked=is_checked,
     )
     (folder / "store.json").write_text(seen)
     run(*probe, "compare", folder / "real.json", folder / "store.json")
 
 
 @pytest.mark.parametrize(("seed", "codec"), list(enumerate(["none", "lz4", "zstd", "auto"])))
-def test_random_calls_match_a_read_only_file_system(tmp_path, staging, seed, codec):
+def test_random_calls_match_a_read_only_file_system(tmp_path, staging, seed, codec, is_checked):
     (tmp_path / "in/only").mkdir(parents=True)
     tree = trees.random_tree(tmp_path / "in/only/tree", seed, entries=60)
     client = [sys.executable, CLIENTS / "random_calls.py", tree, seed]
@@ -63,8 +74,9 @@ def test_random_calls_match_a_read_only_file_system(tmp_path, staging, seed, cod
     read_only = 'mount --bind -o ro "$1" "$1"; shift; exec "$@"'
     real = run(*in_mount_namespace(read_only, tmp_path / "in", *client)).stdout
     # An empty folder stays, so that listing its parent gives the same answer.
-    tree.rename(tmp_path / "away")
-    tree.mkdir()
+    if not is_checked:
+        tree.rename(tmp_path / "away")
+        tree.mkdir()
     under_store = ["stoker", "run", "--mount", pack, *staging, "--", *client]
     served = run(*in_mount_namespace(read_only, tmp_path / "in", *under_store)).stdout
     pairs = list(zip(real.splitlines(), served.splitlines(), strict=True))
@@ -77,14 +89,16 @@ def test_random_calls_match_a_read_only_file_system(tmp_path, staging, seed, cod
     ("source", "flags"),
     [("libc_calls.c", ["-pthread"]), ("streams.cc", ["-std=c++17", "-static-libstdc++"])],
 )
-def test_c_and_cpp_clients_agree(dataset, staging, tmp_path, source, flags):
+def test_c_and_cpp_clients_agree(dataset, staging, tmp_path, source, flags, is_checked):
     trees.write(dataset, {"wide": "猫é\n".encode()})
     for name, target in {"link": "hello.txt", "dangling": "absent", "val/up": ".."}.items():
         (dataset / name).symlink_to(target)
     words = [compile_client(CLIENTS / source, tmp_path, *flags), dataset]
     real = sorted(run(*words).stdout.splitlines())
     assert len(real) >= 6
-    assert sorted(through_store(dataset, words, *staging).splitlines()) == real
+    assert (
+        sorted(through_store(dataset, words, *staging, is_checked=is_checked).splitlines()) == real
+    )
 
 
 def test_keras_loads_the_same_images(tmp_path):
@@ -98,7 +112,7 @@ print(hashlib.md5(b"".join(x.tobytes() + y.tobytes() for x, y in images.as_numpy
     assert through_store(tmp_path / "digits/val", words) == real
 
 
-def test_listings_are_in_byte_order(tmp_path):
+def test_a_snapshots_listings_are_in_byte_order(tmp_path):
     tree = trees.write(tmp_path / "tree", dict.fromkeys(trees.NAMES, b""))
     listed = through_store(tree, ["ls", "-AU", "--literal", tree]).splitlines()
     assert listed == sorted(trees.NAMES, key=os.fsencode)

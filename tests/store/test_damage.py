@@ -1,10 +1,11 @@
 import hashlib
 import random
 import shutil
+import zlib
 
 import pytest
 import trees
-from running import MOUNT, refusal, stoker
+from running import MOUNT, python, refusal, stoker
 
 NAMES = ["tiny", "small", "raw-large", "text-large"]
 
@@ -45,6 +46,22 @@ def test_a_flipped_byte_gives_right_data_or_an_error(intact, staging, tmp_path):
         assert done.returncode in (0, 1, 125), (victim.name, at, done.stderr)
         failures += done.returncode != 0
     assert failures > 6
+
+
+@pytest.mark.parametrize("is_checked", [False, True])
+@pytest.mark.parametrize("way", ["mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)", "file.read()"])
+def test_a_damaged_pack_never_gives_wrong_bytes_and_its_source_stands_in(
+    dataset, tmp_path, staging, way, is_checked
+):
+    stoker("pack", dataset, "-o", tmp_path / "pack", "--codec=none")
+    with max(tmp_path.glob("pack/*.part"), key=lambda it: it.stat().st_size).open("r+b") as part:
+        part.seek(400_000)
+        part.write(b"damage")
+    code = f"import mmap, zlib; file = open('train/large.bin', 'rb'); print(zlib.crc32({way}))"
+    options = [*(set(staging) - {"--stage-first"}), *["--snapshot"] * (not is_checked)]
+    done = stoker("run", "--mount=../pack", *options, *python(code), cwd=dataset, status=None)
+    right = f"{zlib.crc32((dataset / 'train/large.bin').read_bytes())}\n"
+    assert (done.returncode, done.stdout) == ((0, right) if is_checked else (1, ""))
 
 
 @pytest.mark.parametrize("victim", ["index", "*.part"])

@@ -47,14 +47,19 @@ def dataset(tmp_path):
     return tree
 
 
+@pytest.fixture(params=["snapshot", "checked"])
+def mount_point(request, dataset):
+    return MOUNT if request.param == "snapshot" else dataset
+
+
 @pytest.fixture
 def writes(tmp_path):
     return f"--writes={tmp_path / 'writes'}"
 
 
-def test_locks_conflict_as_on_real_files(dataset, pack, writes):
+def test_locks_conflict_as_on_real_files(dataset, pack, writes, mount_point):
     real = run(*python(CONTENDERS, dataset)).stdout.splitlines()
-    done = stoker("run", f"--mount={pack}:{MOUNT}", writes, *python(CONTENDERS, MOUNT))
+    done = stoker("run", f"--mount={pack}:{mount_point}", writes, *python(CONTENDERS, mount_point))
     assert "table 2 flock flock 0 11 0" in real
     assert done.stdout.splitlines() == real
 
@@ -68,10 +73,28 @@ def test_a_shell_holds_a_lock_through_a_descriptor(served, writes, name):
     assert served(script, writes).stdout.split() == ["busy", "free", "busy"]
 
 
-def test_a_lock_excludes_another_run(served, pack, writes):
-    inner = f"stoker run --mount={pack}:/stoker-test/other {writes} -- flock -n -E 7"
-    script = f"flock $M/cache/table {inner} /stoker-test/other/cache/table true"
-    served(script, writes, status=7)
+def test_a_lock_excludes_another_run(pack, writes):
+    outer = [f"--mount={pack}:{MOUNT}", writes, "flock", f"{MOUNT}/cache/table"]
+    inner = [f"--mount={pack}:/stoker-test/other", writes, "flock", "-n", "-E7"]
+    stoker(
+        "run", *outer, "stoker", "run", *inner, "/stoker-test/other/cache/table", "true", status=7
+    )
+
+
+def test_a_lock_in_a_checked_mount_excludes_a_job_without_stoker(dataset, pack):
+    mounted = ["stoker", "run", f"--mount={pack}", "flock", "-n", "-E7"]
+    run("flock", dataset / "cache/table", *mounted, dataset / "cache/table", "true", status=7)
+
+
+def test_a_record_lock_outlasts_another_open_of_its_file(dataset, pack):
+    """SQLite opens a database many times, and keeps every descriptor so as not to lose its locks."""
+    code = f"""import fcntl, os, subprocess, sys
+early, locked = open("table"), open("table")
+fcntl.lockf(locked, fcntl.LOCK_SH)
+late = open("table")
+take = "import fcntl; fcntl.lockf(open('table', 'r+'), fcntl.LOCK_EX | fcntl.LOCK_NB)"
+print(subprocess.run(["{sys.executable}", "-c", take], env={{"STOKER_RESTORE_ENV": "0"}}).returncode)"""
+    assert stoker("run", f"--mount={pack}", *python(code), cwd=dataset / "cache").stdout == "1\n"
 
 
 def test_a_file_that_is_open_for_writing_still_never_changes(served, writes):
@@ -88,12 +111,12 @@ def test_without_a_folder_for_writes_a_lock_file_stays_read_only(served):
     assert "Read-only file system" in served("exec 9> $M/cache/table.lock", status=1).stderr
 
 
-def test_sqlite_still_falls_back_to_reading(pack, writes):
+def test_sqlite_still_falls_back_to_reading(pack, writes, mount_point):
     code = f"""import sqlite3
-database = sqlite3.connect("{MOUNT}/labels.db")
+database = sqlite3.connect("{mount_point}/labels.db")
 try:
     database.execute("insert into labels values (8)")
 except sqlite3.OperationalError as error:
     print(error, database.execute("select * from labels").fetchall())"""
-    done = stoker("run", f"--mount={pack}:{MOUNT}", writes, *python(code))
+    done = stoker("run", f"--mount={pack}:{mount_point}", writes, *python(code))
     assert done.stdout == "attempt to write a readonly database [(7,)]\n"

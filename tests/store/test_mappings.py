@@ -48,7 +48,7 @@ def test_processes_map_the_same_pages(tokens, staging, codec):
     first, second, said = map_twice(tokens, codec, *staging)
     assert first == second != []
     assert not any("memfd" in path for _, path in first)
-    assert ("unverified" in said) == (codec == "none" and not staging)
+    assert ("mapping the shared pack" in said) == (codec == "none" and not staging)
 
 
 def test_a_raw_file_that_does_not_fit_is_mapped_on_the_shared_pack(tokens, tmp_path):

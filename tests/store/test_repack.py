@@ -22,7 +22,7 @@ def partitions(pack):
 
 
 def stale(pack, source):
-    return {(found.change, found.path) for found in packs.StaleCheck(pack, source).wait()}
+    return {(it.change, it.path) for it in packs.differences(pack, source, is_quick=True)}
 
 
 def test_new_files_in_every_class_are_all_that_is_written(tmp_path):
@@ -81,10 +81,17 @@ def test_a_change_that_keeps_size_and_mtime_is_packed(dataset, pack):
     stoker("verify", pack, "--source", dataset)
 
 
+def test_a_quick_comparison_misses_no_change(dataset, pack):
+    trees.overwrite_keeping_size_and_mtime(dataset / "train/large.bin")
+    (dataset / "hello.txt").rename(dataset / "val/new")
+    changes = {("changed", "train/large.bin"), ("removed", "hello.txt"), ("added", "val/new")}
+    assert stale(pack, dataset) == changes
+
+
 def test_a_copied_tree_is_neither_stale_nor_written_again(dataset, pack, tmp_path):
     copy = shutil.copytree(dataset, tmp_path / "copy", copy_function=shutil.copy)
     run("find", copy, "-exec", "touch", "-d", "2001-02-03", "{}", "+")
-    assert packs.differences(pack, copy, sample=True) == []
+    assert stale(pack, copy) == set()
     assert stoker_json("pack", copy, "-o", pack)["new_bytes"] == 0
 
 

@@ -18,16 +18,14 @@ def test_a_pack_appears_at_its_source_after_that_is_gone(dataset, pack, staging,
     assert not (tmp_path / "local").exists()
 
 
-def test_a_mount_hides_the_folder_and_warns_of_differences(dataset, pack, tmp_path):
+def test_a_snapshot_hides_the_folder(dataset, pack, tmp_path):
     trees.write(dataset, {"hello.txt": b"edited\n", "new": b""})
     (tmp_path / "alias").symlink_to(dataset)
     script = (
         "cat hello.txt ../alias/hello.txt /$PWD//hello.txt; cd ..; cat ./data/hello.txt; ls alias"
     )
-    done = stoker("run", "--mount", pack, "--", "sh", "-c", script, cwd=dataset)
+    done = stoker("run", "--snapshot", "--mount", pack, "--", "sh", "-c", script, cwd=dataset)
     assert done.stdout == "hello\n" * 4 + "hello.txt\ntrain\nval\n"
-    assert f"packed {time.strftime('%Y-')}" in done.stderr
-    assert f"stoker pack {dataset} -o {pack}" in done.stderr
 
 
 def test_a_link_from_outside_leads_in(served, tmp_path):
@@ -56,11 +54,14 @@ def test_stats_count_reads_and_the_cache_is_cold(served, staging, pack, tmp_path
     assert stats["cache"] == "cold"
 
 
-def test_a_warm_small_file_needs_no_system_call(pack, tmp_path):
-    client = compile_client(CLIENTS / "no_calls.c", tmp_path)
-    words = ["run", f"--mount={pack}:{MOUNT}", f"--local={tmp_path}", "--stage-first", client]
-    assert stoker(*words, f"{MOUNT}/hello.txt").stdout == "hello\n"
-    stoker(*words, tmp_path / "data/hello.txt", status=128 + signal.SIGKILL)
+@pytest.mark.parametrize("is_checked", [False, True])
+def test_a_warm_small_file_needs_no_system_call(dataset, tmp_path, is_checked):
+    """It is code, since the open of another file looks for an io_uring now and then."""
+    stoker("pack", trees.write(dataset, {"hello.py": b"hello\n"}), "-o", tmp_path / "pack")
+    client, at = compile_client(CLIENTS / "no_calls.c", tmp_path), dataset if is_checked else MOUNT
+    words = ["run", f"--mount={tmp_path}/pack:{at}", f"--local={tmp_path}", "--stage-first", client]
+    assert stoker(*words, f"{at}/hello.py").stdout == "hello\n"
+    stoker(*words, tmp_path / "pack/index", status=128 + signal.SIGKILL)
 
 
 def test_a_static_program_gets_a_warning_and_then_real_files(served, tmp_path):

@@ -1,5 +1,11 @@
+import pytest
 import trees
 from running import MOUNT, python, stoker
+
+
+@pytest.fixture(params=["snapshot", "checked"])
+def mount_point(request, dataset):
+    return MOUNT if request.param == "snapshot" else dataset
 
 
 def test_without_a_folder_writing_fails_with_one_hint(served):
@@ -8,13 +14,13 @@ def test_without_a_folder_writing_fails_with_one_hint(served):
     assert done.stderr.count("--writes") == 1
 
 
-def test_new_files_land_in_the_folder_and_show_under_the_mount(served, tmp_path):
+def test_new_files_land_in_the_folder_and_show_under_the_mount(served, mount_point, tmp_path):
     script = """cd $M/train
         echo one > cache.tmp; mv cache.tmp cache; echo two >> cache
         mkdir -p new/deep; cp ../hello.txt new/deep/; touch gone; rm gone
         made=$(mktemp -p $M); rm "$made"
-        cat new/../digits.txt | wc -l; realpath new/deep; find . -type f"""
-    expected = ["1000", f"{MOUNT}/train/new/deep", "./digits.txt", "./large.bin", "./cache"]
+        cat new/../digits.txt | wc -l; realpath new/deep; find . -type f | sort"""
+    expected = ["1000", f"{mount_point}/train/new/deep", "./cache", "./digits.txt", "./large.bin"]
     writes = f"--writes={tmp_path / 'writes'}"
     assert served(script, writes).stdout.splitlines() == [*expected, "./new/deep/hello.txt"]
     assert (tmp_path / "writes/train/cache").read_text() == "one\ntwo\n"
@@ -29,6 +35,16 @@ def test_packed_files_never_change(dataset, pack, tmp_path):
         cat hello.txt"""
     words = ["run", "--mount", pack, f"--writes={tmp_path / 'w'}", "sh", "-c", script]
     assert stoker(*words, cwd=dataset).stdout == "hello\n"
+    assert trees.snapshot(dataset) == before
+
+
+def test_the_folder_wins_over_what_the_source_has_gained(dataset, pack, tmp_path):
+    trees.write(dataset, dict.fromkeys(["log", "rewritten", "replaced"], b"source\n"))
+    before = trees.snapshot(dataset)
+    script = """echo job >>log; echo job >rewritten; echo job >next; mv next replaced
+        cat log rewritten replaced; ls | grep -c log"""
+    words = ["run", "--mount", pack, f"--writes={tmp_path / 'w'}", "sh", "-ec", script]
+    assert stoker(*words, cwd=dataset).stdout.split() == ["source", "job", "job", "job", "1"]
     assert trees.snapshot(dataset) == before
 
 

@@ -42,10 +42,14 @@ unsafe extern "C" {
 
 /// Whether this process is sbatch or salloc. Behind a site's wrapper it may be `sbatch.real`.
 pub fn is_submitter() -> bool {
+    SUBMITTERS.contains(&program_name())
+}
+
+/// Up to the first character that is no letter or digit.
+pub fn program_name() -> &'static [u8] {
     // SAFETY: glibc points it at a C string, together with `environ`.
     let name = unsafe { CStr::from_ptr(program_invocation_short_name) }.to_bytes();
-    let stem = name.split(|byte| !byte.is_ascii_alphanumeric()).next();
-    stem.is_some_and(|stem| SUBMITTERS.contains(&stem))
+    name.split(|byte| !byte.is_ascii_alphanumeric()).next().unwrap_or_default()
 }
 
 /// Replaces this process's environment.

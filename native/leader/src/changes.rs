@@ -1,4 +1,4 @@
-//! Tells every node of the job's changes in cached folders, while the changing calls wait.
+//! Tells every node of the job's changes in datasets, while the changing calls wait.
 //!
 //! Changes that arrive together share a round. A round ends when each node has applied it or has
 //! lost its lease, so a silent node holds the job up once, and only its own readers lose the cache.
@@ -6,8 +6,8 @@
 use std::collections::{BTreeSet, HashMap, HashSet};
 use std::time::Duration;
 
-use stoker_protocol::cache::state::ANY_PATH;
 use stoker_protocol::control::Order;
+use stoker_protocol::datasets::state::ANY_PATH;
 use stoker_protocol::tuning::{MOST_CHANGE_MESSAGES, MOST_CHANGES, PEER_TIMEOUT};
 
 use crate::membership::{AgentId, Member};
@@ -20,7 +20,7 @@ pub struct Rounds {
     waiting: Vec<(AgentId, u64)>,
     current: Option<Round>,
     number: u64,
-    /// Inodes that no node serves any more.
+    /// The changes that every node knows of.
     applied: HashSet<u64>,
     changes: usize,
     messages: usize,
@@ -44,11 +44,11 @@ struct Round {
 }
 
 impl Rounds {
-    pub fn announce(&mut self, agent: AgentId, inode: u64) -> Option<Mail> {
-        if self.tracking == Tracking::Off || self.applied.contains(&inode) {
-            return Some(self.confirmation(agent, inode));
+    pub fn announce(&mut self, agent: AgentId, change: u64) -> Option<Mail> {
+        if self.tracking == Tracking::Off || self.applied.contains(&change) {
+            return Some(self.confirmation(agent, change));
         }
-        self.waiting.push((agent, inode));
+        self.waiting.push((agent, change));
         None
     }
 
@@ -97,38 +97,38 @@ impl Rounds {
 
     fn begin(&mut self, members: &[Member], now: Duration) -> Mail {
         let changes = std::mem::take(&mut self.waiting);
-        let inodes = BTreeSet::from_iter(changes.iter().map(|&(_, inode)| inode));
+        let distinct = BTreeSet::from_iter(changes.iter().map(|&(_, change)| change));
         let numbered = || members.iter().enumerate();
         let live = Vec::from_iter(numbered().filter(|(_, it)| it.is_live()).map(|(id, _)| id));
         let leases = numbered().map(|(id, member)| (id, member.lease_until));
         let unanswered = leases.filter(|&(_, until)| until > now).collect();
         self.current = Some(Round { begun_at: now, changes, unanswered });
         self.number += 1;
-        self.changes += inodes.len();
+        self.changes += distinct.iter().filter(|&&change| change != ANY_PATH).count();
         self.messages += live.len();
         let is_tracked = self.tracking == Tracking::On;
         if !is_tracked {
             self.tracking = Tracking::Stopping;
         }
-        let inodes = inodes.into_iter().collect();
-        (live, Order::Apply { round: self.number, inodes, is_tracked })
+        let changes = distinct.into_iter().collect();
+        (live, Order::Apply { round: self.number, changes, is_tracked })
     }
 
     fn end(&mut self, round: Round) -> Vec<Mail> {
         if self.tracking == Tracking::Stopping {
             self.tracking = Tracking::Off;
         }
-        let inodes = round.changes.iter().map(|&(_, inode)| inode);
-        self.applied.extend(inodes.filter(|&inode| inode != ANY_PATH));
-        let confirm = |&(agent, inode): &_| self.confirmation(agent, inode);
+        let distinct = round.changes.iter().map(|&(_, change)| change);
+        self.applied.extend(distinct.filter(|&change| change != ANY_PATH));
+        let confirm = |&(agent, change): &_| self.confirmation(agent, change);
         let mut mail = Vec::from_iter(round.changes.iter().map(confirm));
-        for (agent, inode) in std::mem::take(&mut self.waiting) {
-            mail.extend(self.announce(agent, inode));
+        for (agent, change) in std::mem::take(&mut self.waiting) {
+            mail.extend(self.announce(agent, change));
         }
         mail
     }
 
-    fn confirmation(&self, agent: AgentId, inode: u64) -> Mail {
-        (vec![agent], Order::Confirm { inode, is_last: self.tracking == Tracking::Off })
+    fn confirmation(&self, agent: AgentId, change: u64) -> Mail {
+        (vec![agent], Order::Confirm { change, is_last: self.tracking == Tracking::Off })
     }
 }

@@ -23,6 +23,8 @@ pub trait Outlet {
     fn order(&mut self, agents: &[AgentId], order: &Order);
     fn disconnect(&mut self, agent: AgentId);
     fn event(&mut self, event: Event);
+    /// Has `stoker run` end its command.
+    fn interrupt(&mut self);
     /// A line for the user.
     fn notice(&mut self, text: &str);
     /// For all who have asked.
@@ -48,7 +50,9 @@ pub struct Leader<O> {
     /// Who has yet to do it.
     laggards: HashSet<AgentId>,
     shortfall: Option<Shortfall>,
-    has_caches: bool,
+    has_datasets: bool,
+    /// In the paced sweeps of all nodes.
+    samples: u64,
     rounds: Rounds,
     warned: HashSet<String>,
     /// When `stoker status` asked, and who has yet to answer.
@@ -65,7 +69,8 @@ impl<O: Outlet> Leader<O> {
             awaited: Awaited::Hellos,
             laggards: HashSet::new(),
             shortfall: None,
-            has_caches: false,
+            has_datasets: false,
+            samples: 0,
             rounds: Rounds::default(),
             warned: HashSet::new(),
             status_query: None,
@@ -100,9 +105,11 @@ impl<O: Outlet> Leader<O> {
                 self.note_done(agent, Awaited::Readiness);
             }
             Report::Obeyed => self.note_done(agent, Awaited::Obedience),
-            Report::Heartbeat { asked_ms, written_bytes } => {
+            Report::Heartbeat { asked_ms, written_bytes, samples } => {
+                self.samples += samples;
+                self.samples -= std::mem::replace(&mut member.samples, samples);
                 if member.renew_lease(now) {
-                    self.outlet.order(&[agent], &Order::Lease { asked_ms });
+                    self.outlet.order(&[agent], &Order::Lease { asked_ms, samples: self.samples });
                 }
                 self.show_progress(agent, written_bytes);
             }
@@ -110,12 +117,13 @@ impl<O: Outlet> Leader<O> {
                 member.warnings.push(text.clone());
                 self.warn(topic, &self.placed(agent, &text));
             }
-            Report::Change { inode } => {
-                debug!("the job changes inode {inode} on {}", member.host);
-                if let Some((agents, order)) = self.rounds.announce(agent, inode) {
+            Report::Change { change } => {
+                debug!("change {change} is announced on {}", member.host);
+                if let Some((agents, order)) = self.rounds.announce(agent, change) {
                     self.outlet.order(&agents, &order);
                 }
             }
+            Report::Purged { error } => self.stop_for_purge(error),
             Report::Applied { round } => {
                 if self.rounds.note_applied(agent, round, now) {
                     debug!("{} is fenced for a while, since it held a change up", member.host);
@@ -198,8 +206,8 @@ impl<O: Outlet> Leader<O> {
     }
 
     fn start(&mut self, launch: LaunchTerms, now: Duration) {
-        debug!("the plan goes out, with {} cached folders", launch.caches.len());
-        self.has_caches = !launch.caches.is_empty();
+        debug!("the plan goes out, with {} datasets", launch.datasets.len());
+        self.has_datasets = !launch.datasets.is_empty();
         for group in 0..self.group_sizes.len() {
             let hellos = self.in_order(group).into_iter().flat_map(|member| member.hello.clone());
             let nodes = hellos.map(|it| PlannedNode {
@@ -207,7 +215,7 @@ impl<O: Outlet> Leader<O> {
                 address: it.address,
                 room_bytes: it.room_bytes,
             });
-            let plan = Plan { nodes: nodes.collect(), launch: launch.clone() };
+            let plan = Plan { nodes: nodes.collect(), launch: launch.clone(), sweeps: group == 0 };
             self.outlet.order(&self.live(|member| member.group == group), &Order::Start(plan));
         }
         self.wait_for(Awaited::Readiness, self.live(|_| true), now);
@@ -226,7 +234,7 @@ impl<O: Outlet> Leader<O> {
 
     fn advance(&mut self, now: Duration) {
         if self.rounds.is_over_budget() {
-            self.stop_tracking("the job changes many files in a cached folder");
+            self.stop_tracking("many files of a dataset are changing");
         }
         for (agents, order) in self.rounds.advance(&self.members, now) {
             self.outlet.order(&agents, &order);
@@ -269,6 +277,19 @@ impl<O: Outlet> Leader<O> {
         }
     }
 
+    /// Before the command starts, `stoker run` is listening. Afterwards it finds the error at its end.
+    fn stop_for_purge(&mut self, error: String) {
+        if !self.warned.insert("purged".into()) {
+            return;
+        }
+        match self.awaited {
+            Awaited::Nothing => self.outlet.interrupt(),
+            Awaited::Summary => {}
+            _ => (self.awaited, self.laggards) = (Awaited::Nothing, HashSet::new()),
+        }
+        self.outlet.event(Event::Purged(error));
+    }
+
     fn lose(&mut self, agent: AgentId) {
         if !self.members[agent].is_live() {
             return;
@@ -299,9 +320,10 @@ impl<O: Outlet> Leader<O> {
     }
 
     fn stop_tracking(&mut self, cause: &str) {
-        if self.has_caches && self.rounds.stop_tracking() {
-            let text =
-                format!("{cause}, so small files are read from the real folder from now on.");
+        if self.has_datasets && self.rounds.stop_tracking() {
+            let text = format!(
+                "{cause}, so cached small files are read from the real folder from now on."
+            );
             self.outlet.notice(&text);
         }
     }

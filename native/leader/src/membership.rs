@@ -26,6 +26,8 @@ pub struct Member {
     /// Its readers may use the cache until then at the latest, even if it is lost.
     pub lease_until: Duration,
     fenced_until: Duration,
+    /// In its paced sweep.
+    pub samples: u64,
     pub warnings: Vec<String>,
     pub statistics: Option<NodeStatistics>,
 }
@@ -40,6 +42,7 @@ impl Member {
             heard_at: now,
             lease_until: Duration::ZERO,
             fenced_until: Duration::ZERO,
+            samples: 0,
             warnings: Vec::new(),
             statistics: None,
         }

@@ -11,7 +11,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal, getppid, kill_process};
 use rustix::rand::{GetRandomFlags, getrandom};
 use serde::Deserialize;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
@@ -54,6 +54,8 @@ struct Wires {
     watchers: Vec<ConnectionKey>,
     /// Once the summary is out: whether no agent was lost.
     is_all_clean: Option<bool>,
+    /// `stoker run`, unless it has died since.
+    parent: Option<Pid>,
 }
 
 struct LeaderProcess {
@@ -257,7 +259,15 @@ impl Wires {
     fn new() -> io::Result<Self> {
         let (parties, strangers, agents, watchers) = Default::default();
         let connections = Connections::new()?;
-        Ok(Self { connections, parties, strangers, agents, watchers, is_all_clean: None })
+        Ok(Self {
+            connections,
+            parties,
+            strangers,
+            agents,
+            watchers,
+            is_all_clean: None,
+            parent: getppid(),
+        })
     }
 
     fn add(
@@ -291,6 +301,12 @@ impl Outlet for Wires {
             self.is_all_clean = Some(groups.iter().all(|group| group.lost.is_empty()));
         }
         let _ = io::stdout().write_all(&encode(&event));
+    }
+
+    fn interrupt(&mut self) {
+        if let Some(parent) = self.parent.filter(|&it| Some(it) == getppid()) {
+            let _ = kill_process(parent, Signal::TERM);
+        }
     }
 
     fn notice(&mut self, text: &str) {

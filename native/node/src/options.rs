@@ -14,6 +14,11 @@ pub struct AgentOptions {
     /// A folder or file to cache, without links in its path.
     #[arg(long)]
     pub cache: Vec<PathBuf>,
+    /// The same for the source of a pack that is checked against it, and that pack's number.
+    #[arg(long)]
+    pub source: Vec<PathBuf>,
+    #[arg(long)]
+    pub source_of: Vec<usize>,
     /// 16 hexadecimal digits.
     #[arg(long)]
     pub run_id: String,
@@ -44,6 +49,11 @@ pub struct AgentOptions {
 }
 
 impl AgentOptions {
+    /// In the order of their numbers.
+    pub fn datasets(&self) -> impl Iterator<Item = &PathBuf> {
+        self.cache.iter().chain(&self.source)
+    }
+
     /// Names what the run stages. Runs with the same contents stage the same files.
     pub fn contents(&self) -> Vec<String> {
         self.pack_id.iter().cloned().chain(self.cache.iter().map(show)).collect()

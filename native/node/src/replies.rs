@@ -1,41 +1,43 @@
 //! Answers one request. Bytes go out before they are verified, and the receiver verifies them.
 
 use std::fs::File;
-use std::io::{
-    IoSlice, Write, {self},
-};
+use std::io::{self, IoSlice, Write};
 use std::net::TcpStream;
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustix::net::{SendFlags, send};
 use stoker_protocol::client::{Question, Reply};
-use stoker_protocol::control::{self, Answer, Call};
-use stoker_protocol::frames::{Request, Served, UNAVAILABLE, Verb};
-use stoker_protocol::routes::NOBODY;
+use stoker_protocol::control::{self, Answer, Call, ServedFile};
+use stoker_protocol::datasets::checksum;
+use stoker_protocol::frames::{ItemId, Request, Served, UNAVAILABLE, Verb};
 use stoker_protocol::statistics::Switch;
 
-use crate::datasets::Cache;
+use crate::datasets::Datasets;
+use crate::disk::staged_file::StagedFile;
 use crate::net::server::Service;
-use crate::objects::catalog::{Item, Segment};
-use crate::objects::mappings::Mappings;
+use crate::objects::catalog::Item;
+use crate::objects::mappings::{MapNeed, Mappings};
 use crate::objects::packed_file::PackedFiles;
-use crate::objects::programs::Programs;
+use crate::objects::programs;
 use crate::objects::readahead::Readahead;
-use crate::objects::store::{Failure, Store};
+use crate::objects::store::{Failure, Part, Store};
+use crate::objects::whole_file::WholeFile;
 
 /// What the agent's threads share.
 pub struct Services {
     pub store: &'static Store,
-    pub readahead: Readahead<usize>,
+    pub readahead: Readahead,
     pub files: PackedFiles,
     pub mappings: Mappings,
-    pub programs: Programs,
-    pub cache: Option<&'static Cache>,
+    pub datasets: Option<&'static Datasets>,
 }
 
 impl Service for Services {
     /// A request that makes no sense fails.
     fn reply(&self, stream: &TcpStream, request: &Request, body: &[u8]) -> io::Result<()> {
+        let done =
+            |outcome: Option<()>| send_bytes(stream, Served::Staged, outcome.map(|()| &[][..]));
         match request.verb {
             Request::PROBE => {
                 send_bytes(stream, Served::Staged, Some(&vec![0; request.length as usize]))
@@ -43,17 +45,18 @@ impl Service for Services {
             _ if request.node as usize != self.store.catalog.node => {
                 self.relay(stream, request, body)
             }
-            Request::READ | Request::FILL => match self.locate(request) {
-                Some((item, bytes)) => self.read(stream, item, bytes, request.verb),
-                None => send_bytes(stream, Served::Staged, None),
+            Request::READ | Request::FILL => match self.locate(request, body) {
+                Some((item, bytes)) => self.read(stream, &item, bytes, request),
+                None => done(None),
             },
+            Request::STAGE => done(self.stage(request, body)),
+            Request::VERIFY => done(self.verify(request, body)),
             Request::CALL => {
                 let answer = self.answer(control::decode(body)?);
                 send_bytes(stream, Served::Staged, answer.map(|it| control::encode(&it)).as_deref())
             }
-            Request::FETCH_CACHED => self.share_stripe(stream, request, body),
-            Request::OPEN_CACHED..=Request::DEPOSIT_CACHED => {
-                let (served, bytes) = self.cache.and_then(|it| it.reply(request, body)).unzip();
+            Request::LOOK_UP..=Request::DEPOSIT => {
+                let (served, bytes) = self.datasets.and_then(|it| it.reply(request, body)).unzip();
                 send_bytes(stream, served.unwrap_or(Served::Staged), bytes.as_deref())
             }
             _ => Err(io::ErrorKind::InvalidInput.into()),
@@ -70,14 +73,22 @@ impl Service for Services {
 
 impl Services {
     fn answer(&self, call: Call) -> Option<Answer> {
-        let file = |pack, entry| self.files.get(self.store, &pack, entry);
+        let packed = |pack, entry| self.files.get(self.store, &pack, entry);
         let is_done = match call {
-            Call::Map { pack, entry } => {
-                return Some(Answer::Mapped(self.mappings.prepare(file(pack, entry)?)));
+            Call::Map { file, is_read } => {
+                let (file, has_source) = match file {
+                    ServedFile::Packed { pack, entry, has_source } => {
+                        (WholeFile::Packed(packed(pack, entry)?), has_source)
+                    }
+                    ServedFile::Large { version, description } => {
+                        (WholeFile::Large(self.store, self.item(&version, &description)?), true)
+                    }
+                };
+                let source = self.mappings.prepare(&file, MapNeed { is_read, has_source });
+                return Some(Answer::Mapped(source));
             }
-            Call::Place { pack, entry } => self.programs.place(file(pack, entry)?).is_some(),
-            Call::MapCached { version, path } => self.cache?.map(&version, &path),
-            Call::Announce { inode } => self.cache?.announce(inode),
+            Call::Place { pack, entry } => programs::place(packed(pack, entry)?).is_some(),
+            Call::Announce { change } => self.datasets?.announce(change),
         };
         is_done.then_some(Answer::Done)
     }
@@ -91,51 +102,88 @@ impl Services {
         }
     }
 
-    fn share_stripe(&self, stream: &TcpStream, request: &Request, path: &[u8]) -> io::Result<()> {
-        let bytes = request.offset..request.offset.saturating_add(request.length.into());
-        match self.cache.and_then(|cache| cache.share_stripe(&request.item, path, &bytes)) {
-            Some((staged, sum)) => {
-                send_file(stream, Served::Fetched, &staged.file, bytes, &sum.to_le_bytes())
-            }
-            None => send_bytes(stream, Served::Fetched, None),
+    fn item(&self, id: &ItemId, description: &[u8]) -> Option<Arc<Item>> {
+        match description {
+            [] => self.store.catalog.item(id).cloned(),
+            _ => self.datasets?.large_file(id, description),
         }
     }
 
-    fn locate(&self, request: &Request) -> Option<(&Item, Range<u64>)> {
-        let item = self.store.catalog.item(&request.item)?;
+    fn locate(&self, request: &Request, body: &[u8]) -> Option<(Arc<Item>, Range<u64>)> {
+        let item = self.item(&request.item, body)?;
         let bytes = request.offset..request.offset.checked_add(request.length.into())?;
         (!bytes.is_empty() && bytes.end <= item.length).then_some((item, bytes))
+    }
+
+    fn stage(&self, request: &Request, body: &[u8]) -> Option<()> {
+        let (item, bytes) = self.locate(request, body)?;
+        self.store.inventory.writeback.wait_for_room();
+        self.store.parts(&item, &bytes).iter().try_for_each(|part| match part.role {
+            Some(_) => self.store.stage(part, Request::FILL).ok().map(drop),
+            None => self.store.stage_at_supplier(part),
+        })
+    }
+
+    fn verify(&self, request: &Request, body: &[u8]) -> Option<()> {
+        let entry = u32::from_le_bytes(body.try_into().ok()?);
+        let file = self.files.get(self.store, &request.item, entry)?;
+        self.mappings.verifications.of_run(file, request.offset).then_some(())
     }
 
     fn read(
         &self,
         stream: &TcpStream,
-        item: &Item,
+        item: &Arc<Item>,
         bytes: Range<u64>,
-        verb: Verb,
+        request: &Request,
     ) -> io::Result<()> {
-        let store = self.store;
-        let segments = store.catalog.segments_at(item, &bytes);
-        let is_held = segments.iter().all(|segment| segment.role.is_some());
-        if is_held && let Ok(staged) = store.file(item) {
-            if staged.trailer().has(&bytes) {
-                return send_file(stream, Served::Staged, &staged.file, bytes, &[]);
-            }
-            // An environment's next bytes are most likely those of a file that no job uses.
-            if verb == Request::READ && !item.is_on_demand {
-                self.readahead.note_miss(segments[0].item, &bytes);
-            }
-            let stage = |segment: &Segment| store.stage(segment, &segment.overlap(&bytes), verb);
-            match self.in_turn(verb, &bytes, || segments.iter().try_for_each(stage)) {
-                Ok(()) => return send_file(stream, Served::Fetched, &staged.file, bytes, &[]),
+        let (store, verb, parts) = (self.store, request.verb, self.store.parts(item, &bytes));
+        // Only a pack's bytes have checksums of their own.
+        let needs_checksum = item.file().is_some() && request.hops > 0;
+        let send = |served, staged: &StagedFile| {
+            let sum = needs_checksum.then(|| checksum_of(item, staged, &bytes)).transpose()?;
+            let suffix = sum.as_ref().map_or(&[][..], |sum| sum);
+            send_file(stream, served, &staged.file, bytes.clone(), suffix)
+        };
+        let is_in_one_file = parts.iter().all(|part| part.role.is_some())
+            && (item.file().is_none() || parts.len() == 1);
+        let begun = is_in_one_file.then(|| store.begun(&parts[0])).flatten();
+        if let Some(staged) = begun.filter(|staged| staged.trailer().has(&bytes)) {
+            return send(Served::Staged, &staged);
+        }
+        // An environment's next bytes are most likely those of a file that no job uses. A dataset's
+        // file is read ahead by its reader's own agent.
+        let reads_ahead =
+            item.file().map_or(is_in_one_file && !item.is_on_demand(), |_| request.hops == 0);
+        if verb == Request::READ && reads_ahead {
+            self.readahead.note_miss(item, &bytes);
+        }
+        if is_in_one_file {
+            let stage =
+                || parts.iter().map(|part| store.stage(part, verb)).collect::<Result<Vec<_>, _>>();
+            match self.in_turn(verb, &bytes, stage) {
+                Ok(staged) => return send(Served::Fetched, &staged[0]),
                 Err(Failure::Source(_)) => return send_bytes(stream, Served::Fetched, None),
                 Err(Failure::DiskFull) => {}
             }
         }
-        // A stand-in is asked only when the holder has failed.
-        let suppliers = if is_held { segments[0].suppliers } else { [NOBODY; 2] };
-        let fetched = self.in_turn(verb, &bytes, || store.fetch(suppliers, item, &bytes, verb));
-        send_bytes(stream, Served::PassedThrough, fetched.ok().as_deref())
+        let get = |part: Part| match (item.file(), part.role) {
+            // What no node can hold, the reader does better to read from the real file itself.
+            (Some(_), _) if is_in_one_file => store.fetch_from_nodes(&part, verb),
+            (Some(_), _) => {
+                store.get_staged(&part, verb).or_else(|| store.fetch_from_nodes(&part, verb))
+            }
+            // A stand-in is asked only when the holder has failed.
+            (None, None) => store.fetch(&part.past_peers(), verb).ok(),
+            (None, Some(_)) => store.fetch(&part, verb).ok(),
+        };
+        let got =
+            self.in_turn(verb, &bytes, || parts.into_iter().map(get).collect::<Option<Vec<_>>>());
+        let mut got = got.map(|parts| parts.concat());
+        if let Some(bytes) = got.as_mut().filter(|_| needs_checksum) {
+            bytes.extend(checksum(bytes).to_le_bytes());
+        }
+        send_bytes(stream, Served::PassedThrough, got.as_deref())
     }
 
     fn in_turn<T>(&self, verb: Verb, bytes: &Range<u64>, fetch: impl FnOnce() -> T) -> T {
@@ -144,6 +192,17 @@ impl Services {
             _ => fetch(),
         }
     }
+}
+
+fn checksum_of(item: &Item, staged: &StagedFile, bytes: &Range<u64>) -> io::Result<[u8; 8]> {
+    let known =
+        item.file().and_then(|it| it.checksums.lock().expect("a panic aborts").get(bytes).copied());
+    let compute = || {
+        let mut contents = vec![0; (bytes.end - bytes.start) as usize];
+        std::os::unix::fs::FileExt::read_exact_at(&staged.file, &mut contents, bytes.start)?;
+        io::Result::Ok(checksum(&contents))
+    };
+    Ok(known.map_or_else(compute, Ok)?.to_le_bytes())
 }
 
 fn send_bytes(mut stream: &TcpStream, served: Served, bytes: Option<&[u8]>) -> io::Result<()> {

@@ -1,16 +1,18 @@
 //! Adds up what an agent and its readers have done.
 
 use std::os::unix::fs::FileExt;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use stoker_protocol::counters::{self, Counter};
 use stoker_protocol::routes::NOBODY;
-use stoker_protocol::statistics::{CacheStatistics, NodeStatistics, Shortfall};
+use stoker_protocol::statistics::{Bypasses, CacheStatistics, NodeStatistics, Shortfall};
 
-use crate::datasets::Cache;
+use crate::datasets::Datasets;
 use crate::disk::home::Home;
 use crate::objects::catalog::{Catalog, Item, Segment, total_bytes};
 use crate::objects::store::Store;
+use crate::options::AgentOptions;
 
 pub fn shortfall(catalog: &Catalog) -> Shortfall {
     let segments = catalog.partitions().iter().flat_map(|item| catalog.segments_of(item));
@@ -23,7 +25,12 @@ pub fn shortfall(catalog: &Catalog) -> Shortfall {
 }
 
 /// What only readers have seen gets its warning here.
-pub fn count(store: &Store, cache: Option<&Cache>, home: &Home) -> NodeStatistics {
+pub fn count(
+    store: &Store,
+    cache: Option<&Datasets>,
+    home: &Home,
+    options: &AgentOptions,
+) -> NodeStatistics {
     let mut cells = [0; counters::FILE_BYTES];
     let _ = home.counters.read_exact_at(&mut cells, 0);
     let total = |counter| counters::total(&cells, counter);
@@ -36,7 +43,7 @@ pub fn count(store: &Store, cache: Option<&Cache>, home: &Home) -> NodeStatistic
         unreachable.iter().for_each(|host| store.peers.warn_of_loss(host));
     }
     let catalog = &store.catalog;
-    let present_bytes = |item: &Item| {
+    let present_bytes = |item: &Arc<Item>| {
         let staged = catalog
             .held(item)
             .next()
@@ -45,8 +52,16 @@ pub fn count(store: &Store, cache: Option<&Cache>, home: &Home) -> NodeStatistic
     };
     let packed_bytes: u64 = catalog.items.iter().filter_map(present_bytes).sum();
     let planned_bytes: u64 = catalog.items.iter().map(|item| catalog.held_bytes(item)).sum();
-    let staged_bytes = packed_bytes + cache.map_or(0, Cache::staged_bytes);
+    let staged_bytes = packed_bytes + cache.map_or(0, Datasets::staged_bytes);
     let first_hand_bytes = total(Counter::FirstHandBytes);
+    let bypassed = Bypasses {
+        shared_pack: total(Counter::SharedPackBytes),
+        changed: total(Counter::ChangedBytes),
+        mapped: total(Counter::MappedRealBytes),
+        direct: total(Counter::DirectBytes),
+        no_room: total(Counter::NoRoomBytes),
+    };
+    let Bypasses { shared_pack, changed, mapped, direct, no_room } = bypassed;
     NodeStatistics {
         host: store.events.host.clone(),
         complete: packed_bytes == planned_bytes,
@@ -56,8 +71,12 @@ pub fn count(store: &Store, cache: Option<&Cache>, home: &Home) -> NodeStatistic
         shared_bytes: store.shared_bytes.load(Relaxed)
             + total(Counter::SharedBytes)
             + first_hand_bytes,
-        served_bytes: total(Counter::PackBytes) + total(Counter::CacheBytes),
-        unserved_bytes: total(Counter::UnservedBytes),
+        served_bytes: total(Counter::PackBytes)
+            + total(Counter::CacheBytes)
+            + total(Counter::MappedBytes),
+        unserved_bytes: shared_pack + changed + mapped + direct + no_room,
+        bypassed_bytes: bypassed,
+        submissions: total(Counter::Submissions),
         local_reads: total(Counter::LocalReads),
         remote_reads: total(Counter::RemoteReads),
         shared_reads: total(Counter::SharedReads),
@@ -69,7 +88,12 @@ pub fn count(store: &Store, cache: Option<&Cache>, home: &Home) -> NodeStatistic
             reads: total(Counter::CacheReads),
             bypasses: total(Counter::CacheBypasses),
             read_bytes: total(Counter::CacheBytes),
-            ..cache.statistics(first_hand_bytes)
+            mapped_bytes: total(Counter::MappedBytes),
+            fetched_bytes: store.fetched_bytes.load(Relaxed) + first_hand_bytes,
+            first_hand_bytes,
+            unpacked_reads: total(Counter::UnpackedReads),
+            unpacked_bytes: total(Counter::UnpackedBytes),
+            ..cache.statistics(options.datasets().count())
         }),
         ..NodeStatistics::default()
     }

@@ -8,7 +8,7 @@ pub mod interrupt;
 pub mod pack;
 pub mod packing;
 pub mod progress;
-mod source;
+pub mod source;
 pub mod timing;
 pub mod unpack;
 pub mod verify;

@@ -28,9 +28,9 @@ static long check_change(struct path_arg *at, enum change change, const char *ve
         if (verdict == PASS) stoker_announce(&at, ALTER);   \
         return SERVE(verdict, NEXT(name)(fd, __VA_ARGS__)); \
     }
-#define UNLESS_PACKED on_success(stoker_check_packed(fd), -EROFS)
+#define UNLESS_MOUNTED stoker_check_alter(fd)
 /* The drain copies only a file's contents, mode and times. */
-#define ON_REAL_FILE or_else(UNLESS_PACKED, stoker_spill(fd))
+#define ON_REAL_FILE or_else(UNLESS_MOUNTED, stoker_spill(fd))
 
 #define PATH const char *path
 #define ATTRIBUTE const char *name, const void *value, size_t size, int flags
@@ -69,8 +69,8 @@ CHANGES(CREATE_LINK, "make", folder, symlinkat, (const char *target, int folder,
         at.path)
 
 ON_DESCRIPTOR(ON_REAL_FILE, fchown, (int fd, uid_t user, gid_t group), user, group)
-ON_DESCRIPTOR(UNLESS_PACKED, futimens, (int fd, const struct timespec times[2]), times)
-ON_DESCRIPTOR(UNLESS_PACKED, futimes, (int fd, const struct timeval times[2]), times)
+ON_DESCRIPTOR(UNLESS_MOUNTED, futimens, (int fd, const struct timespec times[2]), times)
+ON_DESCRIPTOR(UNLESS_MOUNTED, futimes, (int fd, const struct timeval times[2]), times)
 ON_DESCRIPTOR(ON_REAL_FILE, fsetxattr, (int fd, ATTRIBUTE), name, value, size, flags)
 ON_DESCRIPTOR(ON_REAL_FILE, fremovexattr, (int fd, const char *name), name)
 ON_DESCRIPTOR(stoker_chmod(fd, mode), fchmod, (int fd, mode_t mode), mode)
@@ -126,7 +126,7 @@ int linkat(int old_folder, const char *old, int new_folder, const char *new, int
     long queued = stoker_buffered("link", flags, &from, &to);
     if (queued != PASS || from.turn)
         return SERVE(queued, NEXT(linkat)(from.folder, from.path, to.folder, to.path, flags));
-    long source = stoker_lookup(&from, flags & AT_SYMLINK_FOLLOW ? 0 : AT_SYMLINK_NOFOLLOW);
+    long source = stoker_is_served(&from, flags & AT_SYMLINK_FOLLOW ? 0 : AT_SYMLINK_NOFOLLOW, false);
     long target = source < 0 && source != PASS ? source : stoker_check_change(&to, CREATE);
     if (source == PASS) stoker_announce(&from, flags & AT_SYMLINK_FOLLOW ? ALTER : ALTER_LINK);
     return SERVE(target != PASS ? target : on_success(source, -EXDEV),

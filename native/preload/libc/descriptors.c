@@ -57,12 +57,20 @@ int fcntl(int fd, int command, ...) {
 }
 ALIAS(fcntl64, fcntl);
 
+static long set_blocking(int fd, const int *is_off) {
+    long flags = stoker_fcntl(fd, F_GETFL, 0);
+    if (flags < 0 || !is_off) return on_success(flags, -EFAULT);
+    return stoker_fcntl(fd, F_SETFL, *is_off ? flags | O_NONBLOCK : flags & ~O_NONBLOCK);
+}
+
 static long serve_ioctl(int fd, unsigned request, int *argument) {
-    struct stat status;
-    long answer = stoker_fstat(fd, &status);
     if (request == FIOCLEX || request == FIONCLEX)
         return stoker_fcntl(fd, F_SETFD, request == FIOCLEX ? FD_CLOEXEC : 0);
-    if (answer < 0 || request == FIONBIO) return answer;
+    if (request == FIONBIO) return set_blocking(fd, argument);
+    if (request == TCGETS || request == TIOCGWINSZ) return on_success(stoker_check_fd(fd), -ENOTTY);
+    struct stat status;
+    long answer = stoker_check_packed(fd);
+    if (answer < 0 || (answer = stoker_fstat(fd, &status)) < 0) return answer;
     if (request != FIONREAD || !S_ISREG(status.st_mode)) return -ENOTTY;
     *argument = status.st_size - lseek(fd, 0, SEEK_CUR);
     return 0;
@@ -76,8 +84,8 @@ int ioctl(int fd, unsigned long request, ...) {
 int isatty(int fd) {
     return SERVE(on_success(stoker_check_fd(fd), -ENOTTY), NEXT(isatty)(fd)) == 1;
 }
-int fsync(int fd) { return SERVE(stoker_check_fd(fd), NEXT(fsync)(fd)); }
-int fdatasync(int fd) { return SERVE(stoker_check_fd(fd), NEXT(fdatasync)(fd)); }
+int fsync(int fd) { return SERVE(stoker_check_packed(fd), NEXT(fsync)(fd)); }
+int fdatasync(int fd) { return SERVE(stoker_check_packed(fd), NEXT(fdatasync)(fd)); }
 
 /* Not libc's: the recorder asks it of each file that a program opens. */
 bool stoker_serves(int fd) { return stoker_check_fd(fd) == 0; }

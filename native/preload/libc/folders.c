@@ -22,7 +22,8 @@ static struct listing *as_listing(DIR *folder) {
 DIR *fdopendir(int fd) {
     struct stat status;
     struct listing found = {.mark = MARK, .fd = fd};
-    long answer = stoker_fstat(fd, &status);
+    long answer = stoker_check_fd(fd);
+    if (answer == 0) answer = or_else(stoker_fstat(fd, &status), kernel_call(SYS_fstat, fd, (long)&status, 0, 0, 0, 0));
     if (answer == PASS && (found.bytes = stoker_list_buffered(fd, &found.entries)) == PASS)
         return NEXT(fdopendir)(fd);
     if (answer != PASS && libc_result(answer < 0 || S_ISDIR(status.st_mode) ? answer : -ENOTDIR) < 0)
@@ -106,10 +107,10 @@ int closedir(DIR *folder) {
 ssize_t getdents64(int fd, void *out, size_t size) {
     struct dirent entry = {0};
     size_t used = 0;
-    long answer;
-    while ((answer = stoker_next_entry(fd, &entry)) > 0) {
+    long answer, position = stoker_seek(fd, 0, SEEK_CUR);
+    for (; (answer = stoker_next_entry(fd, &entry)) > 0; position = entry.d_off) {
         if (entry.d_reclen > size - used) {
-            stoker_seek(fd, -1, SEEK_CUR);
+            stoker_seek(fd, position, SEEK_SET);
             return used ? (long)used : libc_result(-EINVAL);
         }
         memcpy((char *)out + used, &entry, entry.d_reclen);

@@ -20,7 +20,7 @@ static int lock_stand_in(int fd, int target, int command, struct flock *lock, bo
     struct flock absolute = *lock;
     struct stat status;
     if (lock->l_whence == SEEK_CUR) absolute.l_start += lseek(fd, 0, SEEK_CUR);
-    if (lock->l_whence == SEEK_END && !stoker_fstat(fd, &status))
+    if (lock->l_whence == SEEK_END && !or_else(stoker_fstat(fd, &status), KERNEL(SYS_fstat, fd, &status)))
         absolute.l_start += status.st_size;
     absolute.l_whence = SEEK_SET;
     if (NEXT(fcntl)(target, command, &absolute)) return -1;
@@ -40,6 +40,7 @@ int lock_range(int fd, int command, struct flock *lock) {
         return libc_result(-EBADF);
     int target;
     if (libc_result(stoker_lock_target(fd, FCNTL_API, exclusive, &target)) < 0) return -1;
+    if (target == fd) return NEXT(fcntl)(fd, command, lock);
     if (target != NO_TARGET) return lock_stand_in(fd, target, command, lock, is_query);
     if (is_query) lock->l_type = F_UNLCK;
     return 0;
@@ -47,7 +48,7 @@ int lock_range(int fd, int command, struct flock *lock) {
 
 /* glibc's own calls an fcntl that cannot be replaced. */
 int lockf(int fd, int operation, off_t length) {
-    if (stoker_check_packed(fd) == PASS)
+    if (stoker_check_fd(fd) == PASS)
         return SERVE(stoker_spill(fd), NEXT(lockf)(fd, operation, length));
     struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_CUR, .l_len = length};
     switch (operation) {

@@ -3,6 +3,18 @@
 #include <alloca.h>
 #include <spawn.h>
 #include <stdio.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+/* The core leaves errno alone. */
+#define THEN(call, hook)       \
+    ({                         \
+        int returned = (call); \
+        hook();                \
+        returned;              \
+    })
+#define EXECUTING(call) (stoker_before_exec(), THEN(call, stoker_after_failed_exec))
+#define WAITING(call) THEN(call, stoker_after_wait)
 
 /* An environment like the given one in which the child sees the mounts. It lies on the caller's
  * stack, since nothing can be freed after a child of vfork has run another program. */
@@ -27,8 +39,7 @@
     int name(const char *path, char *const argv[], char *const environment[]) { \
         PLAN(lookup, path, argv, environment);                                  \
         if (error) return libc_result(-error);                                  \
-        stoker_before_exec();                                                   \
-        return NEXT(name)(call.path, call.argv, call.environment);              \
+        return EXECUTING(NEXT(name)(call.path, call.argv, call.environment));   \
     }
 EXEC(execve, BY_PATH)
 EXEC(execvpe, BY_NAME_OR_SHELL)
@@ -46,16 +57,14 @@ int execveat(int folder, const char *path, char *const argv[], char *const envir
     /* glibc declares that `path` is never null, but its copy may be tested. */
     if (!flags && at.path && (folder == AT_FDCWD || *at.path == '/'))
         return execve(path, argv, environment);
-    stoker_before_exec();
     environment = WITH_MOUNTS(environment);
-    return KERNEL(SYS_execveat, folder, path, argv, environment, flags);
+    return EXECUTING(KERNEL(SYS_execveat, folder, path, argv, environment, flags));
 }
 
 int fexecve(int fd, char *const argv[], char *const environment[]) {
     if (stoker_check_packed(fd) != PASS) return execveat(fd, "", argv, environment, AT_EMPTY_PATH);
-    stoker_before_exec();
     environment = WITH_MOUNTS(environment);
-    return NEXT(fexecve)(fd, argv, environment);
+    return EXECUTING(NEXT(fexecve)(fd, argv, environment));
 }
 
 int execv(const char *path, char *const argv[]) { return execve(path, argv, environ); }
@@ -86,8 +95,12 @@ EXEC_LIST(execle, execve, va_arg(rest, char **))
         PLAN(lookup, path, argv, environment);                                                     \
         if (error) return error;                                                                   \
         stoker_before_spawn();                                                                     \
-        return NEXT_VERSION(name, "GLIBC_2.15")(child, call.path, actions, attributes, call.argv,  \
-                                                call.environment);                                 \
+        pid_t unwanted;                                                                            \
+        child = child ?: &unwanted;                                                                \
+        error = NEXT_VERSION(name, "GLIBC_2.15")(child, call.path, actions, attributes, call.argv, \
+                                                 call.environment);                                \
+        if (!error) stoker_after_spawn(*child);                                                    \
+        return error;                                                                              \
     }
 SPAWN(posix_spawn, BY_PATH)
 SPAWN(posix_spawnp, BY_NAME)
@@ -131,11 +144,28 @@ static void free_keeping_errno(char **text) {
 int system(const char *command) {
     stoker_before_spawn();
     char *built __attribute__((cleanup(free_keeping_errno))) = command_with_mounts(command);
-    return NEXT(system)(built ?: command);
+    return WAITING(NEXT(system)(built ?: command));
 }
 
 FILE *popen(const char *command, const char *mode) {
     stoker_before_spawn();
     char *built __attribute__((cleanup(free_keeping_errno))) = command_with_mounts(command);
     return NEXT(popen)(built ?: command, mode);
+}
+
+/* A child that has ended may have changed a dataset without the library's knowing. */
+int pclose(FILE *stream) { return WAITING(NEXT(pclose)(stream)); }
+pid_t wait(int *status) { return WAITING(NEXT(wait)(status)); }
+pid_t waitpid(pid_t child, int *status, int flags) { return WAITING(NEXT(waitpid)(child, status, flags)); }
+
+pid_t wait3(int *status, int flags, struct rusage *usage) {
+    return WAITING(NEXT(wait3)(status, flags, usage));
+}
+
+pid_t wait4(pid_t child, int *status, int flags, struct rusage *usage) {
+    return WAITING(NEXT(wait4)(child, status, flags, usage));
+}
+
+int waitid(idtype_t kind, id_t id, siginfo_t *outcome, int flags) {
+    return WAITING(NEXT(waitid)(kind, id, outcome, flags));
 }

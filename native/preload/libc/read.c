@@ -1,6 +1,7 @@
 /* Every way to get bytes out of a descriptor. */
 #include "stoker.h"
-#include <sys/mman.h>
+#include <aio.h>
+#include <dlfcn.h>
 #include <sys/sendfile.h>
 #include <sys/uio.h>
 
@@ -107,13 +108,20 @@ ssize_t splice(int from, off_t *from_at, int to, off_t *to_at, size_t length, un
                  NEXT(splice)(from, from_at, to, to_at, length, flags));
 }
 
-void *mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset) {
-    int file = flags & MAP_ANONYMOUS ? -1 : fd;
-    bool writes = protection & PROT_WRITE && flags & MAP_SHARED;
-    return (void *)SERVE(or_else(stoker_mmap(address, length, protection, flags, file, offset),
-                                 writes ? stoker_before_write(file, length) : PASS),
-                         ONCE_STARTED(NEXT(mmap)(address, length, protection, flags, fd, offset),
-                                      SYS_mmap, address, length, protection, flags, fd, offset));
+/* Before glibc 2.34 these are in librt, which a program may load after it has started. */
+#define NEXT_OR_LOADED(name) \
+    (NEXT(name) ?: (__typeof__(&name))dlsym(NEXT(dlopen)("librt.so.1", RTLD_NOW), #name))
+
+/* glibc's threads read with calls that cannot be replaced. */
+int aio_read(struct aiocb *request) {
+    stoker_before_aio(request->aio_fildes);
+    return NEXT_OR_LOADED(aio_read)(request);
+}
+
+int lio_listio(int mode, struct aiocb *const requests[], int count, struct sigevent *event) {
+    for (int i = 0; i < count; i++)
+        if (requests[i]) stoker_before_aio(requests[i]->aio_fildes);
+    return NEXT_OR_LOADED(lio_listio)(mode, requests, count, event);
 }
 
 int posix_fadvise(int fd, off_t offset, off_t length, int advice) {
@@ -131,5 +139,6 @@ ALIAS(lseek64, lseek);
 ALIAS(preadv64, preadv);
 ALIAS(preadv64v2, preadv2);
 ALIAS(sendfile64, sendfile);
-ALIAS(mmap64, mmap);
+ALIAS(aio_read64, aio_read);
+ALIAS(lio_listio64, lio_listio);
 ALIAS(posix_fadvise64, posix_fadvise);

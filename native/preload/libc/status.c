@@ -30,7 +30,7 @@ int stat_open(int fd, struct stat *out) {
 }
 
 int stat_extended(int folder, const char *path, int flags, unsigned mask, void *out) {
-    return SERVE_AT(folder, path, stoker_statx(&at, flags, out),
+    return SERVE_AT(folder, path, stoker_statx(&at, flags, mask, out),
                     KERNEL(SYS_statx, at.folder, at.path, flags, mask, out));
 }
 
@@ -55,7 +55,7 @@ int access(const char *path, int mode) {
 
 int euidaccess(const char *path, int mode) { return faccessat(AT_FDCWD, path, mode, AT_EACCESS); }
 
-/* Packed files have no extended attributes. */
+/* The files of a snapshot have no extended attributes. */
 #define XATTR_CALLS(get, list, flags)                                                    \
     ssize_t get(const char *path, const char *name, void *out, size_t size) {            \
         return SERVE_AT(AT_FDCWD, path, on_success(stoker_lookup(&at, flags), -ENODATA), \

@@ -35,8 +35,10 @@ struct path_arg {
     bool follows_outside_link;
     /* The path is the core's, and stoker_release_path frees it. */
     bool is_redirected;
+    /* What the kernel cannot find does not exist for the job either. */
+    bool is_final;
     const char *path;
-    /* What a cached folder's nodes must be told once the call has been made. */
+    /* What a dataset's nodes must be told once the call has been made. */
     void *pending;
     /* Keeps what the path leads to in a buffered folder from being moved during the call. */
     void *turn;
@@ -59,6 +61,9 @@ void stoker_init(const char *library, char **environment);
 void stoker_before_main(void);
 void stoker_before_spawn(void);
 void stoker_before_exec(void);
+void stoker_after_failed_exec(void);
+void stoker_after_spawn(pid_t child);
+void stoker_after_wait(void);
 size_t stoker_child_environment(char *const given[], char **out, size_t capacity);
 size_t stoker_child_command(char *const given[], const char *command, char *out, size_t capacity);
 long stoker_plan_launch(const struct launch *, enum lookup, const char *search_path, void **plan);
@@ -69,9 +74,10 @@ long stoker_plan_load(struct path_arg *, int flags, const void *caller, int *stu
 void stoker_release_path(struct path_arg *);
 long stoker_open(struct path_arg *, int flags);
 long stoker_stat(struct path_arg *, int flags, struct stat *);
-long stoker_statx(struct path_arg *, int flags, void *);
+long stoker_statx(struct path_arg *, int flags, unsigned mask, void *);
 long stoker_statfs(struct path_arg *, int flags, struct statfs *);
 long stoker_lookup(struct path_arg *, int flags);
+long stoker_is_served(struct path_arg *, int flags, bool or_cached);
 long stoker_access(struct path_arg *, int mode, int flags);
 long stoker_readlink(struct path_arg *, char *out, size_t size);
 long stoker_realpath(struct path_arg *);
@@ -94,6 +100,7 @@ long stoker_spill(int fd);
 
 long stoker_check_fd(int fd);
 long stoker_check_packed(int fd);
+long stoker_check_alter(int fd);
 long stoker_read(int fd, void *out, size_t length);
 long stoker_pread(int fd, void *out, size_t length, off_t offset);
 long stoker_seek(int fd, off_t distance, int whence);
@@ -103,6 +110,9 @@ void stoker_forget(int first, int last);
 void stoker_close_on_exec(int first, int last);
 long stoker_next_entry(int fd, struct dirent *);
 long stoker_mmap(void *address, size_t length, int protection, int flags, int fd, off_t offset);
+void stoker_before_remap(void *start, size_t length, bool is_unmapped);
+void stoker_begin_asynchronous(void);
+void stoker_before_aio(int fd);
 long stoker_hand_to_kernel(int fd);
 long stoker_dup3(int fd, int new, int flags);
 long stoker_fcntl(int fd, int command, int argument);
@@ -195,8 +205,8 @@ static inline void release_path(struct path_arg *at) {
             }                                                                                     \
             outcome = (forwarded);                                                                \
             if (outcome == -1 && errno == EMFILE && stoker_close_parked()) outcome = (forwarded); \
-            if (outcome != -1 || errno != ENOENT || at.is_redirected || at.follows_outside_link)  \
-                break;                                                                            \
+            if (outcome != -1 || errno != ENOENT || at.is_final) break;                           \
+            if (at.is_redirected || at.follows_outside_link) break;                               \
         }                                                                                         \
         outcome;                                                                                  \
     })

@@ -2,7 +2,7 @@
 #include "stoker.h"
 #include <stdio.h>
 
-enum { OPENAT2_CALL = 437, MAX_ERRNO = 4095 };
+enum { IO_URING_SETUP_CALL = 425, OPENAT2_CALL = 437, MAX_ERRNO = 4095 };
 
 int close_range(unsigned first, unsigned last, int flags);
 int stat_extended(int, const char *, int, unsigned, void *) __asm__("statx");
@@ -11,7 +11,8 @@ ssize_t getdents64(int fd, void *out, size_t size);
 /* Callers of openat2 fall back to openat on a kernel that lacks it. */
 __attribute__((noinline)) static bool is_served(int folder, const char *path) {
     PATH_ARG(at, folder, path);
-    return stoker_is_buffered(&at) || stoker_lookup(&at, AT_SYMLINK_NOFOLLOW) != PASS || at.is_redirected;
+    return stoker_is_buffered(&at) || stoker_is_served(&at, AT_SYMLINK_NOFOLLOW, true) != PASS ||
+           at.is_redirected;
 }
 
 long syscall(long number, ...) {
@@ -34,6 +35,8 @@ long syscall(long number, ...) {
     case SYS_copy_file_range:
         return copy_file_range(args[0], (off_t *)args[1], args[2], (off_t *)args[3], args[4],
                                args[5]);
+    case SYS_io_setup:
+    case IO_URING_SETUP_CALL: stoker_begin_asynchronous(); break;
     case OPENAT2_CALL:
         if (is_served(args[0], (char *)args[1])) return libc_result(-ENOSYS);
     }

@@ -100,11 +100,11 @@ impl<T: Transport> Client<T> {
         self.call_at(self.own_node, call)
     }
 
-    /// Returns true when no node serves `inode` any more. Only if this node's agent is gone does the
+    /// Returns true when no node serves what `change` touches. Only if this node's agent is gone does the
     /// next one stand in, so that the others can go on trusting their caches.
-    pub fn announce(&self, inode: u64) -> bool {
+    pub fn announce(&self, change: u64) -> bool {
         let mut nodes = (self.own_node..self.health.len() as u32).chain(0..self.own_node);
-        nodes.any(|node| self.call_at(node, &Call::Announce { inode }).is_some())
+        nodes.any(|node| self.call_at(node, &Call::Announce { change }).is_some())
     }
 
     fn call_at(&self, node: u32, call: &Call) -> Option<Answer> {

@@ -32,14 +32,27 @@ pub fn decode<T: DeserializeOwned>(line: &[u8]) -> serde_json::Result<T> {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Call {
-    /// Makes a packed file ready for `mmap`.
-    Map { pack: ItemId, entry: u32 },
+    /// Makes a file ready for the kernel: for `mmap`, or for a descriptor that `is_read` past libc.
+    Map { file: ServedFile, is_read: bool },
     /// Makes a packed file a real one in the node's tree, for `exec` or `dlopen`.
     Place { pack: ItemId, entry: u32 },
-    /// Makes a large cached file whole on this node, for `mmap`.
-    MapCached { version: ItemId, path: OsBytes },
-    /// The job is changing this inode, or `ANY_PATH`.
-    Announce { inode: u64 },
+    /// The job is making this change: an `announcement`, or `ANY_PATH`.
+    Announce { change: u64 },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum ServedFile {
+    Packed {
+        pack: ItemId,
+        entry: u32,
+        has_source: bool,
+    },
+    /// As the body of a request for its bytes describes it.
+    Large {
+        version: ItemId,
+        description: OsBytes,
+    },
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -83,6 +96,8 @@ pub enum Report {
     Heartbeat {
         asked_ms: u64,
         written_bytes: u64,
+        /// How many samples it checks in its paced sweep.
+        samples: u64,
     },
     /// Users see one warning on each topic, however many nodes give it.
     Warning {
@@ -91,7 +106,11 @@ pub enum Report {
     },
     /// Passes on a `Call::Announce`.
     Change {
-        inode: u64,
+        change: u64,
+    },
+    /// Files that a pack holds were gone from its source before the launch, so the run must stop.
+    Purged {
+        error: String,
     },
     Applied {
         round: u64,
@@ -112,8 +131,8 @@ pub struct Hello {
     pub stages: bool,
     pub room_bytes: u64,
     pub room_rule: String,
-    /// What tells each cached folder from another at the same path on another node.
-    pub caches: Vec<Option<String>>,
+    /// What tells each dataset from another at the same path on another node.
+    pub datasets: Vec<Option<String>>,
     /// The agent's, without the host's name that ends it.
     pub folder: OsBytes,
     pub extracted: Option<OsBytes>,
@@ -133,16 +152,18 @@ pub enum Order {
     /// lease has missed none.
     Lease {
         asked_ms: u64,
+        /// Of all nodes.
+        samples: u64,
     },
-    /// Stop serving these inodes, and answer.
+    /// Stop serving what these changes touch, and answer.
     Apply {
         round: u64,
-        inodes: Vec<u64>,
+        changes: Vec<u64>,
         is_tracked: bool,
     },
     /// No node serves this agent's `Change` any more. After the last, no change need be reported.
     Confirm {
-        inode: u64,
+        change: u64,
         is_last: bool,
     },
 }
@@ -152,6 +173,8 @@ pub enum Order {
 pub struct Plan {
     pub nodes: Vec<PlannedNode>,
     pub launch: LaunchTerms,
+    /// Whether these nodes check whole packs. A host beside the job checks only what it reads.
+    pub sweeps: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -168,8 +191,8 @@ pub struct PlannedNode {
 pub struct LaunchTerms {
     /// Files that were changed after this are not cached.
     pub launched_ns: u64,
-    /// The numbers of the cached folders that are the same on every node.
-    pub caches: Vec<usize>,
+    /// The numbers of the datasets that are the same on every node.
+    pub datasets: Vec<usize>,
     /// If the run has buffered folders.
     pub coordinator: Option<Coordinator>,
 }
@@ -238,6 +261,8 @@ pub enum Event {
     },
     Obeyed {},
     Failed(String),
+    /// It may come at any time, and is the run's error whatever the command's status.
+    Purged(String),
     Summary(Vec<GroupSummary>),
 }
 
@@ -288,7 +313,9 @@ mod tests {
     #[test]
     fn an_unknown_message_or_field_is_an_error() {
         assert!(matches!(decode(&encode(&Order::Evict)), Ok(Order::Evict)));
-        for line in [r#""defrost""#, r#"{"lease": {"asked_ms": 1, "for_ms": 2}}"#, "{}", ""] {
+        for line in
+            [r#""defrost""#, r#"{"lease": {"asked_ms": 1, "samples": 0, "for_ms": 2}}"#, "{}", ""]
+        {
             assert!(decode::<Order>(line.as_bytes()).is_err(), "{line}");
         }
     }

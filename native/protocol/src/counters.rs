@@ -4,7 +4,7 @@ pub const FILE_NAME: &str = "counters";
 
 /// Each process picks a row by its id. A row fills whole cache lines, so processes seldom share one.
 pub const ROWS: usize = 256;
-pub const COLUMNS: usize = 16;
+pub const COLUMNS: usize = 32;
 pub const FILE_BYTES: usize = ROWS * COLUMNS * size_of::<u64>();
 
 /// The kinds of read come from nearest to farthest.
@@ -33,8 +33,20 @@ pub enum Counter {
     FirstHandBytes,
     /// What readers got from packs by way of any node's copy.
     PackBytes,
-    /// What they got from the shared pack, and the sizes of the files that the cache left alone.
-    UnservedBytes,
+    /// What they got from the shared pack.
+    SharedPackBytes,
+    /// The sizes of the files that they mapped from a node's copy, or gave the kernel to read there.
+    MappedBytes,
+    /// The files of a pack's source that the pack lacks or has in another version, and their sizes.
+    UnpackedReads,
+    UnpackedBytes,
+    /// The sizes of the files that were left to the kernel, for each reason in `Bypasses`.
+    ChangedBytes,
+    MappedRealBytes,
+    DirectBytes,
+    NoRoomBytes,
+    /// Calls of sbatch and salloc.
+    Submissions,
     /// Reads of a node's copy by a system call, since its pages were not in memory.
     ColdReads,
 }

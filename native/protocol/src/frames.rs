@@ -27,7 +27,9 @@ pub struct Request {
 }
 
 impl Request {
-    /// Bytes of one route, for which the job is waiting. The agent fetches those that it lacks.
+    /// Bytes of one route, for which the job is waiting. The agent fetches those that it lacks. For
+    /// a dataset's large file, the body is its `Status` and its path, and between agents the reply
+    /// ends in a checksum.
     pub const READ: Verb = 1;
     /// The same for the background fill, which gives way to the job.
     pub const FILL: Verb = 2;
@@ -35,27 +37,37 @@ impl Request {
     pub const PROBE: Verb = 3;
     /// The body is a `control::Call`, and the reply its `Answer`.
     pub const CALL: Verb = 4;
+    /// Has the bytes staged as for `FILL`, and sends none.
+    pub const STAGE: Verb = 5;
+    /// Checks a run of blocks from the block `offset` of a file in the shared pack `item`. The body
+    /// is the file's entry.
+    pub const VERIFY: Verb = 6;
 
-    // The rest are about cached files, and have a path as their body.
-    /// Its `Record`, and then its contents if it is small. The path's owner fetches them.
-    pub const OPEN_CACHED: Verb = 16;
+    // The rest have the absolute path of something in a dataset as their body.
+    /// From a reader. Returns once the node's `names` have the path's record.
+    pub const LOOK_UP: Verb = 16;
+    /// To the owner of the path's folder: the `Finding`s for it, and any others that the asker
+    /// lacks. It has `offset` of them, at the folder's version `item`. A `length` of 0 asks for none.
+    pub const FIND: Verb = 17;
+    /// To a folder's owner: its version.
+    pub const CHECK_FOLDER: Verb = 18;
+    /// A folder's version, and its listing from `offset`. Unless `length` is 0, a folder with more
+    /// entries than that is not listed for this.
+    pub const LIST: Verb = 19;
+    /// The `Finding` for what the path leads to, with its contents if it is a small file.
+    pub const OPEN_SMALL: Verb = 20;
     /// The same for a walk, without the contents.
-    pub const VISIT_CACHED: Verb = 17;
-    /// Its `Record`, if the owner has one already.
-    pub const STAT_CACHED: Verb = 18;
-    /// Bytes of the version `item` of a large file, for a reader on the agent's own node.
-    pub const READ_CACHED: Verb = 19;
-    /// The same within one stripe, from its owner, and followed by their checksum.
-    pub const FETCH_CACHED: Verb = 20;
-    /// Has the stripe's owner fetch those bytes, and send none.
-    pub const STAGE_CACHED: Verb = 21;
-    /// Gives an owner a batch of deposits, in place of a path.
-    pub const DEPOSIT_CACHED: Verb = 22;
+    pub const VISIT: Verb = 21;
+    /// The inode that the record of the key in `item` has, to its owner. The byte after the key is 1
+    /// for a folder's. There is no body.
+    pub const RECALL: Verb = 22;
+    /// Gives an owner a batch of deposits, in place of a path. `offset` is the sender's time.
+    pub const DEPOSIT: Verb = 23;
 
     /// Whether the job is waiting for the reply, and can get the bytes elsewhere.
     pub fn is_urgent(&self) -> bool {
         use Request as R;
-        matches!(self.verb, R::READ | R::OPEN_CACHED | R::STAT_CACHED | R::FETCH_CACHED)
+        matches!(self.verb, R::READ | R::FIND | R::CHECK_FOLDER | R::OPEN_SMALL | R::RECALL)
     }
 }
 

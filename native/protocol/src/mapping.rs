@@ -7,15 +7,19 @@ use stoker_format::layout::{BlockRow, hex};
 use stoker_format::{Entry, Index};
 use xxhash_rust::xxh3::xxh3_128;
 
+use crate::frames::ItemId;
+
 /// The agent's answer to `Call::Map`.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum MapSource {
     /// The node's copies of the partitions, in which the file is now whole and verified.
     Staged = 1,
-    /// The node's file `decoded_name`.
-    Decoded,
-    /// The shared pack's partitions, unverified.
+    /// The node's file `whole_name`, which has the contents and nothing else.
+    Whole,
+    /// The shared pack's partitions, in which the file has been verified.
     Shared,
+    /// The real file.
+    Real,
     /// A copy in the caller's own memory.
     Private,
 }
@@ -23,15 +27,20 @@ pub enum MapSource {
 impl MapSource {
     /// The inverse of `as u8`.
     pub fn from_byte(byte: u8) -> Option<Self> {
-        let all = [Self::Staged, Self::Decoded, Self::Shared, Self::Private];
+        let all = [Self::Staged, Self::Whole, Self::Shared, Self::Real, Self::Private];
         all.into_iter().find(|&source| source as u8 == byte)
     }
 }
 
-/// Runs that map the same contents share this file.
-pub fn decoded_name(file: &Entry) -> String {
+/// Runs that need the same contents share this file.
+pub fn whole_name(version: &ItemId) -> String {
+    hex(version) + ".whole"
+}
+
+/// Names the contents of a packed file.
+pub fn packed_version(file: &Entry) -> ItemId {
     let key = [file.checksum, file.size, file.stored_bytes, file.codec.into()];
-    hex(&xxh3_128(bytemuck::bytes_of(&key)).to_be_bytes()) + ".decoded"
+    xxh3_128(bytemuck::bytes_of(&key)).to_be_bytes()
 }
 
 /// Whether the file lies in its partitions as whole pages, raw and padded with zeros.

@@ -18,6 +18,8 @@ pub struct NodeStatistics {
     pub shared_bytes: u64,
     pub served_bytes: u64,
     pub unserved_bytes: u64,
+    pub bypassed_bytes: Bypasses,
+    pub submissions: u64,
     pub backlog_bytes: u64,
     pub local_reads: u64,
     pub remote_reads: u64,
@@ -40,8 +42,26 @@ pub struct CacheStatistics {
     pub mapped_bytes: u64,
     pub fetched_bytes: u64,
     pub first_hand_bytes: u64,
-    /// Their number and their bytes, for each cached folder.
+    /// Their number and their bytes, for each dataset.
     pub small_files: Vec<[u64; 2]>,
+    /// The listings and the `stat` calls that this node has made for the job.
+    pub listings: u64,
+    pub stats: u64,
+    pub unpacked_reads: u64,
+    pub unpacked_bytes: u64,
+    /// The numbers of the datasets whose pack was found to differ from them.
+    pub outdated: Vec<usize>,
+}
+
+/// Why bytes came straight from the shared file system. They add up to `unserved_bytes`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Bypasses {
+    pub shared_pack: u64,
+    pub changed: u64,
+    pub mapped: u64,
+    pub direct: u64,
+    pub no_room: u64,
 }
 
 /// What the whole job cannot stage. Every node reports the same.

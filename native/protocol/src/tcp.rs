@@ -49,8 +49,10 @@ impl<P: Pool> Transport for Tcp<P> {
         out: &mut Reply,
     ) -> Result<Option<Served>> {
         let (peer, pool) = (&self.peers[node as usize], &self.pools[node as usize]);
-        // A call takes as long as a file is large, and an agent that relays keeps the time itself.
-        let is_endless = request.verb == Request::CALL || request.node != node;
+        // A call takes as long as a file is large, and a listing as a folder is. An agent that relays
+        // keeps the time itself.
+        let is_endless =
+            [Request::CALL, Request::LIST].contains(&request.verb) || request.node != node;
         let mut talk = |socket: BorrowedFd| converse(socket, peer, request, body, is_endless, out);
         if let Some(reply @ (Ok(_) | Err(Errno::TIMEDOUT))) = pool.with_idle(&mut talk) {
             return reply;

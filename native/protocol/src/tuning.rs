@@ -101,10 +101,17 @@ pub const BUFFER_HEADROOM_PART: u64 = 10;
 /// Of the job's memory, what staging may keep in dirty pages, which the kernel cannot drop.
 pub const DIRTY_MEMORY_PART: u64 = 8;
 /// For an agent's counters, routes and the like.
-pub const OWN_FILES_BYTES: u64 = 256 << 10;
+pub const OWN_FILES_BYTES: u64 = 512 << 10;
 /// The cache makes replicas while this part of its room is spare, and drops them below the second.
 pub const ROOM_TO_REPLICATE_PART: u64 = 2;
 pub const ROOM_TO_KEEP_REPLICAS_PART: u64 = 4;
+/// Small replicas cannot be dropped, so they take at most this part of it.
+pub const ROOM_FOR_SMALL_REPLICAS_PART: u64 = 8;
+/// The table of names may grow to this part of it, within these bounds, and beyond them by the second
+/// value for each packed entry.
+pub const ROOM_FOR_NAMES_PART: u64 = 8;
+pub const NAMES_BYTES: Range<u64> = 256 << 20..4 << 30;
+pub const NAME_BYTES_PER_ENTRY: u64 = 384;
 /// With less than this spare, a look at a new file would only add to the metadata server's load.
 pub const ROOM_TO_LOOK_PART: u64 = 256;
 
@@ -119,15 +126,36 @@ pub const MOST_NODES_FOR_MAPPING_WAIT: u64 = 16;
 pub const SHORT_MAPPING_WAIT_BYTES: u64 = 16 << 20;
 /// The fill keeps out of the way for this long after a shared file was mapped.
 pub const PAGE_FAULT_TIMEOUT: Duration = seconds(60);
-/// The window for reads in order, which doubles with each miss.
-pub const FIRST_READAHEAD_BYTES: u64 = 256 << 10;
+/// Read-ahead is at most this part of what a reader has taken in a row, which bounds the waste.
+pub const READAHEAD_PART: u64 = 2;
+/// A reader asks for up to this much at once, where its node keeps no copy.
+pub const READER_WINDOW_BYTES: u64 = 256 << 10;
+/// The nodes share the check of a file that is mapped from the shared pack, in pieces of so many blocks.
+pub const BLOCKS_VERIFIED_AT_ONCE: u32 = 64;
 pub const LARGEST_READAHEAD_BYTES: u64 = 16 << 20;
 pub const MOST_READAHEAD_STREAMS: usize = 128;
 /// Linux cuts a longer hint to the file system's read-ahead, which is seldom less than this.
 pub const FADVISE_BYTES: usize = 128 << 10;
 
-// The metadata server, and the job's own changes in a cached folder
+// The metadata server, and changes in a dataset
 
+/// A look at the real folder holds this long. `$STOKER_RECHECK_MS` shortens it for tests.
+pub const RECHECK: Duration = seconds(50);
+/// A file that is opened late in that time keeps its version for at least this part of it, so that
+/// one reading gets one version. Together they stay under a minute.
+pub const OPEN_FILE_GRACE_PART: u64 = 10;
+/// So many files with one extension, at one depth of a dataset, are samples.
+pub const LEAST_SAMPLES: usize = 100;
+/// For the whole job, the rate at which samples are looked at again.
+pub const SAMPLES_CHECKED_PER_S: u64 = 200;
+/// Each lists one folder and looks at its files. Lustre's client has 8 requests in flight.
+pub const SWEEP_THREADS: usize = 4;
+/// A folder whose files the job looks at one by one is swept once it has asked for one in so many.
+pub const FILES_PER_MISS_TO_SWEEP: usize = 8;
+/// How long a change waits for the node's processes to move their mappings to the real file.
+pub const FOLLOWER_TIMEOUT: Duration = ms(500);
+/// Static programs and the like that a node keeps track of at a time.
+pub const MOST_UNSEEN_PROGRAMS: usize = 256;
 /// For the whole job, whatever its size. A file costs the metadata server two or three requests.
 pub const WALKED_FILES_PER_S: u32 = 5000;
 /// A folder is filled once the job has read one in so many of its files, and at least the second.
@@ -144,14 +172,22 @@ pub const MOST_CHANGE_MESSAGES: usize = 1 << 18;
 
 /// A quarter of the usual limit on a process's mappings. Other files come through the agent.
 pub const MOST_MAPPED_FILES: usize = 16_384;
+/// Mappings of a node's copies that a process keeps ready to move to the real file.
+pub const MOST_FOLLOWED_MAPPINGS: usize = 8192;
 /// Closed descriptors that are kept for the next open, which then needs no system call.
 pub const MOST_PARKED_DESCRIPTORS: usize = 64;
 /// For decoded blocks of all open files. It lasts for 4,000 files that are read in turn.
 pub const DECODED_BLOCKS_BYTES: usize = 1 << 30;
+/// An open file holds a block for each of so many places at which it is read in turn.
+pub const MOST_BLOCKS_PER_FILE: usize = 32;
 /// This much of them is held without a look at `ulimit -v`.
 pub const LEAST_DECODED_BLOCKS_BYTES: usize = 8 << 20;
 /// For copies of open files that are made only in case a child process reads them.
 pub const COPIES_FOR_CHILDREN_BYTES: u64 = 64 << 20;
+/// A process looks for an io_uring among its descriptors at so many opens in a row, and then once
+/// in this time.
+pub const RING_SEARCHES_IN_A_ROW: u64 = 32;
+pub const RING_SEARCH_MS: u64 = 100;
 /// What a writer may put in a buffered file before it first asks for room.
 pub const FIRST_WRITE_ALLOWANCE_BYTES: i64 = 1 << 20;
 

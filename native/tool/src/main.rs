@@ -35,7 +35,7 @@ enum Command {
         pack: PathBuf,
         source: PathBuf,
         #[arg(long)]
-        sample: bool,
+        quick: bool,
     },
     Unpack {
         pack: PathBuf,
@@ -89,9 +89,8 @@ fn run(command: Command) -> Result<Value> {
         Command::Header { pack } => IndexFile::open(&pack)?.describe()?,
         Command::Info { pack } => Pack::open(&pack)?.describe(),
         Command::Verify { pack } => verify::verify(&Pack::open(&pack)?)?,
-        Command::Compare { pack, source, sample } => {
-            let compare = if sample { compare::sampled } else { compare::complete };
-            json!({ "differences": compare(&Pack::open_index(&pack)?, &source)? })
+        Command::Compare { pack, source, quick } => {
+            json!({ "differences": compare::compare(&Pack::open_index(&pack)?, &source, quick)? })
         }
         Command::Unpack { pack, folder } => {
             interrupt::catch_signals();

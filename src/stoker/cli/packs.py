@@ -112,7 +112,7 @@ def info(path: Path, as_json: bool) -> None:
 def verify(path: Path, source: Path | None, as_json: bool) -> None:
     """Check every byte of a pack."""
     found = packs.verify(path)
-    differences = packs.differences(path, source, sample=False) if source else []
+    differences = packs.differences(path, source, is_quick=False) if source else []
     listing = "\n".join(f"{difference.change:<9}{difference.path}" for difference in differences)
     verdict = f"{path} is intact{f' and matches {source}' if source else ''}: {contents(found)}"
     fields = asdict(found) | {"differences": [asdict(difference) for difference in differences]}

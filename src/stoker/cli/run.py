@@ -35,6 +35,7 @@ from stoker.store.buffer import folders
     multiple=True,
     help="Show PACK at PATH, which need not exist. [default: the dataset's own path]",
 )
+@click.option("--snapshot", is_flag=True, help="Show each pack as it is, and never its source.")
 @click.option(
     "--local",
     metavar="DIR",
@@ -54,6 +55,7 @@ def run(
     cached: tuple[str, ...],
     buffered: tuple[str, ...],
     mounted: tuple[str, ...],
+    snapshot: bool,
     local: str | None,
     stage_first: bool,
     capacity: str | None,
@@ -74,6 +76,8 @@ def run(
         raise StokerError(
             "these options apply to a pack or a cache. Add --mount PACK or --cache DIR."
         )
+    if snapshot and not mounted:
+        raise StokerError("--snapshot applies to a pack. Leave it out, or add --mount PACK.")
     if cached and (cold or extract):
         raise StokerError("--cold and --extract apply to packs alone. Leave out --cache, or them.")
     if (cached or buffered) and not mounted and (keep or writes or cold or extract):
@@ -93,7 +97,7 @@ def run(
         raise StokerError("--capacity and --keep apply to staging. Add --local DIR.")
     request = runs.Request(
         argv=argv,
-        mounts=[mounts.parse(text) for text in mounted],
+        mounts=[mounts.parse(text, is_snapshot=snapshot) for text in mounted],
         caches=caches.outermost(map(caches.parse, cached), os.environ),
         buffers=folders.outermost(map(folders.parse, buffered), os.environ),
         local=local,

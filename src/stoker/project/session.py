@@ -78,11 +78,15 @@ class SnakemakeRun:
         self._started: list[Job] = []
         self._foreseen: list[PendingJob] | None = None
         self._tabulated: set[str] = set()
+        self._stale_packs: list[Path] = []
         workloads.check_sweep(settings)
         if self.is_main:
             self._migration.explain()
             for dataset in self.planner.packings.values():
-                packing.review(dataset, _repack_command(packing.pack_record(dataset.name)))
+                if difference := packing.review(dataset):
+                    record = packing.pack_record(dataset.name)
+                    self._stale_packs.append(record)
+                    notice(f"warning: {difference} Run: {_repack_command(record)}")
             # Snakemake has no hook in a dry run, but logs a line once it knows the jobs.
             logging.getLogger("snakemake.logging").addFilter(self._warn_ahead)
             atexit.register(self._print_forecast)
@@ -134,6 +138,9 @@ class SnakemakeRun:
         for warning in forecast.warnings(self.planner, pending):
             notice(warning)
         self._started = [job.planned for job in pending if job.planned]
+        stale = set(self._stale_packs) - {job.record for job in self._started}
+        if user := next((job for job in self._started if stale.intersection(job.inputs)), None):
+            _fail(f"{user.name} would measure a stale pack. Repack first, with the command above.")
         outputs = {Path(path) for job in self._needrun() for path in job.output}
         self._tabulated = {tabulating.TABLES[path] for path in outputs & tabulating.TABLES.keys()}
         # A report of results from elsewhere must not claim them for this machine.

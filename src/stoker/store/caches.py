@@ -1,4 +1,4 @@
-"""The folders of `--cache`: which can be cached, and what the run says of them at its end."""
+"""The folders of `--cache`: which can be cached, and when a pack would serve them better."""
 
 from __future__ import annotations
 
@@ -7,12 +7,10 @@ import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
-from stoker.errors import StokerError, notice
-from stoker.quantities import counted, format_size
+from stoker.errors import StokerError
 from stoker.store import packs
-from stoker.store.messages import Hello, NodeStatistics
+from stoker.store.messages import NodeStatistics
 from stoker.store.numbered import Numbered
 
 _VARIABLES = Numbered("CACHE")
@@ -61,24 +59,10 @@ def outermost(caches: Iterable[Cache], environment: Mapping[str, str]) -> list[C
     return kept
 
 
-def usable(caches: Sequence[Cache], hellos: Sequence[Hello]) -> list[int]:
-    """Return the numbers of the caches that the nodes can serve to each other."""
-    if not any(hello["stages"] for hello in hellos):
-        return []
-    numbers = []
-    for number, cache in enumerate(caches):
-        identities = {hello["caches"][number] for hello in hellos}
-        if len(identities) == 1 and None not in identities:
-            numbers.append(number)
-        else:
-            notice(f"{cache.path} is not the same folder on every node, so it is not cached.")
-    return numbers
-
-
 def variables(
     environment: Mapping[str, str], caches: Sequence[Cache], prefixes: Sequence[str]
 ) -> dict[str, str]:
-    """Add to the caches of any enclosing run. native/preload/src/store/cache reads the result."""
+    """Add to the caches of any enclosing run. native/preload/src/store/datasets reads them."""
     result = {}
     for number, cache in enumerate(caches, _VARIABLES.count(environment)):
         result[_VARIABLES.key(number, "REAL")] = str(cache.real)
@@ -86,27 +70,6 @@ def variables(
             _VARIABLES.key(number, f"FOLDER_{k}"): prefix for k, prefix in enumerate(prefixes)
         }
     return result
-
-
-def summary(nodes: Sequence[NodeStatistics]) -> str | None:
-    """Say how much the cache served, unless the job read nothing in the cached folders."""
-
-    def total(
-        key: Literal["reads", "bypasses", "read_bytes", "mapped_bytes", "fetched_bytes"],
-    ) -> int:
-        return sum(node["cached"][key] for node in nodes)
-
-    if not (reads := total("reads") + total("bypasses")):
-        return None
-    read_bytes, fetched_bytes = total("read_bytes") + total("mapped_bytes"), total("fetched_bytes")
-    # Without the cache, a node's own page cache might have saved some of it too.
-    saved_bytes = read_bytes - fetched_bytes
-    saved = f"up to {format_size(saved_bytes)} of" if saved_bytes > 0 else "no"
-    return (
-        f"the cache served {100 * total('reads') // reads}% of {counted(reads, 'read')}: "
-        f"{format_size(read_bytes)}, for {format_size(fetched_bytes)} from the shared file "
-        f"system. That saved {saved} traffic."
-    )
 
 
 def packing_advice(caches: Sequence[Cache], nodes: Sequence[NodeStatistics]) -> list[str]:

@@ -12,7 +12,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from stoker.cluster.slurm import client, options
@@ -57,6 +57,9 @@ class Leader:
             "interface": interface,
             "label": _label(folders),
         }
+        self._summaries: list[GroupSummary] = []
+        self.purge: str | None = None
+        """Why the leader has stopped the run, if a pack's files are gone from its source."""
         self._send(request)
 
     def greet(self) -> list[list[Hello]]:
@@ -64,13 +67,13 @@ class Leader:
         hellos: list[list[Hello]] = self._receive("joined")
         return hellos
 
-    def start(self, caches: Sequence[int], coordinator: Mapping[str, object] | None) -> Shortfall:
+    def start(self, datasets: Sequence[int], coordinator: Mapping[str, object] | None) -> Shortfall:
         """Wait until each node has the indexes.
 
-        `caches` are the numbers of the cached folders that are to be served, and
+        `datasets` are the numbers of the cached folders and sources that are to be served, and
         `coordinator` says how to reach that of the buffered ones.
         """
-        launch = {"launched_ns": time.time_ns(), "caches": caches, "coordinator": coordinator}
+        launch = {"launched_ns": time.time_ns(), "datasets": datasets, "coordinator": coordinator}
         self._send({"start": launch})
         shortfall: Shortfall = self._receive("ready")
         return shortfall
@@ -85,9 +88,30 @@ class Leader:
 
     def stop(self) -> list[GroupSummary]:
         """Wait until each agent has cleaned up. A leader that was killed gives no summary."""
-        output, _ = self._process.communicate()
-        events = (json.loads(line) for line in output.splitlines() if line.startswith(b'{"summary'))
-        return next((event["summary"] for event in events), [])
+        assert self._process.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.close()
+        try:
+            self._read_rest()
+        except SystemExit:
+            # The leader's own SIGTERM may come as the command ends.
+            self._read_rest()
+            raise
+        return self._summaries
+
+    def _read_rest(self) -> None:
+        for kind, fields in self._events():
+            if kind == "summary":
+                self._summaries = fields
+        self._process.wait()
+
+    def _events(self) -> Iterator[tuple[str, Any]]:
+        assert self._process.stdout
+        for line in self._process.stdout:
+            # A leader that is killed may leave half a line.
+            for kind, fields in json.loads(line).items() if line.endswith(b"\n") else ():
+                self.purge = fields if kind == "purged" else self.purge
+                yield kind, fields
 
     def _send(self, message: object) -> None:
         assert self._process.stdin
@@ -96,9 +120,7 @@ class Leader:
             self._process.stdin.flush()
 
     def _receive(self, wanted: str) -> Any:
-        assert self._process.stdout
-        for line in self._process.stdout:
-            ((kind, fields),) = json.loads(line).items()
+        for kind, fields in self._events():
             if kind == wanted:
                 return fields
             if kind != "progress":

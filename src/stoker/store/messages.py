@@ -11,7 +11,7 @@ class Hello(TypedDict):
     stages: bool
     room_bytes: int
     room_rule: str
-    caches: list[str | None]
+    datasets: list[str | None]
     folder: list[int]
     extracted: list[int] | None
 
@@ -30,6 +30,11 @@ class CacheStatistics(TypedDict):
     fetched_bytes: int
     first_hand_bytes: int
     small_files: list[tuple[int, int]]
+    listings: int
+    stats: int
+    unpacked_reads: int
+    unpacked_bytes: int
+    outdated: list[int]
 
 
 class NodeStatistics(TypedDict):
@@ -44,6 +49,8 @@ class NodeStatistics(TypedDict):
     shared_bytes: int
     served_bytes: int
     unserved_bytes: int
+    bypassed_bytes: dict[str, int]
+    submissions: int
     backlog_bytes: int
     local_reads: int
     remote_reads: int

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from stoker.errors import StokerError
+from stoker.errors import StokerError, notice
 from stoker.store import caches, containers, native, packs
 from stoker.store.numbered import Numbered
 
@@ -25,9 +25,11 @@ class Mount:
     header: packs.PackHeader
     path: Path
     real: Path
+    is_checked: bool
+    """The job sees the real folder, and the pack serves what is still the same there."""
 
 
-def parse(text: str) -> Mount:
+def parse(text: str, *, is_snapshot: bool = False) -> Mount:
     r"""Read PACK[:PATH]. A colon in PACK is written `\:`."""
     pack_text, *rest = (
         part.replace(r"\:", ":") for part in re.split(r"(?<!\\):", text, maxsplit=1)
@@ -37,10 +39,31 @@ def parse(text: str) -> Mount:
     path = packs.absolute(Path(rest[0]).expanduser()) if any(rest) else header.source
     if path is None:
         raise StokerError(f"{pack} was made from archives. Say where it goes: --mount PACK:PATH.")
-    real = path.resolve()
-    if real == Path("/") or (real.exists() and not real.is_dir()):
+    real = Path(os.path.realpath(path))
+    if real == Path("/") or (os.path.exists(real) and not real.is_dir()):  # noqa: PTH110
         raise StokerError(f"a pack cannot be mounted at {path}. Choose a folder, or a new path.")
-    return Mount(pack, header, path, real)
+    is_source = header.source is not None and os.path.realpath(header.source) == str(real)
+    hides_files = not is_snapshot and real != pack and _holds_files(real, is_source)
+    if hides_files and not is_source:
+        date = packs.format_date(header.packed_at)
+        notice(f"{path} is not the pack's source, so the job sees {pack} there, as packed {date}.")
+    return Mount(pack, header, path, real, hides_files and is_source)
+
+
+def _holds_files(folder: Path, is_source: bool) -> bool:
+    """A purge may leave empty folders. This reads no further than the first file."""
+    try:
+        with os.scandir(folder) as entries:
+            return any(
+                not entry.is_dir(follow_symlinks=False) or _holds_files(Path(entry), False)
+                for entry in entries
+            )
+    except PermissionError:
+        if is_source:
+            notice(f"{folder} may not be read, so the job sees its pack, which is not checked.")
+    except FileNotFoundError:
+        pass
+    return False
 
 
 def spell(pack: Path, path: Path) -> str:
@@ -95,6 +118,10 @@ def with_mounts(
         values: dict[str, object] = {f"FOLDER_{k}": prefix for k, prefix in enumerate(prefixes)}
         values |= {"PATH": mount.path, "REAL": mount.real, "PACK": mount.pack}
         values |= {"ID": mount.header.id, "STARTED_IN": _working_folder()}
+        if mount.is_checked and not extracted:
+            values["SOURCE"] = "environment" if mount.header.is_environment else "data"
+            patterns = mount.header.settings["exclude"] if mount.header.settings else []
+            values |= {f"EXCLUDE_{k}": pattern for k, pattern in enumerate(patterns)}
         if writes:
             values["WRITES"] = writes_folders(mounts, writes)[slot]
         if extracted:
@@ -104,6 +131,7 @@ def with_mounts(
     # Last, since a recorder must load first to see the store's reads.
     _extend(result, "LD_PRELOAD", ":", _preload_name(result, native.LIBRARY))
     needed = [native.FOLDER, IN_PROCESS_PACKAGE.parent, *(mount.pack for mount in mounts)]
+    needed += [mount.real for mount in mounts if mount.is_checked]
     needed += [*([writes] if writes else []), *containers.on_every_node(prefixes)]
     return result | containers.binds(result, needed)
 

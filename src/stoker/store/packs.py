@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import json
 import os
 import shlex
-import subprocess
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -158,32 +156,13 @@ def close_to_nonreaders(copy: Path, source: Path) -> None:
     native.call("narrow", copy, source)
 
 
-def differences(path: Path, source: Path, *, sample: bool) -> list[Difference]:
+def differences(path: Path, source: Path, *, is_quick: bool) -> list[Difference]:
     """List how `source` differs from the pack.
 
-    With `sample`, every added or removed name is found, but only a few files' contents are checked.
+    A comparison that `is_quick` does not read the files whose fingerprints are unchanged.
     """
-    found = native.call("compare", path, source, sample=sample)["differences"]
+    found = native.call("compare", path, source, quick=is_quick)["differences"]
     return [Difference(**difference) for difference in found]
-
-
-class StaleCheck:
-    """Looks for `differences(path, source, sample=True)` in the background, beside a job."""
-
-    def __init__(self, path: Path, source: Path) -> None:
-        argv = native.command_line("compare", path, source, sample=True)
-        self._process = subprocess.Popen(argv, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE)
-
-    def wait(self) -> list[Difference]:
-        """Return the differences. A check that failed or was abandoned has found none."""
-        output, _ = self._process.communicate()
-        if self._process.returncode != 0 or not output.endswith(b"\n"):
-            return []
-        return [Difference(**found) for found in json.loads(output).get("differences", [])]
-
-    def abandon(self) -> None:
-        """End the check now. Another thread may be in `wait`."""
-        self._process.kill()
 
 
 def suggested_path(dataset: Path, working_folder: Path) -> Path:

@@ -12,7 +12,7 @@ import sys
 import time
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -24,13 +24,12 @@ from stoker.runtime.checkpoint.job import FOLDER_VARIABLE
 from stoker.store import (
     caches,
     cleaning,
+    closing,
     containers,
     launcher,
     mounts,
     native,
-    staleness,
     stats,
-    unserved,
 )
 from stoker.store.buffer import folders
 from stoker.store.caches import Cache
@@ -65,6 +64,10 @@ class Request:
     stats: Path | None = None
 
     @property
+    def checked(self) -> list[Mount]:
+        return [mount for mount in self.mounts if mount.is_checked]
+
+    @property
     def agent_folder(self) -> str:
         return self.local or DEFAULT_LOCAL
 
@@ -95,17 +98,16 @@ def run(request: Request) -> int:
     with ExitStack() as running:
         start = time.perf_counter()
         leader = _start_agents(request, running, summaries)
-        running.enter_context(staleness.check_in_background(request.mounts))
         groups = leader.greet()
         coordinator = _coordinator(request, groups[0])
         launch_s = time.perf_counter() - start
-        cached = _stage(request, leader, groups[0], coordinator.invitation if coordinator else None)
+        served = _stage(request, leader, groups[0], coordinator.invitation if coordinator else None)
         if coordinator and not coordinator.has_agents(sum(map(len, groups))):
             notice(
                 f"warning: nothing is buffered, since a node cannot reach {coordinator.address}."
             )
             coordinator = None
-        environment = _environment(request, cached, coordinator, groups)
+        environment = _environment(served, coordinator, groups)
         if missing := containers.missing_options(request.argv, environment):
             notice(f"warning: {missing}")
         start_s = time.perf_counter() - start
@@ -123,9 +125,9 @@ def run(request: Request) -> int:
         notice("warning: the run's leader was killed, and the nodes' figures are missing.")
         summaries = [{"nodes": [], "lost": [hello["host"] for hello in groups[0]]}]
     on_nodes, *beside = summaries
-    readers = [node for group in beside for node in group["nodes"] if stats.reads(node)]
+    readers = [node for group in beside for node in group["nodes"] if stats.is_used(node)]
     totals = stats.combine(on_nodes["nodes"] + readers, on_nodes["lost"], launch_s, start_s)
-    _conclude(request, cached, totals, environment, status)
+    _conclude(request, served, totals, environment, status)
     return status
 
 
@@ -145,9 +147,10 @@ def _stage(
     leader: Leader,
     hellos: Sequence[Hello],
     invitation: Mapping[str, object] | None,
-) -> list[Cache]:
-    """Wait for as much of staging as must precede the command, and return what can be cached."""
-    usable = caches.usable(request.caches, hellos)
+) -> Request:
+    """Wait for as much of staging as must precede the command, and return what can be served."""
+    datasets: list[Cache | Mount] = [*request.caches, *request.checked]
+    usable = [number for number, it in enumerate(datasets) if _is_usable(number, it, hellos)]
     account = leader.start(usable, invitation)
     if request.mounts and (staging := [hello for hello in hellos if hello["stages"]]):
         if not request.capacity:
@@ -158,7 +161,24 @@ def _stage(
         leader.finish_staging()
     if request.cold:
         leader.evict()
-    return [request.caches[number] for number in usable]
+    kept = [datasets[number] for number in usable]
+    return replace(
+        request,
+        caches=[cache for cache in request.caches if cache in kept],
+        mounts=[replace(mount, is_checked=mount in kept) for mount in request.mounts],
+    )
+
+
+def _is_usable(number: int, dataset: Cache | Mount, hellos: Sequence[Hello]) -> bool:
+    """Tell whether the nodes can serve a real folder to each other."""
+    if isinstance(dataset, Cache) and not any(hello["stages"] for hello in hellos):
+        return False
+    identities = {hello["datasets"][number] for hello in hellos}
+    if len(identities) == 1 and None not in identities:
+        return True
+    outcome = "it is not cached" if isinstance(dataset, Cache) else "its pack is not checked"
+    notice(f"{dataset.path} is not the same folder on every node, so {outcome}.")
+    return False
 
 
 def _prepare(request: Request) -> None:
@@ -209,6 +229,8 @@ def _agent_command(request: Request, job: allocation.Allocation | None) -> list[
         *(mount.pack for mount in request.mounts),
         pack_id=[mount.header.id for mount in request.mounts],
         cache=[cache.real for cache in request.caches],
+        source=[mount.real for mount in request.checked],
+        source_of=[request.mounts.index(mount) for mount in request.checked],
         run_id=os.urandom(8).hex(),
         local=request.agent_folder,
         capacity=request.capacity and min(request.capacity, 2**62),
@@ -228,24 +250,27 @@ def _stop(
     homes: Sequence[tuple[str, allocation.Allocation | None]],
     summaries: list[GroupSummary],
 ) -> None:
-    summaries += leader.stop()
-    for group, (local, job) in zip(summaries, homes, strict=False):
-        if group["lost"]:
-            # What this cannot reach, the next run on that node removes.
-            with suppress(StokerError, subprocess.TimeoutExpired):
-                cleaning.clean(local, job, spare_kept=True, timeout_s=CLEANING_LIMIT_S)
+    try:
+        summaries += leader.stop()
+        for group, (local, job) in zip(summaries, homes, strict=False):
+            if group["lost"]:
+                # What this cannot reach, the next run on that node removes.
+                with suppress(StokerError, subprocess.TimeoutExpired):
+                    cleaning.clean(local, job, spare_kept=True, timeout_s=CLEANING_LIMIT_S)
+    finally:
+        if leader.purge:
+            raise StokerError(leader.purge)
 
 
 def _environment(
     request: Request,
-    cached: Sequence[Cache],
     coordinator: Coordinator | None,
     groups: Sequence[Sequence[Hello]],
 ) -> dict[str, str]:
     def distinct(paths: Iterable[list[int] | None]) -> list[str]:
         return sorted({os.fsdecode(bytes(path or [])) for path in paths})
 
-    if not (request.mounts or cached or coordinator):
+    if not (request.mounts or request.caches or coordinator):
         return mounts.with_package(os.environ)
     extracted = None
     if request.extract:
@@ -261,7 +286,7 @@ def _environment(
     return mounts.with_mounts(
         os.environ | (buffers or {}),
         request.mounts,
-        cached,
+        request.caches,
         prefixes=prefixes,
         writes=request.writes,
         extracted=extracted,
@@ -270,7 +295,7 @@ def _environment(
 
 def _conclude(
     request: Request,
-    cached: Sequence[Cache],
+    served: Request,
     totals: stats.Fields,
     environment: dict[str, str],
     status: int,
@@ -282,13 +307,16 @@ def _conclude(
         notice(f"the cache was {totals['cache']}: {(reasons or ['a node did not report'])[0]}.")
     if request.stages and request.mounts:
         notice(stats.summary(totals))
-    if cached and (summary := caches.summary(totals["nodes"])):
-        for line in (summary, *caches.packing_advice(request.caches, totals["nodes"])):
-            notice(line)
+    nodes = totals["nodes"]
+    if summary := closing.traffic(nodes, request.stages):
+        notice(summary)
+    for number, mount in enumerate(request.checked, len(request.caches)):
+        if advice := closing.repack_advice(mount, number, nodes):
+            notice(advice)
+    for advice in caches.packing_advice(request.caches, nodes) if served.caches else ():
+        notice(advice)
     has_run = status not in (command.CANNOT_RUN, command.NOT_FOUND)
-    served = [mount.path for mount in request.mounts] + [
-        cache.path for cache in cached if cache.real not in request.buffers
-    ]
-    if has_run and served and not (totals["reads"] or totals["lost_hosts"] or request.extract):
-        cause = unserved.cause(request.argv, environment, served[0], status)
-        notice(f"warning: the store served no read. {cause}")
+    paths = [mount.path for mount in served.mounts]
+    paths += [cache.path for cache in served.caches if cache.real not in request.buffers]
+    if has_run and paths and not (totals["reads"] or totals["lost_hosts"] or request.extract):
+        notice(closing.without_reads(request.argv, environment, paths[0], status, nodes))

@@ -22,6 +22,10 @@ def reads(node: NodeStatistics) -> int:
     return node["local_reads"] + node["remote_reads"] + node["shared_reads"]
 
 
+def is_used(node: NodeStatistics) -> bool:
+    return bool(reads(node) or node["submissions"])
+
+
 def combine(
     nodes: Sequence[NodeStatistics], lost_hosts: Iterable[str], launch_s: float, start_s: float
 ) -> Fields:

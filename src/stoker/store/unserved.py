@@ -17,7 +17,6 @@ _CLEARS_ENVIRONMENT = re.compile(
 )
 # Go built these, but what they start reads through libc.
 _LAUNCHERS = ("apptainer", "singularity", "podman")
-_SUBMITTERS = ("sbatch", "salloc")
 _PT_INTERP = 3
 _HEAD_BYTES = 4096
 
@@ -29,8 +28,6 @@ def cause(argv: Sequence[str], environment: Mapping[str, str], folder: Path, sta
     if match := _CLEARS_ENVIRONMENT.search("\0".join(argv)):
         option = " ".join(filter(None, match.groups())).replace("\0", "=")
         return f"`{option}` drops Stoker's variables. Leave that option out."
-    if Path(argv[0]).name in _SUBMITTERS:
-        return f"A job that {argv[0]} submits starts without Stoker. Put `stoker run` inside it."
     if program := next(filter(_bypasses_libc, argv), None):
         return (
             f"{program} is a static or Go program, which bypasses the store. "

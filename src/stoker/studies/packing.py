@@ -111,18 +111,18 @@ def has_pack(pack: Path, record: JobRecord) -> bool:
         return False
 
 
-def review(packing: Packing, repack_command: str) -> None:
-    """Refuse a dataset that is missing, and warn if its files have moved on since it was packed."""
+def review(packing: Packing) -> str | None:
+    """Refuse a dataset that is missing, and say how its files have moved on since it was packed."""
     if not packing.is_builtin:
         layout.check_present(packing)
     record = JobRecord.find(pack_record(packing.name))
     if not (packing.source and record and has_pack(packing.pack, record)):
-        return
+        return None
     if not packing.has_source():
         notice(f"{packing.source} is gone. Only {packing.pack} has its files now.")
-    elif found := packs.differences(packing.pack, packing.source, sample=True):
-        summary = f"at least {packs.describe_differences(found)}"
-        notice(f"warning: {packing.source} differs from its pack: {summary}. Run: {repack_command}")
+    elif found := packs.differences(packing.pack, packing.source, is_quick=True):
+        return f"{packing.source} differs from its pack: {packs.describe_differences(found)}."
+    return None
 
 
 def pack_record(dataset: str) -> Path:

@@ -134,7 +134,7 @@ def test_it_works_inside_and_around_a_cached_folder(folder, cached):
     data = trees.write((folder / cached).resolve(), {"sample": b"sample"})
     done = shell(folder, f"cat {data}/sample {data}/sample >saved", f"--cache={data}")
     assert (folder / "saved").read_text() == "samplesample"
-    assert "the cache served 100% of 2 reads" in done.stderr
+    assert re.search("served 100% of .* in 2 reads", done.stderr)
     assert "drained 1 file" in done.stderr
 
 

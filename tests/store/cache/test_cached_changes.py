@@ -1,15 +1,15 @@
-"""A cached file is never stale, and never mixes two versions."""
+"""A cached file follows the job's own changes at once, and survives those from outside."""
 
 import fcntl
 import os
-import random
 import subprocess
+import time
 import zlib
 from contextlib import contextmanager
 
 import pytest
 import trees
-from running import python, run
+from running import compile_client, python, run
 
 CHANGES = {
     "overwrite": "printf new >{0}",
@@ -31,6 +31,8 @@ HARMLESS = {
     "a link that comes and goes": "ln large twin; rm twin",
     "append": "printf more >>large",
 }
+STATIC_WRITER = """#include <stdio.h>
+int main(int count, char **words) { return fputs("new", fopen(words[count - 1], "r+")) < 0; }"""
 # Answers each line of its input by running it as Python.
 OBEYS = """import fcntl, mmap, os, sys, zlib
 for line in sys.stdin:
@@ -38,7 +40,6 @@ for line in sys.stdin:
         print(ascii(eval(line)), flush=True)
     except OSError as error:
         print(error.strerror, flush=True)"""
-STALE = "Stale file handle"
 
 
 @contextmanager
@@ -52,7 +53,6 @@ def session(cached, *options):
             print(expression, file=process.stdin, flush=True)
             return process.stdout.readline().strip() or process.stderr.read()
 
-        ask.errors = process.stderr
         yield ask
 
 
@@ -76,6 +76,42 @@ print(os.read(fd, 9), os.fstat(fd).st_size)"""
     assert cached.run(*python(code), cwd=cached.folder).stdout == "b'12345' 6\n"
 
 
+@pytest.mark.parametrize("access", ["ACCESS_READ", "ACCESS_COPY"])
+@pytest.mark.parametrize("writer", ["write()", "os.fork() or os._exit(write()); os.wait()"])
+def test_a_mapping_follows_the_jobs_own_write(cached, name, access, writer):
+    code = f"""import mmap, os
+def write():
+    return os.pwrite(os.open("{name}", os.O_WRONLY), b"new", 8192)
+with open("{name}") as file:
+    view = mmap.mmap(file.fileno(), 0, access=mmap.{access})
+is_private = mmap.{access} == mmap.ACCESS_COPY
+if is_private:
+    view[:3] = b"own"
+view[8192]
+{writer}
+print(view[8192:8195], view[:3] == b"own" or not is_private)"""
+    assert cached.run(*python(code), cwd=cached.folder).stdout == "b'new' True\n"
+
+
+def test_a_mapping_follows_a_write_from_outside(cached, name, monkeypatch):
+    monkeypatch.setenv("STOKER_RECHECK_MS", "300")
+    with session(cached) as ask:
+        ask(f"(view := mmap.mmap(os.open('{name}', 0), 0, prot=mmap.PROT_READ))[0]")
+        trees.overwrite_keeping_size_and_mtime(cached.folder / name)
+        expected, deadline = zlib.crc32((cached.folder / name).read_bytes()), time.monotonic() + 60
+        while ask("zlib.crc32(view)") != str(expected):
+            assert time.monotonic() < deadline
+            time.sleep(0.05)
+
+
+def test_the_job_sees_what_its_static_program_wrote(cached, name, tmp_path):
+    source = tmp_path / "writer.c"
+    source.write_text(STATIC_WRITER)
+    writer = compile_client(source, tmp_path, "-static")
+    script = f"head -c3 {name} >/dev/null; {writer} {name}; head -c3 {name}"
+    assert cached.shell(script).stdout == "new"
+
+
 def test_runs_share_a_file_only_while_its_ctime_is_the_same(cached, name):
     path = cached.folder / name
     with session(cached) as ask:
@@ -96,7 +132,7 @@ def test_a_small_file_keeps_the_version_that_was_opened(cached):
 
 
 @pytest.mark.parametrize("mode", [0o644, 0o600])
-def test_a_large_file_that_changes_from_outside_fails_its_read(cached, mode):
+def test_a_large_file_that_changes_from_outside_reads_on_from_the_real_one(cached, mode):
     path = cached.folder / "large"
     os.truncate(path, 200 << 20)
     with session(cached) as ask:
@@ -104,11 +140,10 @@ def test_a_large_file_that_changes_from_outside_fails_its_read(cached, mode):
         assert ask(f"os.read({fd}, 8)") == ascii(path.read_bytes()[:8])
         before = path.stat()
         with path.open("r+b") as file:
-            file.write(b"changed")
+            os.pwrite(file.fileno(), b"changed!", 190 << 20)
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
         path.chmod(mode)
-        assert ask(f"os.pread({fd}, 8, 190 << 20)") == STALE
-        assert "changed from outside the job" in ask.errors.readline()
+        assert ask(f"os.pread({fd}, 8, 190 << 20)") == "b'changed!'"
 
 
 @pytest.mark.parametrize("way", ["os.pread({}, 200 << 20, 0)", "mmap.mmap({}, 200 << 20, prot=1)"])
@@ -148,30 +183,6 @@ def test_an_agent_fetches_an_outdated_file_in_vain_only_once(cached):
     assert cached.counts["fetched_bytes"] < 45 << 20
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_a_read_fails_only_if_bytes_that_were_read_have_changed(cached, seed):
-    """The cache fills up, so the reads come from it at first, and then from the real file."""
-    beyond_readahead = 38_000_000
-    rng, path, size = random.Random(seed), cached.folder / "large", 40_000_001
-    path.write_bytes(contents := rng.randbytes(size))
-    reads = [(rng.randrange(1, 3 << 19), rng.randrange(20_000_000)) for _ in range(30)]
-    reads += [(99, size - 99)]
-    length, offset = reads[[0, -1, rng.randrange(30), 0][seed % 4]]
-    is_seen = seed % 4 < 3
-    changed = offset + rng.randrange(length) if is_seen else beyond_readahead
-    with session(cached, "--capacity=12M") as ask:
-        fd = ask("os.open('large', os.O_RDONLY)")
-        for length, offset in reads:
-            got = ask(f"zlib.crc32(os.pread({fd}, {length}, {offset}))")
-            assert got == str(zlib.crc32(contents[offset : offset + length]))
-        with path.open("r+b") as file:
-            os.pwrite(file.fileno(), bytes([contents[changed] ^ 1]), changed)
-        expected = STALE if is_seen else ascii(path.read_bytes()[beyond_readahead:][:8])
-        assert ask(f"os.pread({fd}, 8, {beyond_readahead})") == expected
-    assert 0 < cached.counts["read_bytes"] < sum(length for length, _ in reads)
-    assert (cached.counts["reads"], cached.counts["bypasses"]) == (1, 1)
-
-
 def test_a_touched_file_still_takes_real_locks(cached, name):
     with session(cached) as ask, (cached.folder / name).open() as file:
         fd = ask(f"os.open('{name}', os.O_RDONLY)")
@@ -200,4 +211,4 @@ print({path.read_text() for path in paths})
 print({path.read_text() for path in paths})"""
     done = cached.run(*python(code), cwd=cached.folder)
     assert done.stdout == "{'old'}\n{'new'}\n"
-    assert done.stderr.count("the job changes many files") == 1
+    assert done.stderr.count("many files of a dataset are changing") == 1

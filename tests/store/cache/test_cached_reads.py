@@ -21,7 +21,7 @@ def test_a_file_that_is_read_again_is_fetched_once(cached, name):
     assert done.stdout.split()[::2] == [md5(cached.folder / name)] * 3
     assert (cached.counts["fetched_bytes"], cached.counts["read_bytes"]) == (size, 3 * size)
     (line,) = done.stderr.splitlines()
-    assert re.search(r"served 100% of 3 reads.* saved up to (40 kB|10 MB)", line)
+    assert re.search(r"served 100% of (60 kB|15 MB) in 3 reads, for (20 kB|5 MB) from", line)
 
 
 @pytest.mark.parametrize("command", ["tar -cf - . | md5sum", "grep -rc . .", "cp -r . ../copy"])

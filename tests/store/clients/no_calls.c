@@ -15,7 +15,7 @@ int main(int count, char **words) {
 #endif
         struct stat status;
         int fd = open(words[1], O_RDONLY);
-        if (fstat(fd, &status) || (length = read(fd, text, status.st_size)) < 0 || close(fd)) return 1;
+        if (fstat(fd, &status) || (length = read(fd, text, sizeof text)) < 0 || close(fd)) return 1;
     }
     syscall(SYS_exit, write(1, text, length) != length);
 }

@@ -35,7 +35,7 @@ def test_each_byte_is_fetched_once_for_all_nodes(spread):
     outcome = run_cached(spread, 3, "cached -- bash -c 'check 2; check'")
     assert (len(outcome.checks), cached_total(outcome, "bypasses")) == (6, 0)
     assert cached_total(outcome, "fetched_bytes") == source_bytes(spread)
-    assert "the cache served 100% of" in outcome.said
+    assert "served 100% of" in outcome.said
 
 
 def test_a_starved_first_epoch_is_read_first_hand_and_still_fills_the_cache(spread):

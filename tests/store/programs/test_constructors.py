@@ -37,5 +37,5 @@ def test_the_cache_serves_its_reads_and_learns_of_its_writes(early, tmp_path):
     os.utime(file, (1, 1))
     script = f"{early('open', file)}; cat {file}; echo; {early('write', file)}; cat {file}"
     cached = ["run", f"--cache={file.parent}", f"--local={tmp_path / 'local'}", "sh", "-ec"]
-    assert "100% of 1 read" in stoker(*cached, early("open", file)).stderr
+    assert " in 1 read" in stoker(*cached, early("open", file)).stderr
     assert stoker(*cached, script).stdout == "7\n7\n1\n8"

@@ -63,9 +63,15 @@ def imported(venv):
     return done.stdout.strip()
 
 
+def import_and_warning(venv):
+    done = venv.run(venv.root / "bin/python", "-c", "import tool.version as v; print(v.NUMBER)")
+    assert "read-only" not in done.stderr
+    said = done.stderr.splitlines()
+    return done.stdout.strip(), next((it for it in said if "differs from its pack" in it), None)
+
+
 def warning(venv):
-    said = venv.run("sleep", "0.5").stderr.splitlines()
-    return next((line for line in said if "differs from its pack" in line), None)
+    return import_and_warning(venv)[1]
 
 
 def test_a_venv_works_at_its_own_path_after_it_is_gone(venv):
@@ -109,13 +115,21 @@ def test_bytecode_that_the_pack_lacks_causes_no_complaint(venv):
 
 @pytest.mark.parametrize(("version", "files"), [("2.0", {}), ("1.0", {"tool/old.py": ""})])
 def test_after_pip_install_the_run_names_a_repack_that_works(venv, version, files):
-    # So many that a sample would miss the one that changes.
-    trees.write(packages(venv) / "other", {f"{number}.txt": b"" for number in range(3000)})
     repack(venv)
     install(venv, version, files, number=22.0)
-    assert imported(venv) == "1.0"
-    run(*shlex.split(warning(venv).partition("To repack: ")[2]))
+    number, line = import_and_warning(venv)
+    assert number == "22.0"
+    run(*shlex.split(line.partition("A repack would pay: ")[2]))
     assert (warning(venv), imported(venv)) == (None, "22.0")
+
+
+def test_an_edit_that_keeps_size_and_mtime_drops_the_packed_bytecode(venv):
+    repack(venv)
+    module = packages(venv) / "tool/version.py"
+    before = module.stat()
+    module.write_text("NUMBER = 7.0")
+    os.utime(module, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert import_and_warning(venv)[0] == "7.0"
 
 
 def test_a_purged_environment_does_not_replace_its_pack(venv):

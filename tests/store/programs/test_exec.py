@@ -103,13 +103,14 @@ def test_a_real_script_or_link_may_lead_to_a_packed_program(software, echo, tmp_
     assert done.stdout == f"said ./{script.name} 1\n2\n"
 
 
-def test_a_hidden_program_never_runs_in_place_of_the_packed_one(software, echo):
+def test_only_a_snapshot_runs_the_program_as_it_was_packed(software, echo):
     script = software.script("bin/tool", "#!/bin/sh\necho packed")
     software.seal(delete=False)
     script.write_text("#!/bin/sh\necho edited")
     software.script("bin/added", "#!/bin/sh\necho added")
     search = f"PATH={echo.parent}:$PATH; env tool; env added || echo $?"
-    assert software.run("sh", "-c", search).stdout == "packed\n127\n"
+    assert software.run("sh", "-c", search, options=["--snapshot"]).stdout == "packed\n127\n"
+    assert software.run("sh", "-c", search).stdout == "edited\nadded\n"
 
 
 def test_a_program_sees_its_own_path_and_the_files_beside_its_copy(software, echo):

@@ -66,17 +66,23 @@ def test_any_chain_of_libraries_loads_as_it_did_before_it_was_packed(software, t
 
 
 @pytest.mark.parametrize("way", WAYS)
-def test_no_library_is_loaded_from_the_hidden_original(software, way):
+def test_a_changed_library_is_loaded_unless_the_mount_is_a_snapshot(software, way):
     bottom = software.library("other/libbottom.so", "bottom", 1)
     top = software.root / "lib/libtop.so"
     software.library(top, "top", 2, *needs(bottom, way, top), calls="bottom")
     program = software.program("bin/program")
     software.seal(delete=False)
     software.library(bottom, "bottom", 9)
-    done = software.run(program, top, env={"LD_LIBRARY_PATH": bottom.parent})
+    search = {"LD_LIBRARY_PATH": bottom.parent}
+    done = software.run(program, top, env=search, options=["--snapshot"])
     assert done.stdout == "12\n"
     assert [path.name for path in loaded(done)][-2:] == [top.name, bottom.name]
     assert not any(path.is_relative_to(software.root) for path in loaded(done))
+    done = software.run(program, top, env=search)
+    assert done.stdout == "92\n"
+    assert [path.name for path in loaded(done) if path.is_relative_to(software.root)] == [
+        bottom.name
+    ]
 
 
 def test_a_real_caller_keeps_its_own_runpath(software, tmp_path):
@@ -119,7 +125,9 @@ def test_errors_name_what_is_missing(software):
 for path in sys.argv[1:]:
     try: ctypes.CDLL(path)
     except OSError as error: print(error)"""
-    said = software.run(*python(code, top, text, added, bottom)).stdout.splitlines()
+    said = software.run(
+        *python(code, top, text, added, bottom), options=["--snapshot"]
+    ).stdout.splitlines()
     assert said[0].startswith("libbottom.so: cannot open shared object file")
     assert said[1].endswith("libtext.so: invalid ELF header")
     assert said[2].startswith(f"{added} (in its pack): cannot open shared object file")

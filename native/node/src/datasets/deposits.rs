@@ -8,11 +8,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use stoker_protocol::cache::owner;
-use stoker_protocol::cache::spool::{
+use stoker_protocol::client::{Question, Reply};
+use stoker_protocol::datasets::spool::{
     Deposit, LARGEST_DEPOSIT_BYTES, Spool, {self},
 };
-use stoker_protocol::client::{Question, Reply};
+use stoker_protocol::datasets::state::CheckTime;
 use stoker_protocol::frames::{MAX_REQUEST_BYTES, Request};
 use stoker_protocol::statistics::Switch;
 use stoker_protocol::tuning::{
@@ -20,7 +20,7 @@ use stoker_protocol::tuning::{
     PEER_TIMEOUT, SHORT_TICK, TICK, WAIT_SMOOTHING, WALKED_FILES_PER_S,
 };
 
-use super::Cache;
+use super::Datasets;
 use crate::disk::inventory::Inventory;
 
 const _: () = assert!(DEPOSIT_BATCH_BYTES + LARGEST_DEPOSIT_BYTES <= MAX_REQUEST_BYTES as usize);
@@ -81,14 +81,16 @@ fn should_be_open(is_open: bool, novelty: u64, reads_in_flight: f64) -> bool {
     novelty as f64 >= share * NEW_FILES_FOR_READ_THROUGH as f64 && reads_in_flight >= share
 }
 
-impl Cache {
-    pub(super) fn forward_deposits(&self) {
+impl Datasets {
+    pub(super) fn forward_deposits(&'static self) {
         let Some(spool) = self.deposits.spool else { return };
         let mut batches = Vec::from_iter((0..self.store.peers.count()).map(|_| Batch::default()));
         let (mut last_tick, mut last_taken) = (Instant::now(), Instant::now());
         let mut reads_in_flight = 0.0;
         loop {
-            std::thread::sleep(if spool.is_open() { SHORT_TICK } else { TICK });
+            spool.takes_replicas.store(self.takes_replicas().into(), Relaxed);
+            let is_busy = spool.is_open() || spool.waiting_bytes() > 0;
+            std::thread::sleep(if is_busy { SHORT_TICK } else { TICK });
             while self.take_deposit(spool, &mut batches).is_some() {
                 last_taken = Instant::now();
             }
@@ -123,17 +125,18 @@ impl Cache {
         }
     }
 
-    /// As their owner.
-    pub(super) fn accept_deposits(&self, batch: &[u8]) {
+    /// `sent` is the time on the sender's clock. What was read before a folder moved keeps its stamp.
+    pub(super) fn accept_deposits(&'static self, batch: &[u8], sent: u64) {
+        let now = self.horizon().now;
         for deposit in Deposit::all_in(batch) {
-            self.keep_deposit(&deposit);
+            self.keep_deposit(&deposit, deposit.made.flipped(CheckTime(sent)).flipped(now));
         }
     }
 
-    fn take_deposit(&self, spool: &Spool, batches: &mut [Batch]) -> Option<()> {
+    fn take_deposit(&'static self, spool: &Spool, batches: &mut [Batch]) -> Option<()> {
         let mut node = self.node;
-        spool.take(|key| {
-            node = owner(&self.owners, key, 0).unwrap_or(node);
+        spool.take(|wanted| {
+            node = Some(wanted).filter(|it| self.owners.contains(it)).unwrap_or(node);
             &mut batches[node as usize].bytes
         })?;
         let batch = &mut batches[node as usize];
@@ -144,12 +147,14 @@ impl Cache {
         Some(())
     }
 
-    fn send_batch(&self, node: u32, batch: &mut Batch) {
+    fn send_batch(&'static self, node: u32, batch: &mut Batch) {
+        let offset = self.horizon().now.0;
         if node == self.node {
-            self.accept_deposits(&batch.bytes);
+            self.accept_deposits(&batch.bytes, offset);
         } else {
             let question = Question {
-                verb: Request::DEPOSIT_CACHED,
+                verb: Request::DEPOSIT,
+                offset,
                 body: &batch.bytes,
                 ..Question::default()
             };

@@ -1,30 +1,37 @@
-//! The small files that this node owns: each is fetched whole, and appended to the node's table.
+//! Small files that no pack has: each is fetched whole by its owner, and appended to the node's table.
 
 use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Mutex, MutexGuard};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use bytemuck::{Zeroable, bytes_of};
-use rustix::fd::{AsFd, AsRawFd};
-use rustix::fs::{
-    Mode, OFlags, {self as at},
-};
+use bytemuck::bytes_of;
+use rustix::fd::AsFd;
+use rustix::io::Errno;
 use stoker_format::layout::hex;
-use stoker_protocol::cache::key_of;
-use stoker_protocol::cache::spool::Deposit;
-use stoker_protocol::cache::status::Status;
-use stoker_protocol::cache::table::{
-    HEAD_BYTES, Record, SmallFileTable, checksum, {self},
+use stoker_packer::error::as_path;
+use stoker_protocol::client::{Question, Reply};
+use stoker_protocol::datasets::names::{Facts, Finding, NameRecord};
+use stoker_protocol::datasets::spool::Deposit;
+use stoker_protocol::datasets::state::CheckTime;
+use stoker_protocol::datasets::status::Status;
+use stoker_protocol::datasets::{CONTENTS_NAME, first_turn, owner, split};
+use stoker_protocol::frames::{ItemId, Request, Served};
+use stoker_protocol::tuning::{
+    FAN_OUT, LEAST_SAMPLES, ROOM_FOR_SMALL_REPLICAS_PART, ROOM_TO_LOOK_PART, SMALL_FILE_BYTES,
 };
-use stoker_protocol::frames::{ItemId, Served};
-use stoker_protocol::tuning::{ROOM_TO_LOOK_PART, SMALL_FILE_BYTES};
+use xxhash_rust::xxh3::xxh3_128;
 
-use super::{Cache, bytes_of_path, open_source};
+use super::Datasets;
+use super::folders::DatasetFolder;
+use super::look_ups::Look;
+use super::name_table::Knowledge;
+use super::roots::Root;
+use super::table::{self, HEAD_BYTES, Record, SmallFileTable};
 use crate::disk::inventory::Inventory;
 use crate::disk::run_folder::map_for_good;
+use crate::objects::store::open_real;
 
 const RECORD_BYTES: u64 = size_of::<Record>() as u64;
 
@@ -32,154 +39,261 @@ pub struct SmallFiles {
     /// `None` on a node without room for it.
     table: Option<(SmallFileTable, File)>,
     name: String,
-    /// Held during a fetch, so that ranks which open one file together cause one.
-    fetching: Vec<Mutex<()>>,
+    replica_bytes: AtomicU64,
 }
 
 impl SmallFiles {
     /// Runs of the same `roots` share one table.
-    pub fn new(inventory: &Inventory, roots: &[PathBuf], has_room: bool) -> Self {
-        let roots = Vec::from_iter(roots.iter().map(|root| bytes_of_path(root))).join(&0);
-        let name = hex(&key_of(&roots)) + table::SUFFIX;
+    pub fn new(inventory: &Inventory, roots: &[Root], has_room: bool) -> Self {
+        let roots = Vec::from_iter(roots.iter().map(|root| &root.path[..])).join(&0);
+        let name = hex(&xxh3_128(&roots).to_be_bytes()) + table::SUFFIX;
         let prepare = |file: File, _| -> io::Result<_> {
             // SAFETY: the head is made of `AtomicU64`.
             let head = unsafe { map_for_good(&file, HEAD_BYTES as usize)? };
             Ok((SmallFileTable(head.try_into().expect("that much was mapped")), file))
         };
-        let link =
-            || std::os::unix::fs::symlink(&name, inventory.folder.path.join(table::LINK_NAME));
+        let link = || std::os::unix::fs::symlink(&name, inventory.folder.path.join(CONTENTS_NAME));
         let table = has_room.then(|| inventory.attach(&name, prepare).ok()).flatten();
-        let table = table.filter(|_| link().is_ok());
-        Self { table, name, fetching: (0..4096).map(|_| Mutex::default()).collect() }
+        Self { table: table.filter(|_| link().is_ok()), name, replica_bytes: 0.into() }
     }
 }
 
-pub fn reply_with_record(record: Record) -> (Served, Vec<u8>) {
-    (Served::Staged, bytes_of(&record.sealed()).into())
+fn is_small(facts: &Facts) -> bool {
+    facts.status.kind().is_file() && (1..=SMALL_FILE_BYTES).contains(&facts.status.size)
 }
 
-impl Cache {
-    /// The record of `path`, followed by its contents if it is small.
-    pub(super) fn open_small(&self, path: &[u8]) -> Option<(Served, Vec<u8>)> {
-        let (served, record, contents) = match self.known_record(path) {
-            Some(record) => (Served::Staged, record, None),
-            None => {
-                let (record, contents) = self.store.demand.urgently(|| self.look_up(path))?;
-                contents.as_ref().inspect(|_| self.walk.note_miss(path));
-                (Served::Fetched, record, contents)
-            }
+impl Datasets {
+    /// The finding for what `path` leads to, followed by its contents if it is small and they are wanted.
+    pub(super) fn open_small(
+        &self,
+        root: &'static Root,
+        path: &[u8],
+        wants_contents: bool,
+    ) -> Option<(Served, Vec<u8>)> {
+        let (folder, key) = (self.folder(root, split(path).0)?, root.keys.target(path));
+        let reply = |served, record: &NameRecord, contents: Option<Vec<u8>>| {
+            let (now, mut reply) = (self.horizon().now, Vec::new());
+            let age = self.fresh(&key).map_or(CheckTime(0), |(_, checked)| checked.flipped(now));
+            let contents = if wants_contents {
+                contents.or_else(|| self.contents(record))?
+            } else {
+                Vec::new()
+            };
+            self.append_finding(root, record, age, &contents, &mut reply);
+            Some((served, reply))
         };
-        if record.has_contents() {
-            self.deposits.note_read(contents.is_some());
-        }
-        let contents = contents.or_else(|| self.contents(&record))?;
-        Some((served, [bytes_of(&record.sealed()), &contents].concat()))
+        let held = || {
+            let is_whole = |it: &&NameRecord| !is_small(&it.facts) || it.place.load(Acquire) != 0;
+            let record = self.renewed(folder, &key).filter(is_whole)?;
+            (wants_contents && is_small(&record.facts)).then(|| self.deposits.note_read(false));
+            reply(Served::Staged, record, None)
+        };
+        let fetch = || {
+            if let Some(relayed) = self.ask_supplier(folder, path, wants_contents) {
+                return relayed;
+            }
+            let fetch = || self.fetch_small(folder, path);
+            let (record, contents) =
+                if wants_contents { self.store.demand.urgently(fetch) } else { fetch() }?;
+            if wants_contents && is_small(&record.facts) {
+                self.deposits.note_read(contents.is_some());
+                contents
+                    .as_ref()
+                    .filter(|_| root.pack.is_none())
+                    .inspect(|_| self.walk.note_miss(folder, path));
+            }
+            reply(Served::Fetched, record, contents)
+        };
+        held().or_else(|| self.turns.take(key, || held().or_else(fetch)))
     }
 
-    /// Fetches `path` if it is small, and this run has not looked at it yet.
-    pub(super) fn visit(&self, path: &[u8]) -> Option<Record> {
-        self.known_record(path).or_else(|| self.look_up(path).map(|(record, _)| record))
-    }
-
-    pub(super) fn known_record(&self, path: &[u8]) -> Option<Record> {
-        let stamp = self.state.stamp();
-        let record = self.records(&key_of(path))?.find(|record| record.stamp == stamp)?;
-        (!self.state.is_changed(record.status.inode)).then_some(record)
+    /// The outer `None` if this node is to fetch the file: as its owner, or in place of those before it.
+    fn ask_supplier(
+        &self,
+        folder: &DatasetFolder,
+        path: &[u8],
+        wants_contents: bool,
+    ) -> Option<Option<(Served, Vec<u8>)>> {
+        let (root, asked) = (folder.root, self.horizon().now);
+        // A node reads a sample once, so a supplier on the way would only add a hop.
+        let fan_out = if root.count_kind(path, 0) { usize::MAX } else { FAN_OUT };
+        let (_, suppliers) = self.store.place_cached(first_turn(&root.keys.target(path)), fan_out);
+        let (body, mut reply) = (&root.absolute(path), Vec::new());
+        let verb = if wants_contents { Request::OPEN_SMALL } else { Request::VISIT };
+        let ask = |node| {
+            let question = Question { verb, body, ..Question::default() };
+            let served = self.store.peers.ask(node, question, Reply::Any(&mut reply));
+            (served.is_some() || self.store.peers.is_usable(node)).then_some(served)
+        };
+        let served = suppliers.into_iter().find_map(ask)?;
+        served.inspect(|_| _ = self.keep_replica(folder, path, &reply, asked));
+        Some(served.map(|served| (served, reply)))
     }
 
     /// Asks the real file system what `path` is now. Also returns contents that it had to fetch.
-    fn look_up(&self, path: &[u8]) -> Option<(Record, Option<Vec<u8>>)> {
-        let key = key_of(path);
-        let _turn = self.turn_for(&key);
-        let stamp = self.state.stamp();
-        if let Some(record) = self.known_record(path) {
-            return Some((record, None));
-        }
+    fn fetch_small(
+        &self,
+        folder: &DatasetFolder,
+        path: &[u8],
+    ) -> Option<(&'static NameRecord, Option<Vec<u8>>)> {
+        let (root, inventory) = (folder.root, &self.store.inventory);
+        let held = self
+            .names
+            .table
+            .record(&root.keys.target(path))
+            .filter(|it| it.place.load(Acquire) != 0);
         // Once little more fits, a look would only add to the metadata server's load.
-        let inventory = &self.store.inventory;
-        let is_full =
-            inventory.is_full() || inventory.spare_bytes() < self.room_bytes / ROOM_TO_LOOK_PART;
-        if is_full && self.records(&key)?.next().is_none() {
-            self.warn_full();
+        let is_full = inventory.is_full()
+            || inventory.spare_bytes() < self.store.cache_room.bytes / ROOM_TO_LOOK_PART;
+        if self.small_files.table.is_none() || is_full && held.is_none() {
+            self.store.warn_full();
             return None;
         }
-        // One lookup serves for the status and the contents, and opens no pipe or device.
-        let found = at::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok()?;
-        let status = Status::from(at::fstat(&found).ok()?);
-        if !self.state.admits(&status) {
-            return None;
-        }
-        let (root, version) = (self.root_of(path)?, self.state.version(&status));
-        let status = status.portable(root.device);
-        let record = Record { key, version, stamp, status, ..Record::zeroed() };
-        if status.size > SMALL_FILE_BYTES {
-            return self.append(record, None).map(|record| (record, None));
-        }
-        if let Some(earlier) = self.records(&key)?.find(|it| it.version == version) {
-            if earlier.stamp.abs_diff(stamp) > u32::MAX.into() {
-                self.store.reused_bytes.fetch_add(status.size, Relaxed);
+        self.check_folder(folder);
+        let (version, is_plain) = {
+            let state = folder.state();
+            (state.version, state.is_plain)
+        };
+        let (look, real_path) =
+            (&Look { folder, version, checked: self.horizon().now, path }, root.absolute(path));
+        let record = |found, place| self.record(look, true, found, b"", place);
+        let is_file = self
+            .fresh(&root.keys.name(path))
+            .is_some_and(|(it, _)| it.facts.status.kind().is_file());
+        if held.is_some() || !(is_plain || is_file) {
+            let found = record(self.stat(&real_path).map_err(|_| Errno::IO), 0)?;
+            if !is_small(&found.facts) || found.place.load(Acquire) != 0 {
+                return Some((found, None));
             }
-            let Record { contents_at, contents_checksum, .. } = earlier;
-            let record = Record { contents_at, contents_checksum, ..record };
-            return self.append(record, None).map(|record| (record, None));
         }
-        self.take_room(RECORD_BYTES + status.size)?;
+        let Ok(real) = open_real(as_path(&real_path)) else {
+            return Some((record(Err(Errno::IO), 0)?, None));
+        };
+        let status = Status::from(rustix::fs::fstat(&real).ok()?);
+        let is_wanted = is_small(&Facts::new([0; 3], status, None)) && self.state.admits(&status);
+        let version = self.state.version(&status);
+        let known = is_wanted.then(|| self.place_of(&version, status.size)).flatten();
+        if !is_wanted || known.is_some() {
+            return Some((record(Ok(status), known.unwrap_or(0))?, None));
+        }
+        self.store.take_room(RECORD_BYTES + status.size).ok()?;
         let mut contents = vec![0; status.size as usize];
-        let source = open_source(format!("/proc/self/fd/{}", found.as_raw_fd()).as_bytes());
-        let fetched = source.and_then(|it| self.read_source(&it, 0, &mut contents));
-        if fetched.is_none() || !status.still_describes(found.as_fd()) {
+        if real.read_exact_at(&mut contents, 0).is_err() || !status.still_describes(real.as_fd()) {
             inventory.return_room(RECORD_BYTES + status.size);
             return None;
         }
+        self.store.count_fetched(status.size);
         root.count_small_file(status.size);
-        let record = Record { contents_checksum: checksum(&contents), ..record };
-        self.append(record, Some(&contents)).map(|record| (record, Some(contents)))
+        Some((record(Ok(status), self.append(version, &contents)?)?, Some(contents)))
     }
 
-    /// Takes a file that a reader has fetched first-hand, unless this node has it already.
-    pub(super) fn keep_deposit(&self, &Deposit { record, path, contents }: &Deposit) -> Option<()> {
-        let (root, _turn) = (self.root_of(path)?, self.turn_for(&record.key));
-        let is_new = self.records(&record.key)?.all(|it| it.version != record.version);
-        self.deposits.note_read(is_new);
-        if is_new {
-            root.count_small_file(record.status.size);
-            self.walk.note_miss(path);
-            self.take_room(RECORD_BYTES + record.status.size)?;
-            self.append(record, Some(contents))?;
+    /// Takes a file that a reader has fetched first-hand, or got from its owner.
+    pub(super) fn keep_deposit(&'static self, deposit: &Deposit, made: CheckTime) -> Option<()> {
+        let (root, path) = self.locate(deposit.path)?;
+        let (folder, key) = (self.folder(root, split(path).0)?, root.keys.target(path));
+        if owner(&self.owners, &key) != Some(self.node) {
+            return self.keep_replica(folder, path, deposit.finding, made);
         }
-        Some(())
+        let (finding, contents) =
+            Finding::take(&mut { deposit.finding }).filter(|it| it.0.facts.key == key)?;
+        let Knowledge { facts, checked, .. } = self.knowledge_in(folder, &finding, made);
+        (is_small(&facts) && facts.status.size == contents.len() as u64).then_some(())?;
+        self.check_folder(folder);
+        let version = self.state.version(&facts.status);
+        self.turns.take(key, || {
+            let known = self.place_of(&version, 0);
+            self.deposits.note_read(known.is_none());
+            let append = || {
+                root.count_small_file(facts.status.size);
+                root.pack.is_none().then(|| self.walk.note_miss(folder, path));
+                self.store.take_room(RECORD_BYTES + facts.status.size).ok()?;
+                self.append(version, contents)
+            };
+            let place = known.or_else(append)?;
+            // The folder's version counts only if the folder had it when the file was read.
+            let state = folder.state();
+            let version =
+                if state.is_as_launched || state.since < checked.0 { state.version } else { 0 };
+            drop(state);
+            self.record(
+                &Look { folder, version, checked, path },
+                true,
+                Ok(facts.status),
+                b"",
+                place,
+            )
+            .map(drop)
+        })
     }
 
-    fn turn_for(&self, key: &ItemId) -> MutexGuard<'_, ()> {
-        let locks = &self.small_files.fetching;
-        locks[u128::from_le_bytes(*key) as usize % locks.len()].lock().expect("a panic aborts")
+    pub(super) fn takes_replicas(&self) -> bool {
+        let most_bytes = self.store.cache_room.bytes / ROOM_FOR_SMALL_REPLICAS_PART;
+        self.store.replicates()
+            && self.small_files.replica_bytes.load(Relaxed) + SMALL_FILE_BYTES < most_bytes
     }
 
-    /// The room for `contents` and their record has been taken.
-    fn append(&self, mut record: Record, contents: Option<&[u8]>) -> Option<Record> {
+    /// `reply` is a supplier's, whose finding had its age at `then`.
+    fn keep_replica(
+        &self,
+        folder: &DatasetFolder,
+        path: &[u8],
+        mut reply: &[u8],
+        then: CheckTime,
+    ) -> Option<()> {
+        let key = folder.root.keys.target(path);
+        let (finding, contents) = Finding::take(&mut reply).filter(|it| it.0.facts.key == key)?;
+        if finding.folder_version != 0 && !folder.root.count_kind(path, 0) {
+            folder.root.count_kind(path, LEAST_SAMPLES);
+        }
+        let (version, bytes) = (self.state.version(&finding.facts.status), contents.len() as u64);
+        let append = || {
+            (self.takes_replicas() && self.store.inventory.check_space(bytes).is_ok())
+                .then_some(())?;
+            self.store.inventory.take_room(RECORD_BYTES + bytes).then_some(())?;
+            self.small_files.replica_bytes.fetch_add(bytes, Relaxed);
+            self.append(version, contents)
+        };
+        let place = match is_small(&finding.facts) {
+            true if bytes != finding.facts.status.size => return None,
+            true => self.place_of(&version, 0).or_else(append)?,
+            false => 0,
+        };
+        self.names.keep(Knowledge { place, ..self.knowledge_in(folder, &finding, then) }).map(drop)
+    }
+
+    /// Where the table has that version. If another run put it there, `bytes` count as reused.
+    fn place_of(&self, version: &ItemId, bytes: u64) -> Option<u64> {
+        let (table, file) = self.small_files.table.as_ref()?;
+        let record = table.records(file.as_fd(), version).next()?;
+        let is_own = record.agent == u64::from(std::process::id());
+        self.store.reused_bytes.fetch_add(if is_own { 0 } else { bytes }, Relaxed);
+        Some(record.contents_at)
+    }
+
+    /// The room for `contents` and their record has been taken. Returns their place.
+    fn append(&self, version: ItemId, contents: &[u8]) -> Option<u64> {
         let SmallFiles { table, name, .. } = &self.small_files;
         let ((table, file), inventory) = (table.as_ref()?, &self.store.inventory);
-        if contents.is_none() {
-            self.take_room(RECORD_BYTES)?;
-        }
-        let at = table.allocate(RECORD_BYTES + contents.unwrap_or_default().len() as u64);
-        if let Some(contents) = contents {
-            record.contents_at = at + RECORD_BYTES;
-            inventory.write(name, file, record.contents_at, contents).ok()?;
-        }
-        table
-            .insert(file.as_fd(), record, at, |it| inventory.write(name, file, at, bytes_of(it)))
-            .ok()?;
-        Some(record)
+        let at = table.allocate(RECORD_BYTES + contents.len() as u64);
+        let record = Record::new(version, at + RECORD_BYTES);
+        let write =
+            |it: &Record| inventory.write(name, file, at, &[bytes_of(it), contents].concat());
+        table.insert(file.as_fd(), record, at, write).ok().map(|()| record.contents_at)
     }
 
-    fn contents(&self, record: &Record) -> Option<Vec<u8>> {
-        let mut out = vec![0; if record.has_contents() { record.status.size as usize } else { 0 }];
-        self.small_files.table.as_ref()?.1.read_exact_at(&mut out, record.contents_at).ok()?;
+    fn contents(&self, record: &NameRecord) -> Option<Vec<u8>> {
+        let mut out =
+            vec![0; if is_small(&record.facts) { record.facts.status.size as usize } else { 0 }];
+        let place = record.place.load(Acquire);
+        if !out.is_empty() {
+            self.small_files
+                .table
+                .as_ref()
+                .filter(|_| record.facts.entry().is_none())?
+                .1
+                .read_exact_at(&mut out, place)
+                .ok()?;
+        }
         Some(out)
-    }
-
-    fn records(&self, key: &ItemId) -> Option<impl Iterator<Item = Record>> {
-        self.small_files.table.as_ref().map(|(table, file)| table.records(file.as_fd(), key))
     }
 }

@@ -3,9 +3,8 @@
 //! rate is bounded.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::fs::{
-    DirEntry, {self},
-};
+use std::fs::{self, DirEntry};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Condvar, Mutex};
@@ -13,24 +12,27 @@ use std::time::{Duration, Instant};
 
 use stoker_packer::error::as_path;
 use stoker_packer::interrupt;
-use stoker_protocol::cache::table::Record;
-use stoker_protocol::cache::{key_of, owner};
-use stoker_protocol::client::{Question, Reply};
+use stoker_protocol::datasets::names::{Facts, Finding};
+use stoker_protocol::datasets::{NameKey, describe, extension, join, listing, owner};
 use stoker_protocol::frames::Request;
 use stoker_protocol::statistics::Switch;
 use stoker_protocol::tuning::{
-    FILES_PER_MISS_TO_FILL, LEAST_LISTED_FILES, LEAST_MISSES_TO_FILL, WALK_THREADS,
-    WALKED_FILES_PER_S,
+    FILES_PER_MISS_TO_FILL, LEAST_LISTED_FILES, LEAST_MISSES_TO_FILL, SMALL_FILE_BYTES,
+    WALK_THREADS, WALKED_FILES_PER_S,
 };
 
-use super::{Cache, bytes_of_path};
+use super::Datasets;
+use super::folders::DatasetFolder;
+use super::roots::Root;
 use crate::disk::staged_file::PIECE_BYTES;
 use crate::objects::catalog::pieces;
 use crate::objects::pacing::Pacer;
 use crate::objects::parallel::in_threads;
+use crate::objects::placement::Role;
+use crate::objects::store::Part;
 
 /// A folder, and the extension of the files that the job reads in it.
-type FileGroup = (PathBuf, Option<std::ffi::OsString>);
+type FileGroup = (NameKey, Vec<u8>);
 
 pub struct Walk {
     misses: Mutex<Misses>,
@@ -41,7 +43,7 @@ pub struct Walk {
 #[derive(Default)]
 struct Misses {
     counts: HashMap<FileGroup, usize>,
-    to_look_at: VecDeque<(FileGroup, usize)>,
+    to_look_at: VecDeque<(&'static DatasetFolder, FileGroup, usize)>,
 }
 
 impl Walk {
@@ -54,13 +56,12 @@ impl Walk {
     }
 
     /// The folder gets another look each time that its misses double.
-    pub fn note_miss(&self, path: &[u8]) {
-        let path = as_path(path);
-        let kind = (path.parent().unwrap_or(path).into(), path.extension().map(Into::into));
+    pub fn note_miss(&self, folder: &'static DatasetFolder, path: &[u8]) {
+        let kind = (folder.record.key, extension(path).into());
         let mut misses = self.misses.lock().expect("a panic aborts");
         let count = *misses.counts.entry(kind.clone()).and_modify(|it| *it += 1).or_insert(1);
         if count >= LEAST_MISSES_TO_FILL && count.is_power_of_two() {
-            misses.to_look_at.push_back((kind, count));
+            misses.to_look_at.push_back((folder, kind, count));
             self.has_work.notify_one();
         }
     }
@@ -75,64 +76,61 @@ impl Walk {
     }
 }
 
-impl Cache {
-    /// Each node fills in its own files. It lists a folder only as far as it needs to judge it, so
+impl Datasets {
+    /// Each node fills in its own files. A folder is listed only as far as is needed to judge it, so
     /// the cost follows what the job has read, and not the size of the folder.
     pub(super) fn fill(&self) -> ! {
         let (walk, pacer) = (&self.walk, Pacer::new(&self.store.demand));
-        let mut listed = HashMap::<FileGroup, Vec<PathBuf>>::new();
+        let mut filled = HashSet::<FileGroup>::new();
         loop {
             let misses = walk.misses.lock().expect("a panic aborts");
             let waited = walk.has_work.wait_while(misses, |it| it.to_look_at.is_empty());
             let next = waited.expect("a panic aborts").to_look_at.pop_front();
-            let Some((kind, count)) = next else { continue };
-            let is_own = |path: &PathBuf| {
-                path.extension() == kind.1.as_deref()
-                    && owner(&self.owners, &key_of(bytes_of_path(path)), 0) == Some(self.node)
+            let Some((folder, kind, count)) = next.filter(|it| !filled.contains(&it.1)) else {
+                continue;
             };
-            if !listed.contains_key(&kind) {
-                let most = (count * FILES_PER_MISS_TO_FILL).max(LEAST_LISTED_FILES);
-                let own = entries(&kind.0).map(|entry| entry.path()).filter(is_own);
-                let own = Vec::from_iter(own.take(most + 1));
-                listed.extend((own.len() <= most).then(|| (kind.clone(), own)));
-            }
-            if let Some(own) =
-                listed.get_mut(&kind).filter(|own| own.len() <= count * FILES_PER_MISS_TO_FILL)
-            {
-                if !own.is_empty() {
-                    let (folder, files) = (kind.0.display(), own.len());
-                    let reason =
-                        format_args!("the job has read {count} of this node's {files} in {folder}");
-                    self.store.events.switch(Switch::FolderFilled, reason);
-                }
-                for path in std::mem::take(own) {
-                    self.fill_one(bytes_of_path(&path), &pacer);
-                }
+            self.deposits.wait_until_closed();
+            let (root, most_own) = (folder.root, count * FILES_PER_MISS_TO_FILL);
+            let most = most_own.max(LEAST_LISTED_FILES) * self.owners.len();
+            let Some(listed) = self.listing(folder, most.try_into().ok()) else { continue };
+            let files = listing::children(&listed).filter(|it| extension(it.name) == kind.1);
+            let paths = files.map(|it| join(&folder.path, it.name));
+            let own =
+                paths.filter(|it| owner(&self.owners, &root.keys.target(it)) == Some(self.node));
+            let own = Vec::from_iter(own.take(most_own + 1));
+            if own.len() <= most_own {
+                let (files, path) = (own.len(), String::from_utf8_lossy(&folder.path));
+                let reason =
+                    format_args!("the job has read {count} of this node's {files} in {path}");
+                self.store.events.switch(Switch::FolderFilled, reason);
+                own.iter().for_each(|path| self.fill_one(root, path, &pacer));
+                filled.insert(kind);
             }
         }
     }
 
-    fn fill_one(&self, path: &[u8], pacer: &Pacer) {
+    fn fill_one(&self, root: &'static Root, path: &[u8], pacer: &Pacer) {
         self.deposits.wait_until_closed();
-        let is_useful = self.state.is_tracked() && interrupt::check().is_ok();
-        if is_useful && self.known_record(path).is_none() {
+        let is_useful = self.horizon().is_tracked && interrupt::check().is_ok();
+        if is_useful && self.names.table.record(&root.keys.target(path)).is_none() {
             while pacer.turn(0).is_none() {}
             self.walk.wait_for_turn(self.owners.len());
             self.store.inventory.writeback.wait_for_room();
             let start = Instant::now();
-            self.visit(path);
+            self.open_small(root, path, false);
             pacer.after_piece(start.elapsed());
         }
     }
 
-    /// For `--stage-first`. One node walks `roots`, and has each file fetched by its owners.
-    pub fn stage_all(&self, roots: &[usize]) {
+    /// For `--stage-first`. One node walks the cached folders, and has each file fetched by its owners.
+    pub fn stage_all(&'static self) {
         if self.owners.first() != Some(&self.node) {
             return;
         }
+        let roots = self.roots.iter().filter(|root| root.pack.is_none());
         let (large, mut seen) = (Mutex::new(HashMap::new()), HashSet::new());
         let mut listings: Vec<Box<dyn Iterator<Item = (PathBuf, bool)> + Send>> =
-            vec![Box::new(roots.iter().map(|&root| (self.roots[root].path.clone(), false)))];
+            vec![Box::new(roots.map(|root| (as_path(&root.path).into(), false)))];
         // Depth first, so only the folders on the way are open. Links are followed, once each.
         let files = std::iter::from_fn(|| {
             while interrupt::check().is_ok() {
@@ -156,31 +154,42 @@ impl Cache {
             None
         });
         let _ = in_threads(WALK_THREADS, files, |path| -> Result<(), ()> {
-            let path = bytes_of_path(&path);
-            if let Some(it) = self.visit_at_owner(path).filter(|record| !record.has_contents()) {
-                let file = self.describe(it.version, path, it.status.size);
-                large.lock().expect("a panic aborts").insert(it.version, file);
+            let path = path.as_os_str().as_bytes();
+            let is_large =
+                |it: &Facts| it.status.kind().is_file() && it.status.size > SMALL_FILE_BYTES;
+            if let Some(Facts { status, .. }) = self.visit(path).filter(is_large) {
+                let version = self.state.version(&status);
+                let item = self.large_file(&version, &describe(&status, path));
+                large.lock().expect("a panic aborts").extend(item.map(|item| (version, item)));
             }
             Ok(())
         });
         let large = large.into_inner().expect("a panic aborts");
         // Neighbouring pieces have one owner, so the stripes take turns.
-        let parts = large.values().flat_map(|file| {
-            let starts = pieces(0..file.stripe_bytes, PIECE_BYTES)
-                .flat_map(|first| (first.start..file.size).step_by(file.stripe_bytes as usize));
-            starts.map(move |start| (file, start..file.size.min(start + PIECE_BYTES)))
+        let parts = large.values().flat_map(|item| {
+            let stripe_bytes = item.file().map_or(item.length, |file| file.stripe_bytes);
+            let starts = pieces(0..stripe_bytes, PIECE_BYTES)
+                .flat_map(move |first| (first.start..item.length).step_by(stripe_bytes as usize));
+            starts.flat_map(|start| self.store.parts(item, &(start..start + PIECE_BYTES)))
         });
-        let _ = in_threads(WALK_THREADS, parts, |(file, piece)| {
-            self.stage_at_owner(file, &piece);
+        let _ = in_threads(WALK_THREADS, parts, |part| {
+            self.store.inventory.writeback.wait_for_room();
+            if part.role == Some(Role::Owner) {
+                let _ = self.store.stage(&part, Request::FILL);
+            } else {
+                let turn =
+                    part.item.file().map_or(0, |file| file.turn(part.item, part.bytes.start));
+                let suppliers = [self.owners[turn % self.owners.len()]; 2];
+                self.store.stage_at_supplier(&Part { suppliers, ..part });
+            }
             interrupt::check()
         });
     }
 
-    fn visit_at_owner(&self, path: &[u8]) -> Option<Record> {
-        let (key, mut reply) = (key_of(path), Vec::new());
-        let question = Question { verb: Request::VISIT_CACHED, body: path, ..Question::default() };
-        self.store.peers.ask(owner(&self.owners, &key, 0)?, question, Reply::Any(&mut reply))?;
-        Record::in_reply(&reply, &key)
+    fn visit(&'static self, path: &[u8]) -> Option<Facts> {
+        let (root, path) = self.locate(path)?;
+        let (_, reply) = self.open_small(root, path, false)?;
+        Finding::take(&mut &reply[..]).map(|(finding, _)| finding.facts)
     }
 }
 

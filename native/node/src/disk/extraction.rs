@@ -20,8 +20,13 @@ pub fn folder(local: &Path, run_id: &str) -> PathBuf {
     local.join(format!("stoker-{run_id}"))
 }
 
-/// Puts the Nth pack in the subfolder N.
-pub fn extract(packs: &[Pack], folder: &Path, room: &Room) -> Result<()> {
+/// Puts the Nth pack in the subfolder N, and has `update` bring that up to date.
+pub fn extract(
+    packs: &[Pack],
+    folder: &Path,
+    room: &Room,
+    update: impl Fn(usize, &Path) -> Result<()>,
+) -> Result<()> {
     let entries = packs.iter().flat_map(|pack| pack.index.entries);
     let needed = entries.map(|entry| entry.size.next_multiple_of(PAGE_BYTES)).sum();
     if needed > room.bytes {
@@ -38,6 +43,8 @@ pub fn extract(packs: &[Pack], folder: &Path, room: &Room) -> Result<()> {
     packs.iter().enumerate().try_for_each(|(number, pack)| {
         let root = folder.join(number.to_string());
         unpack::unpack(pack, &root)?;
+        set_folder_modes(&root, 0o700).cannot("write", &root)?;
+        update(number, &root)?;
         // What a program wrote here would be lost when the run ends.
         set_folder_modes(&root, 0o500).cannot("write", &root)
     })

@@ -1,8 +1,10 @@
 //! What a run stages, cut into segments, and where this node gets each of them.
 
+use std::borrow::Borrow;
 use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use stoker_format::Partition;
 use stoker_format::layout::{INDEX_NAME, MAX_FILE_BYTES, hex};
@@ -18,6 +20,7 @@ use xxhash_rust::xxh3::xxh3_128_with_seed;
 use super::placement::{
     Role, Unit, {self},
 };
+use super::source_file::SourceFile;
 
 /// A pack of which only the header and the list of partitions have been read.
 pub struct Mounted {
@@ -26,17 +29,25 @@ pub struct Mounted {
     pub partitions: Vec<Partition>,
 }
 
-/// An index or a partition. Identical partitions are one item, in one pack or in several.
+/// Bytes that never change, and can be staged. Identical partitions are one item, in one pack or in several.
 pub struct Item {
     pub id: ItemId,
     pub name: String,
     pub length: u64,
     pub source: PathBuf,
-    /// `None` for an index.
-    pub partition: Option<Partition>,
-    /// Whether it belongs to an environment, most of which no job uses.
-    pub is_on_demand: bool,
+    pub origin: Origin,
+    /// In the catalog, which has none for a file.
     pub segments: Range<usize>,
+}
+
+pub enum Origin {
+    Index,
+    /// It `is_on_demand` if it belongs to an environment, most of which no job uses.
+    Partition {
+        record: Partition,
+        is_on_demand: bool,
+    },
+    File(Box<SourceFile>),
 }
 
 pub struct Segment {
@@ -53,7 +64,7 @@ pub struct Segment {
 pub struct Catalog {
     pub packs: Vec<Mounted>,
     /// The index of each pack, and then the partitions in the order in which they get room.
-    pub items: Vec<Item>,
+    pub items: Vec<Arc<Item>>,
     pub segments: Vec<Segment>,
     pub segment_bytes: u64,
     pub node: usize,
@@ -63,10 +74,22 @@ pub struct Catalog {
 }
 
 impl Item {
+    pub fn partition(&self) -> Option<Partition> {
+        if let Origin::Partition { record, .. } = self.origin { Some(record) } else { None }
+    }
+
+    pub fn file(&self) -> Option<&SourceFile> {
+        if let Origin::File(file) = &self.origin { Some(file) } else { None }
+    }
+
+    pub fn is_on_demand(&self) -> bool {
+        matches!(self.origin, Origin::Partition { is_on_demand: true, .. })
+    }
+
     /// Every rank is likely to read an environment, a broadcast folder and the largest files.
     fn holds_samples(&self) -> bool {
         let classes = Partition::band_of(0)..Partition::band_of(MAX_FILE_BYTES);
-        !self.is_on_demand && self.partition.is_some_and(|it| classes.contains(&it.class))
+        !self.is_on_demand() && self.partition().is_some_and(|it| classes.contains(&it.class))
     }
 }
 
@@ -89,7 +112,7 @@ pub fn items(packs: &[Mounted]) -> Vec<Item> {
         let id = xxh3_128_with_seed(&header.pack_id, header.checksum).to_be_bytes();
         let (name, source) = (hex(&id) + ".index-copy", pack.folder.join(INDEX_NAME));
         let length = header.index_bytes;
-        Item { id, name, length, source, partition: None, is_on_demand: false, segments: 0..0 }
+        Item { id, name, length, source, origin: Origin::Index, segments: 0..0 }
     };
     let (mut partitions, mut seen) = (Vec::new(), HashSet::new());
     for pack in packs {
@@ -100,13 +123,12 @@ pub fn items(packs: &[Mounted]) -> Vec<Item> {
                 name: partition.file_name(),
                 length: partition.length.into(),
                 source: pack.folder.join(partition.file_name()),
-                partition: Some(*partition),
-                is_on_demand,
+                origin: Origin::Partition { record: *partition, is_on_demand },
                 segments: 0..0,
             });
         }
     }
-    partitions.sort_by_key(|item| item.partition.map(|partition| partition.class));
+    partitions.sort_by_key(|item| item.partition().map(|partition| partition.class));
     packs.iter().map(index).chain(partitions).collect()
 }
 
@@ -114,8 +136,8 @@ pub fn stripe_bytes(total_bytes: u64, nodes: usize) -> u64 {
     (total_bytes / nodes.max(1) as u64).clamp(STRIPE_BYTES.start, STRIPE_BYTES.end)
 }
 
-pub fn total_bytes(items: &[Item]) -> u64 {
-    items.iter().map(|item| item.length).sum()
+pub fn total_bytes(items: &[impl Borrow<Item>]) -> u64 {
+    items.iter().map(|item| item.borrow().length).sum()
 }
 
 impl Catalog {
@@ -136,7 +158,11 @@ impl Catalog {
             let first = segments.len();
             for bytes in pieces(0..item.length, segment_bytes) {
                 let length = bytes.end - bytes.start;
-                units.extend(item.partition.map(|p| Unit { length, class: p.class, item: number }));
+                units.extend(item.partition().map(|p| Unit {
+                    length,
+                    class: p.class,
+                    item: number,
+                }));
                 let (suppliers, route) = ([NOBODY; 2], [NOBODY; 2]);
                 segments.push(Segment { item: number, bytes, role: None, suppliers, route });
             }
@@ -157,18 +183,19 @@ impl Catalog {
         }
         let numbers = items.iter().map(|item| item.id).zip(0..).collect();
         let nodes_needed = placement::nodes_needed(&units, least_room);
+        let items = items.into_iter().map(Arc::new).collect();
         Self { packs, items, segments, segment_bytes, node, nodes_needed, numbers }
     }
 
-    pub fn item(&self, id: &ItemId) -> Option<&Item> {
+    pub fn item(&self, id: &ItemId) -> Option<&Arc<Item>> {
         self.numbers.get(id).map(|&number| &self.items[number])
     }
 
-    pub fn indexes(&self) -> &[Item] {
+    pub fn indexes(&self) -> &[Arc<Item>] {
         &self.items[..self.packs.len()]
     }
 
-    pub fn partitions(&self) -> &[Item] {
+    pub fn partitions(&self) -> &[Arc<Item>] {
         &self.items[self.packs.len()..]
     }
 

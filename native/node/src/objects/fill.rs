@@ -2,8 +2,8 @@
 
 use std::collections::{HashSet, VecDeque};
 use std::ops::Range;
-use std::sync::Mutex;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use stoker_packer::error::{Context, Error};
@@ -14,7 +14,7 @@ use stoker_protocol::tuning::TRANSFER_THREADS;
 use super::catalog::{Item, Segment};
 use super::pacing::Pacer;
 use super::placement::Role;
-use super::store::{Failure, Store};
+use super::store::{Failure, Part, Store};
 use crate::disk::staged_file::StagedFile;
 
 type FillQueue<'a> = Mutex<VecDeque<(&'a Segment, Range<u64>)>>;
@@ -31,11 +31,12 @@ pub fn run(store: &Store) -> Option<Error> {
     let catalog = &store.catalog;
     // These would go when the runs that have them end.
     let on_node = store.inventory.folder.node_share.files();
-    let is_wanted = |item: &&Item| on_node.contains_key(&item.name) && catalog.held_bytes(item) > 0;
+    let is_wanted =
+        |item: &&Arc<Item>| on_node.contains_key(&item.name) && catalog.held_bytes(item) > 0;
     catalog.partitions().iter().filter(is_wanted).for_each(|item| _ = store.file(item));
 
     let is_hurried = store.demand.is_hurried.load(Relaxed);
-    let filled = catalog.partitions().iter().filter(|item| !item.is_on_demand || is_hurried);
+    let filled = catalog.partitions().iter().filter(|item| !item.is_on_demand() || is_hurried);
     let mut held: Vec<_> = filled.flat_map(|item| catalog.held(item)).collect();
     held.sort_by_key(|segment| segment.role);
     // Each node starts elsewhere, so that they do not all ask one owner at a time.
@@ -92,13 +93,13 @@ impl<'a> Fill<'a> {
         if !staged.trailer().has(piece) {
             let fetch = || {
                 let start = Instant::now();
-                let staged = self.store.stage(segment, piece, Request::FILL);
-                staged.map(|()| pacer.after_piece(start.elapsed()))
+                let staged = self.store.stage(&Part::of(item, segment, piece), Request::FILL);
+                staged.map(|_| pacer.after_piece(start.elapsed()))
             };
             if segment.role == Some(Role::Owner) { fetch() } else { pacer.sparing_cores(fetch) }?;
         }
         let is_first = || self.verifying.lock().expect("a panic aborts").insert(&item.name);
-        match item.partition {
+        match item.partition() {
             Some(partition) if staged.is_whole() && is_first() => {
                 let digest = |it: &StagedFile| it.digest().cannot("check", &item.source);
                 self.store

@@ -12,7 +12,7 @@ use stoker_protocol::routes::{index_name, routes_name};
 
 use super::catalog::{Item, pieces};
 use super::parallel::in_parallel;
-use super::store::{Failure, Store};
+use super::store::{Failure, Part, Store};
 use crate::disk::staged_file::{PIECE_BYTES, StagedFile};
 
 /// If the disk is full, readers are left to read the shared index.
@@ -50,7 +50,7 @@ fn fetch(store: &Store, item: &Item) -> std::result::Result<(), Failure> {
     });
     in_parallel(parts, |(segment, piece)| {
         interrupt::check().map_err(Failure::Source)?;
-        store.stage(segment, &piece, Request::FILL)
+        store.stage(&Part::of(item, segment, &piece), Request::FILL).map(drop)
     })
 }
 

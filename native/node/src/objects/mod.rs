@@ -1,5 +1,6 @@
-//! Places, fetches, fills, reads ahead and maps the bytes of packs.
+//! Places, fetches, fills, reads ahead and maps the bytes of packs and of datasets' large files.
 
+pub mod cache_room;
 pub mod catalog;
 mod debug_sections;
 pub mod fill;
@@ -11,5 +12,8 @@ pub mod parallel;
 pub mod placement;
 pub mod programs;
 pub mod readahead;
+pub mod source_file;
 pub mod store;
+pub mod turns;
+mod verification;
 pub mod whole_file;

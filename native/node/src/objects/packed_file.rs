@@ -1,7 +1,6 @@
 //! Reads a packed file's contents inside the agent, for the copies that mappings and programs need.
 
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
@@ -11,13 +10,11 @@ use stoker_format::layout::BLOCK_BYTES;
 use stoker_format::{Entry, EntryId, Index, Kind};
 use stoker_packer::error::as_path;
 use stoker_protocol::frames::{ItemId, Request};
-use stoker_protocol::routes::NOBODY;
 use stoker_protocol::trailer::CHUNK_BYTES;
 
-use super::catalog::{Item, Segment};
 use super::indexes;
 use super::placement::Role;
-use super::store::Store;
+use super::store::{Part, Store};
 use super::whole_file::Obstacle;
 
 /// For each pack, its index and decoder, which are opened on first use.
@@ -35,9 +32,6 @@ pub struct PackedFile<'a> {
     pub keeps_stored: bool,
     decoder: &'a Decoder,
 }
-
-/// Bytes of one segment.
-pub type Part<'a> = (&'a Item, &'a Segment, Range<u64>);
 
 /// One attempt at the stored bytes of a file.
 struct StoredBytes<'a> {
@@ -98,38 +92,24 @@ impl<'a> PackedFile<'a> {
     }
 
     fn parts(&self, partition: u32, bytes: Range<u64>) -> impl Iterator<Item = Part<'a>> {
-        let catalog = &self.store.catalog;
-        let item = catalog.item(&self.index.partitions[partition as usize].digest);
-        let touched = item.map(|item| catalog.segments_at(item, &bytes)).unwrap_or_default();
-        touched.iter().filter_map(move |segment| Some((item?, segment, segment.overlap(&bytes))))
-    }
-
-    /// Whether to get `bytes` through this node's copy of their partition.
-    fn is_for_staging(&self, (item, segment, bytes): &Part) -> bool {
-        let is_here = || self.store.file(item).is_ok_and(|it| it.trailer().has(bytes));
-        // A block's row is one of many in its chunk.
-        let is_small = bytes.end - bytes.start < CHUNK_BYTES;
-        segment
-            .role
-            .is_some_and(|role| self.keeps_stored || role == Role::Owner || is_small || is_here())
+        let item = self.store.catalog.item(&self.index.partitions[partition as usize].digest);
+        item.map(|item| self.store.parts(item, &bytes)).unwrap_or_default().into_iter()
     }
 }
 
 impl Storage for StoredBytes<'_> {
     fn read(&self, partition: u32, offset: u64, out: &mut [u8]) -> Result<(), Unreadable> {
-        let store = self.file.store;
+        let PackedFile { store, keeps_stored, .. } = *self.file;
         for part in self.file.parts(partition, offset..offset + out.len() as u64) {
-            let (item, segment, bytes) = &part;
-            let out = &mut out[(bytes.start - offset) as usize..(bytes.end - offset) as usize];
-            let is_staged = !self.only_shared
-                && self.file.is_for_staging(&part)
-                && store.stage(segment, bytes, Request::READ).is_ok()
-                && store.file(item).is_ok_and(|it| it.file.read_exact_at(out, bytes.start).is_ok());
-            if !is_staged {
-                let from = if self.only_shared { [NOBODY; 2] } else { segment.suppliers };
-                let fetched = store.fetch(from, item, bytes, Request::READ);
-                out.copy_from_slice(&fetched.map_err(|_| Unreadable)?);
-            }
+            let out = &mut out[(part.bytes.start - offset) as usize..][..part.length() as usize];
+            // A block's row is one of many in its chunk.
+            let keeps =
+                keeps_stored || part.role == Some(Role::Owner) || part.length() < CHUNK_BYTES;
+            let got = match self.only_shared {
+                true => store.fetch(&part.past_peers(), Request::READ),
+                false => store.get(&part, Request::READ, keeps),
+            };
+            out.copy_from_slice(&got.map_err(|_| Unreadable)?);
         }
         Ok(())
     }

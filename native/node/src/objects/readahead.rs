@@ -2,94 +2,85 @@
 
 use std::collections::VecDeque;
 use std::ops::Range;
-use std::sync::{Condvar, Mutex, MutexGuard};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard};
 
-use stoker_protocol::frames::Request;
+use stoker_protocol::frames::{ItemId, Request};
 use stoker_protocol::trailer::CHUNK_BYTES;
-use stoker_protocol::tuning::{
-    FIRST_READAHEAD_BYTES, LARGEST_READAHEAD_BYTES, MOST_READAHEAD_STREAMS,
-};
+use stoker_protocol::tuning::{LARGEST_READAHEAD_BYTES, MOST_READAHEAD_STREAMS, READAHEAD_PART};
 
-use super::catalog::pieces;
+use super::catalog::{Item, pieces};
 use super::store::Store;
 use crate::disk::staged_file::PIECE_BYTES;
 
-/// `I` names what is read.
 #[derive(Default)]
-pub struct Readahead<I> {
-    state: Mutex<Streams<I>>,
+pub struct Readahead {
+    state: Mutex<Streams>,
     has_work: Condvar,
 }
 
 #[derive(Default)]
-struct Streams<I> {
+struct Streams {
     /// Oldest first.
-    streams: VecDeque<Stream<I>>,
+    streams: VecDeque<Stream>,
     /// An item, and a piece of it.
-    wanted: VecDeque<(I, Range<u64>)>,
+    wanted: VecDeque<(Arc<Item>, Range<u64>)>,
 }
 
 /// Misses that followed each other.
-struct Stream<I> {
-    item: I,
+struct Stream {
+    item: ItemId,
+    start: u64,
     /// From the last miss to the end of what has been asked for.
     ahead: Range<u64>,
-    window_bytes: u64,
 }
 
-impl<I: Copy + PartialEq> Readahead<I> {
-    pub fn note_miss(&self, item: I, bytes: &Range<u64>) {
+impl Readahead {
+    pub fn note_miss(&self, item: &Arc<Item>, bytes: &Range<u64>) {
         let mut state = self.lock();
-        let ahead = state.advance(item, bytes);
+        let ahead = state.advance(item.id, bytes);
         if !ahead.is_empty() {
-            state.wanted.extend(pieces(ahead, PIECE_BYTES).map(|piece| (item, piece)));
+            state.wanted.extend(pieces(ahead, PIECE_BYTES).map(|piece| (item.clone(), piece)));
             self.has_work.notify_all();
         }
     }
 
-    /// Waits for a piece to fetch.
-    pub fn next(&self) -> (I, Range<u64>) {
-        let waited = self.has_work.wait_while(self.lock(), |state| state.wanted.is_empty());
-        waited.expect("a panic aborts").wanted.pop_front().expect("it is not empty")
+    pub fn work(&self, store: &Store) -> ! {
+        loop {
+            let waited = self.has_work.wait_while(self.lock(), |state| state.wanted.is_empty());
+            let next = waited.expect("a panic aborts").wanted.pop_front();
+            let (item, bytes) = next.expect("it is not empty");
+            for part in store.parts(&item, &bytes) {
+                let is_staged = part.role.is_some()
+                    && store.demand.urgently(|| store.stage(&part, Request::READ)).is_ok();
+                // No fill would bring a dataset's file to its holder.
+                if !is_staged && item.file().is_some() {
+                    store.stage_at_supplier(&part);
+                }
+            }
+        }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Streams<I>> {
+    fn lock(&self) -> MutexGuard<'_, Streams> {
         self.state.lock().expect("a panic aborts")
     }
 }
 
-/// For partitions, by their number among the catalog's items.
-impl Readahead<usize> {
-    pub fn work(&self, store: &Store) -> ! {
-        loop {
-            let (item, bytes) = self.next();
-            let touched = store.catalog.segments_at(&store.catalog.items[item], &bytes);
-            for segment in touched.iter().filter(|segment| segment.role.is_some()) {
-                let part = segment.overlap(&bytes);
-                _ = store.demand.urgently(|| store.stage(segment, &part, Request::READ));
-            }
-        }
-    }
-}
-
-impl<I: Copy + PartialEq> Streams<I> {
-    /// Returns what to fetch beyond `miss`. The window doubles with each miss that is in order.
-    fn advance(&mut self, item: I, miss: &Range<u64>) -> Range<u64> {
-        let follows = |it: &Stream<I>| {
-            it.item == item && (it.ahead.start..=it.ahead.end).contains(&miss.start)
-        };
+impl Streams {
+    /// Returns what to fetch beyond `miss`, which grows with what has been read in order.
+    fn advance(&mut self, item: ItemId, miss: &Range<u64>) -> Range<u64> {
+        let follows =
+            |it: &Stream| it.item == item && (it.ahead.start..=it.ahead.end).contains(&miss.start);
         let known = self.streams.iter().position(follows).and_then(|at| self.streams.remove(at));
         let fetched_to = miss.end.next_multiple_of(CHUNK_BYTES);
-        let (from, window_bytes) = known.map_or((fetched_to, 0), |stream| {
-            let window =
-                (2 * stream.window_bytes).clamp(FIRST_READAHEAD_BYTES, LARGEST_READAHEAD_BYTES);
-            (fetched_to.max(stream.ahead.end), window)
-        });
-        let to = from.max(fetched_to + window_bytes);
+        let (start, from) =
+            known.map_or((miss.start, fetched_to), |it| (it.start, fetched_to.max(it.ahead.end)));
+        let run_bytes = if start == miss.start { 0 } else { miss.end - start };
+        let window = LARGEST_READAHEAD_BYTES.min(run_bytes / READAHEAD_PART);
+        let to = from.max(fetched_to + window / CHUNK_BYTES * CHUNK_BYTES);
         if self.streams.len() == MOST_READAHEAD_STREAMS {
             self.streams.pop_front();
         }
-        self.streams.push_back(Stream { item, ahead: miss.start..to, window_bytes });
+        self.streams.push_back(Stream { item, start, ahead: miss.start..to });
         from..to
     }
 }
@@ -98,14 +89,14 @@ impl<I: Copy + PartialEq> Streams<I> {
 mod tests {
     use super::*;
 
-    /// The misses of a reader of files of 100 kB at `offsets`, and the bytes fetched ahead for it.
+    /// The misses of a reader of 100 kB at each of `offsets`, and the bytes fetched ahead for it.
     fn simulate(offsets: impl Iterator<Item = u64>) -> (u64, u64) {
         let (mut state, mut fetched, mut misses) =
             (Streams::default(), Vec::<Range<u64>>::new(), 0);
         for file in offsets.map(|offset| offset..offset + 100_000) {
             if !fetched.iter().any(|ahead| ahead.contains(&file.end)) {
                 misses += 1;
-                fetched.push(state.advance(0, &file));
+                fetched.push(state.advance([0; 16], &file));
             }
         }
         (misses, fetched.iter().map(|ahead| ahead.end - ahead.start).sum())
@@ -113,9 +104,20 @@ mod tests {
 
     #[test]
     fn only_a_reader_in_order_gets_read_ahead() {
-        assert!(simulate((0..2000).map(|n| n * 100_000)).0 < 25);
+        assert!(simulate((0..2000).map(|n| n * 100_000)).0 < 30);
         let mut rng = fastrand::Rng::with_seed(0);
         let (misses, ahead_bytes) = simulate((0..2000).map(|_| rng.u64(..100_000) * 100_000));
         assert!(ahead_bytes < misses * 100_000 / 50);
+    }
+
+    #[test]
+    fn a_reader_that_jumps_wastes_at_most_half_of_what_it_reads() {
+        for run in 1..200 {
+            let (misses, ahead_bytes) = simulate((0..run).map(|n| n * 100_000));
+            assert!(
+                misses * 100_000 + ahead_bytes <= run * 150_000 + 100_000 * misses / 2,
+                "{run}"
+            );
+        }
     }
 }

@@ -1,8 +1,13 @@
-//! Gets stored bytes for whoever asks: from this node's copy, from a peer, or from the shared pack.
+//! Gets an item's bytes for whoever asks: from this node's copy, from a peer, or from the shared file
+//! system. Partitions and the large files of datasets differ only in who holds what, in whose room
+//! they take, and in how their bytes are known to be right.
 
+use std::borrow::Cow;
 use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -10,27 +15,35 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::fs::{Advice, fadvise};
 use stoker_packer::error::{Context, Error, Result};
 use stoker_protocol::client::{Question, Reply};
-use stoker_protocol::frames::Verb;
+use stoker_protocol::datasets::{checksum, replica_name};
+use stoker_protocol::frames::{Request, Verb};
+use stoker_protocol::mapping::whole_name;
 use stoker_protocol::routes::{NOBODY, Route};
 use stoker_protocol::trailer::{COMING_FROM_PEER, COMING_FROM_SOURCE};
+use stoker_protocol::tuning::FAN_OUT;
 
-use super::catalog::{Catalog, Item, Segment};
+use super::cache_room::CacheRoom;
+use super::catalog::{Catalog, Item, Origin, Segment, pieces};
 use super::pacing::Demand;
+use super::placement::Role;
+use super::source_file::SourceFile;
+use super::turns::Turns;
 use crate::disk::inventory::{DiskFull, Inventory};
 use crate::disk::open_files::OpenFiles;
-use crate::disk::staged_file::StagedFile;
+use crate::disk::staged_file::{PIECE_BYTES, StagedFile};
 use crate::events::EventSink;
 use crate::net::peers::Peers;
 
 pub enum Failure {
     DiskFull,
-    /// The shared pack cannot be read, or is damaged.
+    /// The shared file cannot be read, is damaged, or has changed.
     Source(Error),
 }
 
 pub struct Store {
     pub catalog: Catalog,
     pub inventory: Inventory,
+    pub cache_room: CacheRoom,
     pub peers: Peers,
     pub events: Arc<EventSink>,
     pub demand: Demand,
@@ -38,8 +51,22 @@ pub struct Store {
     /// Of the packs, what this node is to hold.
     pub held_bytes: u64,
     pub shared_bytes: AtomicU64,
+    /// Of those, what came from the files of datasets.
+    pub fetched_bytes: AtomicU64,
     pub reused_bytes: AtomicU64,
     pub sources: OpenFiles<File>,
+    /// By the name of the whole copy that is being made.
+    pub whole_turns: Turns<String>,
+}
+
+/// Bytes of an item that one set of nodes holds.
+#[derive(Clone)]
+pub struct Part<'a> {
+    pub item: &'a Item,
+    pub bytes: Range<u64>,
+    /// `None` if this node does not hold them.
+    pub role: Option<Role>,
+    pub suppliers: Route,
 }
 
 impl From<DiskFull> for Failure {
@@ -48,82 +75,210 @@ impl From<DiskFull> for Failure {
     }
 }
 
+impl<'a> Part<'a> {
+    pub fn of(item: &'a Item, segment: &Segment, bytes: &Range<u64>) -> Self {
+        let Segment { role, suppliers, .. } = *segment;
+        Self { item, bytes: segment.overlap(bytes), role, suppliers }
+    }
+
+    pub fn past_peers(self) -> Self {
+        Self { suppliers: [NOBODY; 2], ..self }
+    }
+
+    pub fn length(&self) -> u64 {
+        self.bytes.end - self.bytes.start
+    }
+
+    /// Replicas of a dataset's file lie apart, so that they can be dropped.
+    fn file_name(&self) -> Cow<'a, str> {
+        match self.item.file() {
+            Some(_) if self.role != Some(Role::Owner) => replica_name(&self.item.id).into(),
+            _ => self.item.name.as_str().into(),
+        }
+    }
+}
+
 impl Store {
+    /// `bytes` may reach past the item's end.
+    pub fn parts<'a>(&self, item: &'a Item, bytes: &Range<u64>) -> Vec<Part<'a>> {
+        let Some(file) = item.file() else {
+            let segments = self.catalog.segments_at(item, bytes).iter();
+            return segments.map(|segment| Part::of(item, segment, bytes)).collect();
+        };
+        let stripe = |bytes: Range<u64>| {
+            let (role, suppliers) = self.place_cached(file.turn(item, bytes.start), FAN_OUT);
+            Part { item, bytes, role, suppliers }
+        };
+        pieces(bytes.start..bytes.end.min(item.length), file.stripe_bytes).map(stripe).collect()
+    }
+
     pub fn file(&self, item: &Item) -> std::result::Result<Arc<StagedFile>, DiskFull> {
-        self.inventory.file(&item.name, item.length, |staged| {
-            let present = self.catalog.held(item).map(|held| staged.present_bytes(&held.bytes));
-            self.reused_bytes.fetch_add(present.sum(), Relaxed);
+        self.file_named(item, &item.name)
+    }
+
+    fn file_named(
+        &self,
+        item: &Item,
+        name: &str,
+    ) -> std::result::Result<Arc<StagedFile>, DiskFull> {
+        self.inventory.file(name, item.length, |staged| {
+            let held =
+                self.parts(item, &(0..item.length)).into_iter().filter(|it| it.role.is_some());
+            self.reused_bytes
+                .fetch_add(held.map(|it| staged.present_bytes(&it.bytes)).sum(), Relaxed);
             // Kept at once, so that a job that is killed leaves what it had staged.
             let folder = &self.inventory.folder;
-            let keep = || folder.node_share.kept.keep(&item.name, &folder.path.join(&item.name));
-            if self.keeps && item.partition.is_some() && !keep() {
+            let keep = || folder.node_share.kept.keep(name, &folder.path.join(name));
+            if self.keeps && item.partition().is_some() && !keep() {
                 let text = "partitions cannot be kept: the local folder takes no hard links.";
                 self.events.warn("keep", text);
             }
         })
     }
 
-    /// Makes `bytes` of a held segment present in its file. `verb` is passed on to suppliers.
-    pub fn stage(
-        &self,
-        segment: &Segment,
-        bytes: &Range<u64>,
-        verb: Verb,
-    ) -> std::result::Result<(), Failure> {
-        self.stage_from(segment.suppliers, &self.catalog.items[segment.item], bytes, verb)
+    /// The file that holds `part` or is to hold it, if this run has begun that.
+    pub fn begun(&self, part: &Part) -> Option<Arc<StagedFile>> {
+        part.role.and_then(|_| self.inventory.existing(&part.file_name(), part.item.length))
     }
 
-    pub fn stage_from(
-        &self,
-        suppliers: Route,
-        item: &Item,
-        bytes: &Range<u64>,
-        verb: Verb,
-    ) -> std::result::Result<(), Failure> {
-        let staged = self.file(item)?;
-        let has_supplier = suppliers.iter().any(|&node| self.peers.is_usable(node));
+    pub fn missing_bytes(&self, part: &Part) -> u64 {
+        part.length().saturating_sub(self.begun(part).map_or(0, |it| it.present_bytes(&part.bytes)))
+    }
+
+    /// Makes a part that this node holds present in its file. `verb` is passed on to suppliers.
+    pub fn stage(&self, part: &Part, verb: Verb) -> std::result::Result<Arc<StagedFile>, Failure> {
+        let (name, item) = (part.file_name(), part.item);
+        let staged = self.file_named(item, &name)?;
+        let has_supplier = part.suppliers.iter().any(|&node| self.peers.is_usable(node));
         let claim = if has_supplier { COMING_FROM_PEER } else { COMING_FROM_SOURCE };
-        staged.fill(bytes, claim, |piece| {
-            // Readers need the index more than the disk needs its headroom.
-            if item.partition.is_some() {
-                self.inventory.check_space(piece.end - piece.start)?;
+        staged.fill(&part.bytes, claim, |bytes| {
+            let piece = Part { bytes, ..*part };
+            match &item.origin {
+                // Readers need the index more than the disk needs its headroom.
+                Origin::Index => {}
+                Origin::Partition { .. } => self.inventory.check_space(piece.length())?,
+                Origin::File(file) if file.is_outdated.load(Relaxed) => {
+                    return Err(Failure::DiskFull);
+                }
+                Origin::File(_) if part.role == Some(Role::Owner) => {
+                    self.take_room(piece.length())?
+                }
+                Origin::File(_) => self.take_replica_room(&name, piece.length())?,
             }
-            let fetched = self.fetch(suppliers, item, &piece, verb).map_err(Failure::Source)?;
-            Ok(self.inventory.write(&item.name, &staged.file, piece.start, &fetched)?)
-        })
+            let fetched = self.fetch(&piece, verb).map_err(Failure::Source)?;
+            let is_wanted_by_peers = part.role == Some(Role::Owner) && self.peers.count() > 1;
+            if let Some(file) =
+                item.file().filter(|_| is_wanted_by_peers && piece.length() == PIECE_BYTES)
+            {
+                let sum = checksum(&fetched);
+                file.checksums.lock().expect("a panic aborts").insert(piece.bytes.clone(), sum);
+            }
+            Ok(self.inventory.write(&name, &staged.file, piece.bytes.start, &fetched)?)
+        })?;
+        Ok(staged)
+    }
+
+    /// Has the first supplier fetch a part, and send nothing.
+    pub fn stage_at_supplier(&self, part: &Part) -> Option<()> {
+        let (offset, length) = (part.bytes.start, part.length() as u32);
+        let (item, body) = (part.item.id, &part.item.file()?.description);
+        let question = Question { verb: Request::STAGE, item, offset, length, body, hops: 0 };
+        self.peers.ask(part.suppliers[0], question, Reply::Exactly(&mut [])).map(drop)
+    }
+
+    /// The bytes, by way of this node's copy if it `keeps` them and can.
+    pub fn get(&self, part: &Part, verb: Verb, keeps: bool) -> Result<Vec<u8>> {
+        let is_staged = keeps || self.missing_bytes(part) < part.length();
+        is_staged
+            .then(|| self.get_staged(part, verb))
+            .flatten()
+            .map_or_else(|| self.fetch(part, verb), Ok)
+    }
+
+    pub fn get_staged(&self, part: &Part, verb: Verb) -> Option<Vec<u8>> {
+        let staged = part.role.and_then(|_| self.stage(part, verb).ok())?;
+        let mut out = vec![0; part.length() as usize];
+        staged.file.read_exact_at(&mut out, part.bytes.start).ok().map(|()| out)
     }
 
     /// Keeps nothing.
-    pub fn fetch(
-        &self,
-        from: Route,
-        item: &Item,
-        bytes: &Range<u64>,
-        verb: Verb,
-    ) -> Result<Vec<u8>> {
-        let mut out = vec![0; (bytes.end - bytes.start) as usize];
-        let question = Question::for_bytes(verb, item.id, bytes.start, &out);
-        let mut ask = |node| self.peers.ask(node, question, Reply::Exactly(&mut out));
-        if !from.into_iter().any(|node| ask(node).is_some()) {
-            self.read_source(item, bytes.start, &mut out).cannot("read", &item.source)?;
-            self.shared_bytes.fetch_add(out.len() as u64, Relaxed);
-        }
-        Ok(out)
+    pub fn fetch(&self, part: &Part, verb: Verb) -> Result<Vec<u8>> {
+        let from_source = || {
+            let mut out = vec![0; part.length() as usize];
+            self.read_source(part.item, part.bytes.start, &mut out).map(|()| out)
+        };
+        self.fetch_from_nodes(part, verb)
+            .map_or_else(from_source, Ok)
+            .cannot("read", &part.item.source)
     }
 
-    fn read_source(&self, item: &Item, offset: u64, out: &mut [u8]) -> std::io::Result<()> {
+    /// From this node's whole copy, or from a supplier.
+    pub fn fetch_from_nodes(&self, part: &Part, verb: Verb) -> Option<Vec<u8>> {
+        let (item, offset, length) = (part.item, part.bytes.start, part.length() as usize);
+        let is_whole = item.file().is_some_and(|file| file.is_whole.load(Relaxed));
+        if !is_whole && !part.suppliers.iter().any(|&node| self.peers.is_usable(node)) {
+            return None;
+        }
+        let mut out = vec![0; length + item.file().map_or(0, |_| size_of::<u64>())];
+        let body = item.file().map_or(&[][..], |file| &file.description);
+        let question =
+            Question { body, ..Question::for_bytes(verb, item.id, offset, &out[..length]) };
+        let is_local = is_whole && self.read_whole(item, offset, &mut out[..length]).is_ok();
+        let ask = |node| {
+            let is_answered = self.peers.ask(node, question, Reply::Exactly(&mut out)).is_some();
+            let (contents, sum) = out.split_at(length);
+            let is_damaged =
+                is_answered && !sum.is_empty() && checksum(contents).to_le_bytes() != sum;
+            is_damaged.then(|| self.peers.warn_of_damage());
+            is_answered && !is_damaged
+        };
+        (is_local || part.suppliers.into_iter().any(ask)).then_some(())?;
+        out.truncate(length);
+        Some(out)
+    }
+
+    /// Counts bytes that this agent has read from a file of a dataset.
+    pub fn count_fetched(&self, bytes: u64) {
+        self.shared_bytes.fetch_add(bytes, Relaxed);
+        self.fetched_bytes.fetch_add(bytes, Relaxed);
+    }
+
+    fn read_whole(&self, item: &Item, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        let name = whole_name(&item.id);
+        let open = || File::open(self.inventory.folder.path.join(&name));
+        self.sources.get(&name, open)?.read_exact_at(out, offset)
+    }
+
+    fn read_source(&self, item: &Item, offset: u64, out: &mut [u8]) -> io::Result<()> {
+        let source = || self.sources.get(&item.name, || open_source(&item.source));
+        if let Some(file) = item.file() {
+            return self.read_version(file, source, offset, out);
+        }
         // A repack may have replaced the index since the run opened it.
         let mut indexes = self.catalog.indexes().iter().zip(&self.catalog.packs);
-        if let Some((_, pack)) = indexes.find(|(index, _)| index.id == item.id) {
-            return pack.index.handle.read_exact_at(out, offset);
+        match indexes.find(|(index, _)| index.id == item.id) {
+            Some((_, pack)) => pack.index.handle.read_exact_at(out, offset)?,
+            None => source()?.read_exact_at(out, offset)?,
         }
-        let open = || {
-            let file = File::open(&item.source)?;
-            // The kernel's read-ahead would fetch bytes that other nodes own, or that are here.
-            let _ = fadvise(&file, 0, None, Advice::Random);
-            Ok::<_, std::io::Error>(file)
+        self.shared_bytes.fetch_add(out.len() as u64, Relaxed);
+        Ok(())
+    }
+
+    fn read_version(
+        &self,
+        file: &SourceFile,
+        open: impl FnOnce() -> io::Result<Arc<File>>,
+        offset: u64,
+        out: &mut [u8],
+    ) -> io::Result<()> {
+        let read = |real: Arc<File>| {
+            real.read_exact_at(out, offset).ok()?;
+            self.count_fetched(out.len() as u64);
+            file.is_still(&real).then_some(())
         };
-        self.sources.get(&item.name, open)?.read_exact_at(out, offset)
+        let read = (!file.is_outdated.load(Relaxed)).then(|| open().ok()).flatten().and_then(read);
+        file.is_outdated.fetch_or(read.is_none(), Relaxed);
+        read.ok_or(io::ErrorKind::StaleNetworkFileHandle.into())
     }
 
     /// Checks a whole copy with `check`. A bad one is fetched once more, from the shared pack.
@@ -135,7 +290,8 @@ impl Store {
         let staged = self.file(item)?;
         if !staged.trailer().is_verified() && check(&staged).is_err() {
             staged.forget_contents();
-            self.stage_from([NOBODY; 2], item, &(0..item.length), 0)?;
+            let (bytes, role) = (0..item.length, Some(Role::Owner));
+            self.stage(&Part { item, bytes, role, suppliers: [NOBODY; 2] }, 0)?;
             check(&staged).map_err(Failure::Source)?;
             match self.inventory.was_kept(&item.name) {
                 true => {
@@ -147,4 +303,16 @@ impl Store {
         staged.trailer().set_verified(true);
         Ok(())
     }
+}
+
+/// Without NONBLOCK, a file that has been replaced by a pipe would hang the agent.
+pub fn open_real(path: &Path) -> io::Result<File> {
+    use rustix::fs::{Mode, OFlags};
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
+}
+
+/// The kernel's read-ahead would fetch bytes that other nodes own, or that are here.
+fn open_source(path: &Path) -> io::Result<File> {
+    open_real(path).inspect(|file| _ = fadvise(file, 0, None, Advice::Random))
 }

@@ -1,23 +1,20 @@
-//! Stages all of a file before it is mapped, unless the job would wait too long for that.
+//! Gives the kernel all of a file in one place, for a mapping, a descriptor or a program.
 
+use std::fs::{self, File};
 use std::ops::Range;
-use std::path::Path;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use stoker_protocol::tuning::{
-    MAPPING_WAIT_BYTES_PER_NODE, MOST_NODES_FOR_MAPPING_WAIT, SHORT_MAPPING_WAIT_BYTES,
-};
+use stoker_protocol::frames::{ItemId, Request};
+use stoker_protocol::mapping::{packed_version, whole_name};
 
-use super::catalog::pieces;
+use super::catalog::{Item, pieces};
+use super::packed_file::PackedFile;
 use super::parallel::in_parallel;
-use super::store::Store;
+use super::placement::Role;
+use super::store::{Part, Store};
 use crate::disk::staged_file::PIECE_BYTES;
-
-/// How much of a file's start `is_weights` needs.
-pub const START_BYTES: usize = 16;
-pub const NOT_YET: &str = "is not staged yet. With --stage-first the job would wait for it";
-
-const WEIGHTS: [&str; 9] =
-    ["safetensors", "pt", "pth", "ckpt", "distcp", "gguf", "ggml", "tflite", "onnx"];
 
 /// Why a file did not get onto this node.
 #[derive(Clone, Copy)]
@@ -27,27 +24,122 @@ pub enum Obstacle {
     Damaged,
 }
 
-/// Whether to wait for a file that may be read only in part, after `waited_bytes` of other such files.
-pub fn is_worth_waiting_for(missing_bytes: u64, waited_bytes: u64, nodes: usize) -> bool {
-    let most_bytes = MAPPING_WAIT_BYTES_PER_NODE * MOST_NODES_FOR_MAPPING_WAIT.min(nodes as u64);
-    missing_bytes <= SHORT_MAPPING_WAIT_BYTES || waited_bytes + missing_bytes <= most_bytes
+pub enum WholeFile<'a> {
+    Packed(PackedFile<'a>),
+    Large(&'a Store, Arc<Item>),
 }
 
-/// Weights are read whole. The nameless blobs of Hugging Face's cache are told by their start.
-pub fn is_weights(path: &Path, read_start: impl FnOnce() -> Option<[u8; START_BYTES]>) -> bool {
-    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
-    match name.rsplit_once('.') {
-        Some((stem, "bin")) => stem.contains("model") || stem.contains("weight"),
-        Some((_, extension)) => WEIGHTS.contains(&extension),
-        None => read_start().is_some_and(|start| {
-            let magics: [&[u8]; 2] = [b"GGUF", b"PK\x03\x04"];
-            start[4..].starts_with(b"\0\0\0\0{\"") || magics.iter().any(|m| start.starts_with(m))
-        }),
+impl<'a> WholeFile<'a> {
+    pub fn store(&self) -> &'a Store {
+        match *self {
+            Self::Packed(file) => file.store,
+            Self::Large(store, _) => store,
+        }
+    }
+
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Packed(file) => file.entry.size,
+            Self::Large(_, item) => item.length,
+        }
+    }
+
+    pub fn path(&self) -> PathBuf {
+        match self {
+            Self::Packed(file) => file.path(),
+            Self::Large(_, item) => item.source.clone(),
+        }
+    }
+
+    pub fn version(&self) -> ItemId {
+        match self {
+            Self::Packed(file) => packed_version(file.entry),
+            Self::Large(_, item) => item.id,
+        }
+    }
+
+    /// As they are stored.
+    pub fn parts(&self) -> Vec<Part<'_>> {
+        match self {
+            Self::Packed(file) => file.stored_parts(0..file.entry.stored_bytes).collect(),
+            Self::Large(store, item) => store.parts(item, &(0..item.length)),
+        }
+    }
+
+    /// The verified contents of `bytes`, which lie in one piece. What is not for a whole copy, and
+    /// what other nodes will ask for, is staged too.
+    pub fn read(&self, bytes: Range<u64>, is_for_copy: bool) -> Result<Vec<u8>, Obstacle> {
+        let (store, item) = match self {
+            Self::Packed(file) => return file.read(bytes),
+            Self::Large(store, item) => (store, item),
+        };
+        let part = store.parts(item, &bytes).pop().ok_or(Obstacle::Damaged)?;
+        let keeps = !is_for_copy || part.role == Some(Role::Owner) && store.peers.count() > 1;
+        store.get(&part, Request::READ, keeps).map_err(|_| Obstacle::Damaged)
+    }
+
+    /// Makes the node's file `whole_name`.
+    pub fn copy(&self) -> Result<(), Obstacle> {
+        let (store, size) = (self.store(), self.size());
+        // Nodes that start on their own stripes read a dataset's file in parallel.
+        let is_own = |part: &Part| part.role == Some(Role::Owner) && part.item.file().is_some();
+        let first = self.parts().into_iter().find(is_own).map_or(0, |part| part.bytes.start);
+        make(store, &whole_name(&self.version()), |out| {
+            let fits = size <= store.cache_room.bytes && store.take_room(size).is_ok();
+            fits.then_some(()).ok_or(Obstacle::NoRoom)?;
+            let copied = in_pieces(store, size, first, |piece| {
+                out.write(piece.start, &self.read(piece, true)?)
+            });
+            copied.inspect_err(|_| store.inventory.return_room(size))
+        })?;
+        if let Self::Large(_, item) = self {
+            item.file().inspect(|file| file.is_whole.store(true, Relaxed));
+        }
+        Ok(())
     }
 }
 
+/// A whole copy that is being written.
+pub struct CopyDraft<'a> {
+    store: &'a Store,
+    name: String,
+    pub file: File,
+}
+
+impl CopyDraft<'_> {
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<(), Obstacle> {
+        let inventory = &self.store.inventory;
+        let written = inventory
+            .check_space(bytes.len() as u64)
+            .and_then(|()| inventory.write(&self.name, &self.file, offset, bytes));
+        written.map_err(|_| Obstacle::NoRoom)
+    }
+}
+
+/// Has `fill` write the file `name`, unless this run or another has it. It gets that name only when it
+/// is whole, and closed: Linux runs no file that is being written.
+pub fn make(
+    store: &Store,
+    name: &str,
+    fill: impl FnOnce(CopyDraft) -> Result<(), Obstacle>,
+) -> Result<(), Obstacle> {
+    let (folder, draft_name) = (&store.inventory.folder, format!("{name}.draft"));
+    let (copy, draft) = (folder.path.join(name), folder.path.join(&draft_name));
+    store.whole_turns.take(name.into(), || {
+        if copy.exists() || folder.node_share.lend(name, &copy) {
+            return Ok(());
+        }
+        let made = File::create(&draft)
+            .map_err(|_| Obstacle::NoRoom)
+            .and_then(|file| fill(CopyDraft { store, name: draft_name, file }))
+            .and_then(|()| fs::rename(&draft, &copy).map_err(|_| Obstacle::NoRoom));
+        made.inspect(|()| folder.node_share.publish(name, &copy))
+            .inspect_err(|_| _ = fs::remove_file(&draft))
+    })
+}
+
 /// Stages each piece of `size` bytes, from `first` on and round to it.
-pub fn stage(
+pub fn in_pieces(
     store: &Store,
     size: u64,
     first: u64,
@@ -60,23 +152,4 @@ pub fn stage(
             stage_piece(piece)
         })
     })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn more_nodes_wait_for_more_but_none_for_a_huge_file_or_a_thousand_shards() {
-        let waits =
-            |mb: u64, waited_mb: u64, nodes| is_worth_waiting_for(mb << 20, waited_mb << 20, nodes);
-        assert_eq!(
-            [waits(1000, 0, 2), waits(1000, 0, 8), waits(50_000, 0, 512)],
-            [false, true, false]
-        );
-        assert_eq!(
-            [waits(100, 400, 2), waits(100, 500, 2), waits(10, 500_000, 2)],
-            [true, false, true]
-        );
-    }
 }

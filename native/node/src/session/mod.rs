@@ -14,8 +14,8 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 use stoker_packer::error::{Context, Result, fail, show};
 use stoker_packer::interrupt;
-use stoker_protocol::cache::state::now_ms;
 use stoker_protocol::control::{Order, Report};
+use stoker_protocol::datasets::state::now_ms;
 use stoker_protocol::frames::Token;
 use stoker_protocol::statistics::NodeStatistics;
 use stoker_protocol::tuning::HEARTBEAT;
@@ -109,6 +109,7 @@ impl Session {
         let staging = Staging::begin(agent, packs, plan, listener)?;
         let staging = self.staging.get_or_init(|| staging);
         self.events.report(&Report::Ready(statistics::shortfall(staging.catalog())));
+        staging.begin_checking();
         loop {
             match orders.recv() {
                 Ok(Arrival::Order(Order::Finish)) => staging.finish()?,
@@ -178,7 +179,8 @@ impl Session {
 
     fn send_heartbeat(&self) {
         let written_bytes = self.events.written_bytes.load(Relaxed);
-        self.events.report(&Report::Heartbeat { asked_ms: now_ms(), written_bytes });
+        let samples = self.changes.own_samples.load(Relaxed);
+        self.events.report(&Report::Heartbeat { asked_ms: now_ms(), written_bytes, samples });
     }
 }
 

@@ -1,7 +1,7 @@
 //! Stages what the node is to hold, beside the job or ahead of it, and says how far that has come.
 
 use std::net::TcpListener;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{JoinHandle, spawn};
@@ -30,8 +30,7 @@ pub struct Staging {
     agent: SettledAgent,
     services: &'static Services,
     outbox: Option<&'static Outbox>,
-    /// The numbers of the cached folders that are served.
-    caches: Vec<usize>,
+    sweeps: bool,
     start: Instant,
     progress: Arc<Mutex<StagingProgress>>,
 }
@@ -68,7 +67,7 @@ impl Staging {
             agent.options.cold.then(|| evict_shared(&store.catalog)).transpose()?;
         let progress = Arc::new(StagingProgress { worst_eviction, ..Default::default() }.into());
         let outbox = agent.start_outbox(store, &plan);
-        let staging = Self { agent, services, outbox, caches: plan.launch.caches, start, progress };
+        let staging = Self { agent, services, outbox, sweeps: plan.sweeps, start, progress };
         if !waits {
             let fill = staging.start_fill(false);
             staging.progress().fill = Some(fill);
@@ -80,15 +79,22 @@ impl Staging {
         &self.services.store.catalog
     }
 
+    /// Compares each pack with its source, beside the job unless that waits for `finish`.
+    pub fn begin_checking(&self) {
+        let datasets = self.services.datasets.filter(|_| self.sweeps);
+        datasets.inspect(|datasets| datasets.sweep_packs(self.agent.options.stage_first));
+    }
+
     /// Completes the fill at full speed.
     pub fn finish(&self) -> Result<()> {
-        let (options, &Services { store, cache, .. }) = (&self.agent.options, self.services);
+        let (options, &Services { store, datasets, .. }) = (&self.agent.options, self.services);
         store.demand.is_hurried.store(true, Relaxed);
         let fill = self.progress().fill.take();
         let error = fill.unwrap_or_else(|| self.start_fill(true)).join().expect("a panic aborts");
         error.map_or_else(interrupt::check, Err)?;
-        if let Some(cache) = cache.filter(|_| options.stage_first) {
-            cache.stage_all(&self.caches);
+        if let Some(datasets) = datasets.filter(|_| options.stage_first) {
+            datasets.wait_for_sweeps();
+            datasets.stage_all();
         }
         if options.extract {
             self.extract()?;
@@ -114,7 +120,7 @@ impl Staging {
 
     /// Tells the user's other runs how much of the node's room the cache has taken.
     pub fn publish_reservation(&self) {
-        let &Services { store, cache: Some(cache), .. } = self.services else { return };
+        let &Services { store, datasets: Some(cache), .. } = self.services else { return };
         self.agent.home.reserve(&self.agent.options, store.held_bytes + cache.staged_bytes());
     }
 
@@ -124,7 +130,12 @@ impl Staging {
     }
 
     pub fn statistics(&self) -> NodeStatistics {
-        let counted = statistics::count(self.services.store, self.services.cache, &self.agent.home);
+        let counted = statistics::count(
+            self.services.store,
+            self.services.datasets,
+            &self.agent.home,
+            &self.agent.options,
+        );
         let progress = self.progress();
         let eviction = progress.worst_eviction.as_ref();
         NodeStatistics {
@@ -155,7 +166,14 @@ impl Staging {
         let (options, folder) = (&self.agent.options, self.agent.extraction_folder());
         let packs =
             options.packs.iter().map(|path| Pack::open(path)).collect::<Result<Vec<_>>>()?;
-        extraction::extract(&packs, &folder, &self.agent.home.room)?;
+        let update = |pack: usize, copy: &Path| {
+            let source = options.source_of.iter().position(|&number| number == pack);
+            let (Some(datasets), Some(source)) = (self.services.datasets, source) else {
+                return Ok(());
+            };
+            datasets.update_extracted(options.cache.len() + source, copy)
+        };
+        extraction::extract(&packs, &folder, &self.agent.home.room, update)?;
         let stored_bytes = packs.iter().map(Pack::stored_bytes).sum();
         self.services.store.shared_bytes.fetch_add(stored_bytes, Relaxed);
         let mut progress = self.progress();
@@ -174,7 +192,7 @@ impl Staging {
 /// For `--cold`: the shared partitions that this node is going to read.
 fn evict_shared(catalog: &Catalog) -> Result<Eviction> {
     let reads = |it: &Segment| it.role == Some(Role::Owner) || it.route[0] == NOBODY;
-    let is_read = |item: &&Item| catalog.segments_of(item).iter().any(reads);
+    let is_read = |item: &&Arc<Item>| catalog.segments_of(item).iter().any(reads);
     evict::evict_all(
         catalog.partitions().iter().filter(is_read).map(|it| it.source.clone()).collect(),
     )

@@ -13,7 +13,7 @@ use stoker_protocol::frames::Token;
 use stoker_protocol::tuning::{MOST_NODES_ASKED_DIRECTLY, TRANSFER_THREADS};
 
 use crate::datasets::changes::Changes;
-use crate::datasets::{self, Cache};
+use crate::datasets::{self, Datasets};
 use crate::disk::extraction;
 use crate::disk::home::Home;
 use crate::disk::inventory::Inventory;
@@ -21,6 +21,7 @@ use crate::disk::open_files::OpenFiles;
 use crate::events::EventSink;
 use crate::net::peers::Peers;
 use crate::net::{interface, server};
+use crate::objects::cache_room::CacheRoom;
 use crate::objects::catalog::{Catalog, Mounted};
 use crate::objects::mappings::Mappings;
 use crate::objects::pacing::Demand;
@@ -53,7 +54,7 @@ impl SettledAgent {
             stages: home.stages,
             room_bytes: if home.stages { home.room.bytes } else { 0 },
             room_rule: home.room.rule.clone(),
-            caches: options.cache.iter().map(|root| datasets::identity(root)).collect(),
+            datasets: options.datasets().map(|root| datasets::identity(root)).collect(),
             folder: bytes(&home.folder.prefix),
             extracted: options.extract.then(|| bytes(&self.extraction_folder())),
         })));
@@ -69,21 +70,18 @@ impl SettledAgent {
     ) -> Result<&'static Services> {
         let Self { options, home, changes, .. } = self;
         let store = &*Box::leak(Box::new(self.open_store(packs, plan)?));
-        let cache = || Cache::start(store, &options.cache, plan, &self.token, changes.clone());
+        let datasets = || Datasets::start(store, options, plan, &self.token, changes.clone());
         let services = &*Box::leak(Box::new(Services {
             store,
             readahead: Default::default(),
             files: PackedFiles::new(store.catalog.packs.len()),
             mappings: Mappings::new(home.stages),
-            programs: Default::default(),
-            cache: (!options.cache.is_empty()).then(cache).transpose()?,
+            datasets: options.datasets().next().map(|_| datasets()).transpose()?,
         }));
         server::start(listener, self.token, services).cannot("serve", &home.folder.path)?;
         spawn(|| store.peers.watch());
         spawn(|| store.inventory.writeback.run(&store.inventory.folder.path));
-        if !store.catalog.packs.is_empty() {
-            (0..TRANSFER_THREADS).for_each(|_| _ = spawn(|| services.readahead.work(store)));
-        }
+        (0..TRANSFER_THREADS).for_each(|_| _ = spawn(|| services.readahead.work(store)));
         Ok(services)
     }
 
@@ -124,7 +122,11 @@ impl SettledAgent {
             home.folder.node_share.kept.shrink(&wanted, spare_bytes);
         }
         let (folder, room) = (home.folder.clone(), home.room.clone());
+        let owners = (0..rooms.len()).filter(|&node| rooms[node] > 0).collect();
         Ok(Store {
+            cache_room: CacheRoom::new(spare_bytes, owners),
+            fetched_bytes: 0.into(),
+            whole_turns: Default::default(),
             catalog,
             inventory: Inventory::new(folder, room, spare_bytes, home.memory_bytes, events.clone()),
             peers: Peers::new(&home.folder, &plan.nodes, node as u32, self.token, events.clone())?,

@@ -7,10 +7,10 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use stoker_leader::leader::{AgentId, Leader, Outlet};
-use stoker_protocol::cache::state::{ANY_PATH, CacheValidity};
 use stoker_protocol::control::{
     Event, Hello, LaunchTerms, Order, Report, RunStatus, RunStep, decode, encode,
 };
+use stoker_protocol::datasets::state::{ANY_PATH, CacheValidity, announcement};
 use stoker_protocol::tuning::{HEARTBEAT, TICK};
 
 use crate::datasets::changes::ChangeLedger;
@@ -78,7 +78,7 @@ impl ControlPlane {
         }
         assert!(matches!(job.next_event(), Event::Joined(groups) if groups[0].len() == nodes));
         job.leader.step(
-            RunStep::Start(LaunchTerms { caches: vec![0], ..LaunchTerms::default() }),
+            RunStep::Start(LaunchTerms { datasets: vec![0], ..LaunchTerms::default() }),
             job.now,
         );
         assert!(matches!(job.next_event(), Event::Ready(_)));
@@ -90,12 +90,13 @@ impl ControlPlane {
     pub fn change(&mut self, node: usize, inode: u64) {
         let mut nodes = (node..self.agents.len()).chain(0..node);
         let node = nodes.find(|&it| self.is_awake(it)).expect("some agent works");
-        if !self.agents[node].ledger.pending.contains(&inode)
-            && let Some(report) = self.agents[node].ledger.announce(inode)
+        let change = if inode == ANY_PATH { inode } else { announcement(inode, true) };
+        if !self.agents[node].ledger.pending.contains(&change)
+            && let Some(report) = self.agents[node].ledger.announce(change)
         {
             if inode == ANY_PATH {
                 self.agents[node].stamps =
-                    self.agents.iter().map(|it| it.validity.stamp()).collect();
+                    self.agents.iter().map(|it| it.validity.horizon_at(0).now.0).collect();
             }
             self.report(node, &report);
         }
@@ -175,7 +176,10 @@ impl ControlPlane {
             Happening::Heartbeat(node) => {
                 if self.is_awake(node) {
                     let asked_ms = self.now.as_millis() as u64;
-                    self.report(node, &Report::Heartbeat { asked_ms, written_bytes: 0 });
+                    self.report(
+                        node,
+                        &Report::Heartbeat { asked_ms, written_bytes: 0, samples: 0 },
+                    );
                 }
                 self.work_off(node);
                 self.plan(self.now + HEARTBEAT, Happening::Heartbeat(node));
@@ -195,7 +199,7 @@ impl ControlPlane {
         for order in std::mem::take(&mut self.agents[node].backlog) {
             match *order {
                 Order::Start(_) => self.report(node, &Report::Ready(Default::default())),
-                Order::Confirm { inode, .. } => self.check_that_nobody_serves(inode, node),
+                Order::Confirm { change, .. } => self.check_that_nobody_serves(change >> 2, node),
                 _ => {}
             }
             if let Some(report) = self.agents[node].ledger.obey(&order) {
@@ -207,7 +211,7 @@ impl ControlPlane {
     fn check_that_nobody_serves(&self, inode: u64, sender: usize) {
         for (node, SimulatedAgent { validity, .. }) in self.agents.iter().enumerate() {
             let knows = match inode {
-                ANY_PATH => validity.stamp() != self.agents[sender].stamps[node],
+                ANY_PATH => validity.horizon_at(0).now.0 != self.agents[sender].stamps[node],
                 _ => validity.is_changed(inode),
             };
             assert!(knows || !self.is_tracked(node), "n{node} may serve the old inode {inode}");
@@ -215,7 +219,7 @@ impl ControlPlane {
     }
 
     fn is_tracked(&self, node: usize) -> bool {
-        self.agents[node].validity.is_tracked_at(self.now.as_millis() as u64)
+        self.agents[node].validity.horizon_at(self.now.as_millis() as u64).is_tracked
     }
 
     fn is_awake(&self, node: usize) -> bool {
@@ -261,6 +265,8 @@ impl Outlet for Mailbag {
 
     fn disconnect(&mut self, _: AgentId) {}
 
+    fn interrupt(&mut self) {}
+
     fn event(&mut self, event: Event) {
         self.events.push(event);
     }
@@ -279,7 +285,7 @@ fn hello(node: usize) -> Hello {
         stages: true,
         room_bytes: 1 << 30,
         room_rule: String::new(),
-        caches: Vec::new(),
+        datasets: Vec::new(),
         folder: Vec::new(),
         extracted: None,
     }

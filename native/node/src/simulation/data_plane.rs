@@ -6,8 +6,8 @@ use std::sync::atomic::AtomicU8;
 use std::time::Duration;
 
 use rustix::io::{Errno, Result};
-use stoker_protocol::cache::{key_of, owner};
 use stoker_protocol::client::{Client, Question, Reply, Transport, UP};
+use stoker_protocol::datasets::{Keys, owner};
 use stoker_protocol::frames::{Request, Served};
 use stoker_protocol::routes::{NOBODY, Route};
 use stoker_protocol::tuning::PEER_TIMEOUT;
@@ -100,7 +100,7 @@ impl DataPlane {
     fn view(&self, node: u32, sample: u64) -> (bool, Route, Route) {
         let unit = sample as usize / SAMPLES_IN_UNIT;
         let Some(placement) = &self.placement else {
-            let owner = owner(&self.nodes, &key_of(&sample.to_le_bytes()), 0).unwrap();
+            let owner = owner(&self.nodes, &Keys::new(b"").target(&sample.to_le_bytes())).unwrap();
             return (owner == node, [NOBODY; 2], [owner, NOBODY]);
         };
         let (role, suppliers, route) = placement.view(node as usize, unit, unit, true);

@@ -9,7 +9,7 @@ mod data_plane;
 
 use std::time::Duration;
 
-use stoker_protocol::cache::state::ANY_PATH;
+use stoker_protocol::datasets::state::ANY_PATH;
 use stoker_protocol::tuning::{LEASE, MOST_CHANGE_MESSAGES};
 
 use self::control_plane::{ControlPlane, Fault};

@@ -1,6 +1,7 @@
 //! Finds how a folder differs from a pack.
 
-mod stale;
+pub mod purge;
+pub(crate) mod uninstalled;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -10,13 +11,12 @@ use serde::Serialize;
 use stoker_format::tree::Tree;
 use stoker_format::{EntryId, Index, Kind, ROOT};
 
-pub use self::stale::sampled;
 use crate::error::{Result, as_path, show};
 use crate::pack::Pack;
+use crate::pack::fingerprints::Fingerprints;
 use crate::pack::settings::Settings;
 use crate::progress;
 use crate::source::environment::is_bytecode;
-use crate::source::exclude::Exclusions;
 use crate::source::folder::Folder;
 
 #[derive(Serialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -56,9 +56,11 @@ pub fn unmatched(index: &Index, counterparts: &[Option<EntryId>]) -> Vec<EntryId
     (0..).zip(matched).filter(|(_, matched)| !matched).map(|(id, _)| id).collect()
 }
 
-/// Walks the whole folder and compares names, kinds, link targets and contents.
-pub fn complete(pack: &Pack, source: &Path) -> Result<BTreeSet<Difference>> {
-    let (folder, tree) = Folder::scan(source, &Exclusions::of(&pack.index)?, None)?;
+/// Walks the whole folder and compares names, kinds, link targets and contents. A `quick` comparison
+/// does not read the files that have their fingerprints still.
+pub fn compare(pack: &Pack, source: &Path, quick: bool) -> Result<BTreeSet<Difference>> {
+    let (folder, tree) = Folder::scan(source, &Settings::exclusions(&pack.index)?, None)?;
+    let known = quick.then(|| Fingerprints::load(pack)).flatten();
     let index = &pack.index;
     let counterparts = counterparts(&tree, index);
     let bar = progress::bytes_bar("comparing", index.header.bytes);
@@ -75,8 +77,11 @@ pub fn complete(pack: &Pack, source: &Path) -> Result<BTreeSet<Difference>> {
             if same && entry.kind() == Kind::Symlink {
                 same = tree.link_target(id as EntryId) == index.link_target(old);
             } else if same && entry.kind() == Kind::File {
+                let is_untouched = entry.mtime_ns == old.mtime_ns
+                    && known.as_ref().is_some_and(|it| it.matches(packed, folder.fingerprints[id]));
                 same = entry.size == old.size
-                    && contents.equals(packed, 0..old.block_count(), &folder.open(path)?)?;
+                    && (is_untouched
+                        || contents.equals(packed, 0..old.block_count(), &folder.open(path)?)?);
                 bar.inc(old.size);
             }
             Ok((!same).then(|| Difference::new(DifferenceKind::Changed, path)))

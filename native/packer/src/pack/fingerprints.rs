@@ -1,16 +1,17 @@
 //! The file beside the index that tells whether a source file was touched since it was packed.
 //!
-//! It is kept out of the index because no job needs it, and because a copy of a dataset has other
-//! ctimes and must still give the same index.
+//! It is kept out of the index because a copy of a dataset has other ctimes, and must still give the
+//! same index.
 
 use std::fs::File;
-use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::OnceLock;
 use std::time::SystemTime;
 
 use bytemuck::cast_slice;
-use rustix::fs::Stat;
-use stoker_format::EntryId;
-use stoker_protocol::cache::status::settled_ns;
+use stoker_format::{EntryId, Index, Kind};
+use stoker_protocol::datasets::status::{Status, split_time};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Pack;
@@ -24,70 +25,76 @@ pub const UNKNOWN: Fingerprint = 0;
 /// A hash of a file's ctime and inode number.
 pub type Fingerprint = u64;
 
-#[allow(clippy::unnecessary_cast, reason = "the field types differ between architectures")]
-pub fn fingerprint(stat: &Stat, now: SystemTime) -> Fingerprint {
-    let (seconds, nanoseconds) = (stat.st_ctime as u64, stat.st_ctime_nsec as u64);
-    let settled = settled_ns([seconds as i64, nanoseconds as i64]);
-    if now.duration_since(SystemTime::UNIX_EPOCH).is_ok_and(|it| (it.as_nanos() as i128) < settled)
-    {
-        return UNKNOWN;
-    }
-    xxh3_64(cast_slice(&[seconds, nanoseconds, stat.st_ino as u64]))
+const HEADER_BYTES: usize = 24;
+/// So many are read at once, when the first of them is needed.
+const VALUES_IN_PAGE: usize = 8192;
+
+/// It proves something only if the file was read a tick after this ctime was seen.
+pub fn fingerprint(status: &Status) -> Fingerprint {
+    let (seconds, nanoseconds) = split_time(status.changed_ns);
+    xxh3_64(cast_slice(&[seconds as u64, nanoseconds as u64, status.inode]))
 }
 
 /// One fingerprint for each entry of a pack's index.
 pub struct Fingerprints {
-    values: Vec<Fingerprint>,
+    file: File,
+    count: usize,
+    pages: Vec<OnceLock<Vec<Fingerprint>>>,
     pub written_at: SystemTime,
-    /// Whether the files are known to have had no ACLs.
-    had_no_acls: bool,
 }
 
 impl Fingerprints {
-    /// `None` if the file is missing or belongs to another index. It needs no checksum, since a
-    /// damaged fingerprint matches nothing.
     pub fn load(pack: &Pack) -> Option<Self> {
-        let mut file = File::open(pack.folder.join(FILE_NAME)).ok()?;
-        let mut header = [0; 24];
-        file.read_exact(&mut header).ok()?;
-        if header[..] != [MAGIC, &pack.index.header.pack_id[..]].concat() {
-            return None;
-        }
-        let mut values = vec![UNKNOWN; pack.index.entries.len()];
-        file.read_exact(bytemuck::cast_slice_mut(&mut values)).ok()?;
-        let mut flag = [0];
-        let had_no_acls = file.read_exact(&mut flag).is_ok() && flag == [1];
-        Some(Self { values, written_at: file.metadata().ok()?.modified().ok()?, had_no_acls })
+        Self::open(&pack.folder, &pack.index)
     }
 
+    /// `None` if the file is missing or belongs to another index. It needs no checksum, since a
+    /// damaged fingerprint matches nothing.
+    pub fn open(folder: &Path, index: &Index) -> Option<Self> {
+        let (file, mut header) = (File::open(folder.join(FILE_NAME)).ok()?, [0; HEADER_BYTES]);
+        file.read_exact_at(&mut header, 0).ok()?;
+        (header[..] == [MAGIC, &index.header.pack_id[..]].concat()).then_some(())?;
+        let (count, written_at) = (index.entries.len(), file.metadata().ok()?.modified().ok()?);
+        let pages = vec![OnceLock::new(); count.div_ceil(VALUES_IN_PAGE)];
+        Some(Self { file, count, pages, written_at })
+    }
+
+    /// A byte after the values says whether the files are known to have had no ACLs.
     pub fn of_files_without_acl(&self) -> Vec<Fingerprint> {
-        if self.had_no_acls { self.values.clone() } else { Vec::new() }
+        let mut flag = [0];
+        let _ = self.file.read_exact_at(&mut flag, offset_of(self.count));
+        (0..self.count * usize::from(flag == [1])).map(|id| self.value(id)).collect()
     }
 
     pub fn matches(&self, id: EntryId, current: Fingerprint) -> bool {
-        current != UNKNOWN && self.values[id as usize] == current
+        current != UNKNOWN && self.value(id as usize) == current
     }
+
+    /// Whether the entry `id` is the file or link that has `status` now.
+    pub fn proves_current(&self, index: &Index, id: EntryId, status: &Status) -> bool {
+        let entry = index.entry(id);
+        // The packer may have rewritten a link's target.
+        (entry.kind() == Kind::Symlink || entry.size == status.size)
+            && (u32::from(entry.mode), entry.mtime_ns) == (status.mode, status.modified_ns)
+            && self.matches(id, fingerprint(status))
+    }
+
+    fn value(&self, id: usize) -> Fingerprint {
+        let first = id / VALUES_IN_PAGE * VALUES_IN_PAGE;
+        let read = || {
+            let mut values = vec![UNKNOWN; VALUES_IN_PAGE.min(self.count - first)];
+            let _ =
+                self.file.read_exact_at(bytemuck::cast_slice_mut(&mut values), offset_of(first));
+            values
+        };
+        self.pages[id / VALUES_IN_PAGE].get_or_init(read)[id - first]
+    }
+}
+
+fn offset_of(id: usize) -> u64 {
+    (HEADER_BYTES + id * size_of::<Fingerprint>()) as u64
 }
 
 pub fn encode(pack_id: &[u8; 16], values: &[Fingerprint], had_no_acls: bool) -> Vec<u8> {
     [MAGIC, &pack_id[..], cast_slice(values), &[had_no_acls.into()]].concat()
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::Duration;
-
-    use super::*;
-
-    #[test]
-    fn a_file_changed_within_the_last_tick_has_no_fingerprint() {
-        let mut stat = rustix::fs::stat("/").unwrap();
-        let at = |ms| SystemTime::UNIX_EPOCH + Duration::from_millis(ms);
-        (stat.st_ctime, stat.st_ctime_nsec) = (100, 0);
-        assert_eq!(fingerprint(&stat, at(100_900)), UNKNOWN);
-        assert_ne!(fingerprint(&stat, at(103_000)), UNKNOWN);
-        stat.st_ctime_nsec = 1;
-        assert_eq!(fingerprint(&stat, at(100_005)), UNKNOWN);
-        assert_ne!(fingerprint(&stat, at(100_900)), UNKNOWN);
-    }
 }

@@ -4,6 +4,9 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize, Serializer};
 use stoker_format::Index;
+use stoker_protocol::datasets::exclusions::Exclusions;
+
+use crate::error::Error;
 
 const FORMAT_VERSION: u32 = 1;
 
@@ -35,6 +38,11 @@ impl Settings {
 
     pub fn is_environment(index: &Index) -> bool {
         Self::of(index).is_some_and(|settings| settings.environment)
+    }
+
+    /// Those that a pack was made with.
+    pub fn exclusions(index: &Index) -> Result<Exclusions, Error> {
+        Exclusions::parse(&Self::of(index).map(|it| it.exclude).unwrap_or_default()).map_err(Error)
     }
 
     pub fn from_json(json: &[u8]) -> Option<Self> {

@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 use stoker_format::layout::{BLOCK_BYTES, MAX_NAME_BYTES};
 use stoker_format::tree::Tree;
 use stoker_format::{Entry, EntryId, Index, Kind, ROOT};
+use stoker_protocol::datasets::exclusions::Exclusions;
 
 use super::compiler::Compiler;
 use super::reuse::Reused;
 use crate::compare;
 use crate::error::{Result, as_path, fail, show};
 use crate::source::environment::BYTECODE_FOLDER;
-use crate::source::exclude::Exclusions;
 use crate::source::{Data, Piece, block_offsets, class_of, is_broadcast};
 
 pub struct Bytecode {

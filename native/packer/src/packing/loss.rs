@@ -5,7 +5,6 @@ use std::fs::{
     File, {self},
 };
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use rayon::prelude::*;
 use rustix::fs::{
@@ -17,7 +16,7 @@ use stoker_format::{Entry, EntryId, Kind};
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
 use super::reuse::Reused;
-use super::uninstalled;
+use crate::compare::uninstalled;
 use crate::error::{Result, as_path, fail, show};
 use crate::pack::fingerprints::{Fingerprints, fingerprint};
 use crate::pack::settings::Settings;
@@ -107,7 +106,7 @@ impl LossGuard<'_> {
             return ids;
         }
         let Ok(root) = File::open(root) else { return ids };
-        let (known, now) = (Fingerprints::load(self.old), SystemTime::now());
+        let known = Fingerprints::load(self.old);
         self.without(ids, |contents, id| {
             let (packed, path): (_, PathBuf) = (self.old.index.entry(id), self.old.entry_path(id));
             if packed.kind() == Kind::Symlink {
@@ -116,7 +115,7 @@ impl LossGuard<'_> {
             let Ok(stat) = at::statat(&root, &path, AtFlags::empty()) else { return false };
             let found = entry_of(&stat);
             let is_untouched = found.mtime_ns == packed.mtime_ns
-                && known.as_ref().is_some_and(|known| known.matches(id, fingerprint(&stat, now)));
+                && known.as_ref().is_some_and(|known| known.matches(id, fingerprint(&stat.into())));
             let is_equal = || {
                 open_at(&root, &path).is_ok_and(|file| {
                     contents.equals(id, 0..packed.block_count(), &file).unwrap_or(false)

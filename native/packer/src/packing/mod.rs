@@ -12,7 +12,6 @@ mod partitions;
 mod pipeline;
 mod reuse;
 mod scrub;
-mod uninstalled;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -24,6 +23,7 @@ use serde_json::Value;
 use stoker_format::layout::{BLOCK_BYTES, Header, INDEX_NAME, MAX_PARTITION_BYTES, PAGE_BYTES};
 use stoker_format::tree::{Extras, Tree};
 use stoker_format::{EntryId, IndexError, Kind, Partition};
+use stoker_protocol::datasets::exclusions::Exclusions;
 
 use self::bytecode::{Bytecode, Compiled};
 use self::choice::{CodecChoice, CodecOption};
@@ -34,7 +34,7 @@ use self::output::Output;
 use self::partitions::PartitionWriter;
 use self::reuse::Reused;
 use crate::access::Survey;
-use crate::error::{Result, as_path, fail, show};
+use crate::error::{Error, Result, as_path, fail, show};
 use crate::pack::Pack;
 use crate::pack::fingerprints::{
     Fingerprint, Fingerprints, {self},
@@ -43,7 +43,6 @@ use crate::pack::settings::Settings;
 use crate::source::environment::{
     is_environment, {self},
 };
-use crate::source::exclude::Exclusions;
 use crate::source::folder::Folder;
 use crate::source::{mention, mention_special};
 use crate::{interrupt, progress};
@@ -75,7 +74,7 @@ struct WrittenSource {
 pub fn pack(options: &PackOptions) -> Result<Value> {
     interrupt::catch_signals();
     let codec = CodecOption::parse(&options.settings.codec)?;
-    let exclusions = Exclusions::parse(&options.settings.exclude)?;
+    let exclusions = Exclusions::parse(&options.settings.exclude).map_err(Error)?;
     if !(PAGE_BYTES..=MAX_PARTITION_BYTES).contains(&options.settings.partition_bytes) {
         fail!("the partition size must be between 4K and 2G.");
     }

@@ -8,7 +8,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
+use std::time::Duration;
 
 use rayon::prelude::*;
 use rustix::fs::{
@@ -16,9 +16,11 @@ use rustix::fs::{
 };
 use stoker_format::tree::Tree;
 use stoker_format::{Entry, EntryId, Kind, ROOT};
+use stoker_protocol::datasets::exclusions::Exclusions;
+use stoker_protocol::datasets::listing;
+use stoker_protocol::datasets::status::{Status, wall_clock_ns};
 
 use super::environment::VENV_MARKER;
-use super::exclude::Exclusions;
 use super::links::{
     Link, {self},
 };
@@ -26,7 +28,7 @@ use super::mapped_formats::{SIGNATURE_BYTES, is_usually_mapped};
 use super::{Data, Piece, block_offsets, check_limits, class_of, is_broadcast};
 use crate::access::Survey;
 use crate::error::{Context, Result, as_path, fail, show};
-use crate::pack::fingerprints::{Fingerprint, fingerprint};
+use crate::pack::fingerprints::{Fingerprint, UNKNOWN, fingerprint};
 use crate::{interrupt, progress};
 
 /// Device and inode.
@@ -43,7 +45,9 @@ pub struct Folder {
     pub skipped: Vec<PathBuf>,
     /// One for each entry of the tree.
     pub fingerprints: Vec<Fingerprint>,
-    scanned_at: SystemTime,
+    scanned_ns: i64,
+    /// Files and links that had just been changed, and the longest tick of their clocks.
+    unsettled: (Vec<EntryId>, i64),
 }
 
 /// A file as the walk saw it.
@@ -88,16 +92,6 @@ pub fn open_at(folder: &File, path: &Path) -> rustix::io::Result<File> {
     at::openat(folder, path, flags, Mode::empty()).map(File::from)
 }
 
-/// Lists a folder's names, each with its type if the file system gives that without a `stat`.
-pub fn list_names(folder: &File) -> rustix::io::Result<Vec<(Vec<u8>, FileType)>> {
-    let listing = at::Dir::read_from(folder)?;
-    let names =
-        listing.map(|child| child.map(|c| (c.file_name().to_bytes().to_vec(), c.file_type())));
-    let mut names = names.collect::<rustix::io::Result<Vec<_>>>()?;
-    names.retain(|(name, _)| !matches!(&name[..], b"." | b".."));
-    Ok(names)
-}
-
 impl Folder {
     /// Walks the folder in parallel. The tree's order does not depend on the threads.
     /// `survey` is shown all that goes into the tree.
@@ -108,7 +102,7 @@ impl Folder {
     ) -> Result<(Arc<Self>, Tree)> {
         let root = File::open(path).cannot("read", path)?;
         let canonical = fs::canonicalize(path).cannot("read", path)?;
-        let scanned_at = SystemTime::now();
+        let scanned_ns = wall_clock_ns();
         let stat = at::fstat(&root).cannot("read", path)?;
         let mut folder = Self {
             path: path.into(),
@@ -116,8 +110,9 @@ impl Folder {
             root,
             followed: Vec::new(),
             skipped: Vec::new(),
-            fingerprints: vec![fingerprint(&stat, scanned_at)],
-            scanned_at,
+            fingerprints: vec![fingerprint(&stat.into())],
+            scanned_ns,
+            unsettled: Default::default(),
         };
         let mut tree = Tree::new(entry_of(&stat));
         let ancestors = vec![(stat.st_dev, stat.st_ino)];
@@ -136,7 +131,40 @@ impl Folder {
             }
             bar.set_position(tree.entries.len() as u64);
         }
+        // MooseFS moves a file's times once more, a moment after its close.
+        (0..2).for_each(|_| folder.look_again(&mut tree));
+        folder.unsettled.0.iter().for_each(|&id| folder.fingerprints[id as usize] = UNKNOWN);
         Ok((Arc::new(folder), tree))
+    }
+
+    /// A ctime within one tick of now proves nothing, since another change may leave it as it is.
+    /// One that is the same a tick later has settled, whichever clock set it.
+    fn look_again(&mut self, tree: &mut Tree) {
+        let (ids, tick_ns) = std::mem::take(&mut self.unsettled);
+        std::thread::sleep(Duration::from_nanos(tick_ns as u64));
+        let look = |&id: &EntryId| {
+            let is_link = tree.entry(id).kind() == Kind::Symlink;
+            let flags = if is_link { AtFlags::SYMLINK_NOFOLLOW } else { AtFlags::empty() };
+            at::statat(&self.root, tree.path(id), flags).ok().map(Status::from)
+        };
+        let found: Vec<_> = ids.par_iter().map(look).collect();
+        for (id, now) in ids.into_iter().zip(found) {
+            let (known, entry) =
+                (&mut self.fingerprints[id as usize], &mut tree.entries[id as usize]);
+            match now {
+                Some(now) if fingerprint(&now) == *known => {}
+                Some(now) if (now.size, now.mode) == (entry.size, entry.mode.into()) => {
+                    (*known, entry.mtime_ns) = (fingerprint(&now), now.modified_ns);
+                    self.note_unsettled(id, &now);
+                }
+                _ => *known = UNKNOWN,
+            }
+        }
+    }
+
+    fn note_unsettled(&mut self, id: EntryId, status: &Status) {
+        self.unsettled.0.push(id);
+        self.unsettled.1 = self.unsettled.1.max(status.tick_ns());
     }
 
     /// Adds a child to the tree, and returns it if it must be listed in turn.
@@ -157,7 +185,11 @@ impl Folder {
         }
         check_limits(tree, path.as_os_str().as_bytes(), &child.name, &entry)?;
         let id = tree.add(parent.id, &child.name, entry, &child.target);
-        self.fingerprints.push(fingerprint(&child.stat, self.scanned_at));
+        let status = Status::from(child.stat);
+        self.fingerprints.push(fingerprint(&status));
+        if entry.kind() != Kind::Directory && !status.is_settled_at(self.scanned_ns) {
+            self.note_unsettled(id, &status);
+        }
         let identity = (child.stat.st_dev, child.stat.st_ino);
         if entry.kind() == Kind::File && (child.stat.st_nlink > 1 || child.followed.is_some()) {
             tree.entries[id as usize].inode = *hard_links.entry(identity).or_insert(id);
@@ -184,29 +216,32 @@ impl Folder {
     ) -> Result<Vec<Child>> {
         interrupt::check()?;
         let directory = self.open(path)?;
-        let listing = list_names(&directory).cannot("list", self.path.join(path))?;
+        let listing = listing::read(&directory, usize::MAX).cannot("list", self.path.join(path))?;
         let is_excluded = |name: &[u8], is_folder| {
             !exclusions.is_empty() && exclusions.matches(&path.join(as_path(name)), is_folder)
         };
-        let mut names: Vec<_> = listing.into_iter().map(|(name, _)| name).collect();
-        names.retain(|name| !is_excluded(name, false));
-        names.sort_unstable();
         let shown = self.path.join(path);
-        let examine = |name: Vec<u8>| {
-            let (stat, target, followed) = self
-                .examine(&directory, path, &name)
+        // Lustre looks ahead only for the thread that opened the folder, and only in the listing's order.
+        let look =
+            |name: &[u8]| (name.to_vec(), at::statat(&directory, name, AtFlags::SYMLINK_NOFOLLOW));
+        let mut found = Vec::from_iter(listing::children(&listing).map(|entry| look(entry.name)));
+        found.retain(|(name, _)| !is_excluded(name, false));
+        found.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        let examine = |(name, stat): (Vec<u8>, rustix::io::Result<Stat>)| {
+            let (stat, target, followed) = stat
+                .and_then(|stat| self.examine(&directory, path, &name, stat))
                 .or_else(|error| Err(error).cannot("read", shown.join(as_path(&name))))?;
             if entry_of(&stat).kind() == Kind::Directory && is_excluded(&name, true) {
                 return Ok(None);
             }
             if let Some(survey) = survey {
                 followed.iter().for_each(|real| survey.add_link_target(real));
-                let fingerprint = fingerprint(&stat, self.scanned_at);
+                let fingerprint = fingerprint(&stat.into());
                 survey.add_entry((&directory, &shown), as_path(&name), &stat, fingerprint);
             }
             Ok(Some(Child { name, stat, target, followed }))
         };
-        names.into_par_iter().with_min_len(64).map(examine).filter_map(Result::transpose).collect()
+        found.into_par_iter().with_min_len(64).map(examine).filter_map(Result::transpose).collect()
     }
 
     fn examine(
@@ -214,8 +249,8 @@ impl Folder {
         directory: &File,
         path: &Path,
         name: &[u8],
+        stat: Stat,
     ) -> rustix::io::Result<(Stat, Vec<u8>, Option<PathBuf>)> {
-        let stat = at::statat(directory, name, AtFlags::SYMLINK_NOFOLLOW)?;
         if FileType::from_raw_mode(stat.st_mode) != FileType::Symlink {
             return Ok((stat, Vec::new(), None));
         }

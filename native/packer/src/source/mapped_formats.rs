@@ -9,6 +9,8 @@ pub const SIGNATURE_BYTES: usize = 32;
 /// Smaller files are judged by name alone, since a look inside costs one more open.
 const LEAST_BYTES_TO_INSPECT: u64 = 4 << 20;
 
+const WEIGHTS: &[&str] =
+    &["safetensors", "pt", "pth", "ckpt", "distcp", "gguf", "ggml", "tflite", "onnx"];
 const EXTENSIONS: &[&[&str]] = &[
     // Tables and databases.
     &["arrow", "arrows", "feather", "ipc", "mdb", "lmdb", "sqlite", "sqlite3", "beton"],
@@ -16,8 +18,7 @@ const EXTENSIONS: &[&[&str]] = &[
     &["npy", "memmap", "mmap", "h5", "hdf5", "hdf", "nc", "fits"],
     // Tokens, and the indices of tokens and of vectors.
     &["bin", "idx", "tokens", "faiss", "ann"],
-    // Weights.
-    &["safetensors", "pt", "pth", "ckpt", "distcp", "gguf", "ggml", "tflite", "onnx"],
+    WEIGHTS,
 ];
 
 /// A file of one block never counts, because it is not aligned for mapping. `read_start` is for
@@ -33,13 +34,28 @@ pub fn is_usually_mapped(
             || file_bytes > LEAST_BYTES_TO_INSPECT && read_start().is_some_and(has_signature))
 }
 
+/// Weights are read whole. The nameless blobs of Hugging Face's cache are told by their start.
+pub fn is_weights(path: &Path, read_start: impl FnOnce() -> Option<[u8; SIGNATURE_BYTES]>) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    match name.rsplit_once('.') {
+        Some((stem, "bin")) => stem.contains("model") || stem.contains("weight"),
+        Some((_, extension)) => WEIGHTS.contains(&extension),
+        None => read_start().is_some_and(|start| {
+            is_safetensors(start) || start.starts_with(b"GGUF") || start.starts_with(b"PK\x03\x04")
+        }),
+    }
+}
+
+fn is_safetensors(start: [u8; SIGNATURE_BYTES]) -> bool {
+    start[4..].starts_with(b"\0\0\0\0{\"")
+}
+
 fn has_signature(start: [u8; SIGNATURE_BYTES]) -> bool {
     let prefixes: [&[u8]; 5] = [b"\x93NUMPY", b"ARROW1", b"\x89HDF\r\n", b"GGUF", b"SQLite format"];
-    let is_safetensors = start[4..].starts_with(b"\0\0\0\0{\"");
     let is_arrow_stream = start.starts_with(&[0xff; 4]) && start[7..12] == [0, 0x10, 0, 0, 0];
     let is_lmdb = start[16..].starts_with(&0xbeef_c0de_u32.to_le_bytes());
     prefixes.iter().any(|prefix| start.starts_with(prefix))
-        || is_safetensors
+        || is_safetensors(start)
         || is_arrow_stream
         || is_lmdb
 }

@@ -2,10 +2,9 @@
 
 pub mod archive;
 pub mod environment;
-pub mod exclude;
 pub mod folder;
 mod links;
-mod mapped_formats;
+pub mod mapped_formats;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64};
 
 use rustix::fd::{FromRawFd, OwnedFd, RawFd};
 use rustix::fs::{
-    Dir, Mode, OFlags, SeekFrom, {self},
+    Mode, OFlags, SeekFrom, {self},
 };
 use rustix::io::{DupFlags, FdFlags, dup3, fcntl_getfd};
 use stoker_protocol::tuning::FIRST_WRITE_ALLOWANCE_BYTES;
@@ -15,8 +15,8 @@ use crate::Result;
 use crate::store::buffer::{
     Action, BufferedRoot, Place, {self},
 };
-use crate::sys::borrow;
 use crate::sys::text::{PathBuffer, own_link, read_link};
+use crate::sys::{borrow, open_descriptors};
 
 static ALLOWANCE_BYTES: AtomicI64 = AtomicI64::new(FIRST_WRITE_ALLOWANCE_BYTES);
 static ALERTS_SEEN: AtomicU64 = AtomicU64::new(0);
@@ -92,10 +92,4 @@ fn redirect(name: &[u8], real: &[u8]) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn open_descriptors() -> Vec<RawFd> {
-    let folder = fs::open("/proc/self/fd", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
-    let entries = folder.and_then(Dir::new).into_iter().flatten().map_while(|entry| entry.ok());
-    entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).collect()
 }

@@ -10,7 +10,7 @@ use stoker_format::codec::Codec;
 use stoker_format::layout::BLOCK_BYTES;
 use stoker_protocol::counters::Counter;
 use stoker_protocol::tuning::{
-    DECODED_BLOCKS_BYTES, LARGEST_READAHEAD_BYTES, LEAST_DECODED_BLOCKS_BYTES,
+    DECODED_BLOCKS_BYTES, LARGEST_READAHEAD_BYTES, LEAST_DECODED_BLOCKS_BYTES, MOST_BLOCKS_PER_FILE,
 };
 
 use crate::Result;
@@ -23,14 +23,16 @@ static HELD_BYTES: AtomicUsize = AtomicUsize::new(0);
 #[derive(Default)]
 pub struct PackedContents {
     counted: AtomicBool,
-    /// The last block that was read in part.
-    block: Mutex<Option<DecodedBlock>>,
+    /// Those that were read in part, with the latest last.
+    blocks: Mutex<Vec<DecodedBlock>>,
 }
 
 struct DecodedBlock {
     number: u64,
     bytes: Vec<u8>,
     counter: Counter,
+    /// The last read of it reached its end, so a reader in a row is done with it.
+    is_finished: bool,
 }
 
 impl PackedContents {
@@ -92,13 +94,20 @@ impl PackedContents {
 
     fn read_part(&self, node: Inode, number: u64, skip: usize, out: &mut [u8]) -> Result<Counter> {
         // Never waits: after a fork, the thread that holds the lock may be gone.
-        let mut slot = self.block.try_lock().ok();
-        let held = slot.as_mut().and_then(|slot| slot.take()).filter(|held| held.number == number);
-        let block = held.map_or_else(|| self.decode_block(node, number), Ok)?;
+        let (mut shared, mut own) = (self.blocks.try_lock().ok(), Vec::new());
+        let blocks = shared.as_deref_mut().unwrap_or(&mut own);
+        let held = blocks.iter().rposition(|it| it.number == number).map(|at| blocks.remove(at));
+        if held.is_none() {
+            let has_room = is_within_budget();
+            blocks.retain(|it| has_room && !it.is_finished);
+            blocks.drain(..(blocks.len() + 1).saturating_sub(MOST_BLOCKS_PER_FILE));
+        }
+        let mut block = held.map_or_else(|| self.decode_block(node, number), Ok)?;
         out.copy_from_slice(&block.bytes[skip..][..out.len()]);
+        block.is_finished = skip + out.len() == block.bytes.len();
         let counter = block.counter;
-        if let Some(slot) = slot.as_mut().filter(|_| is_within_budget()) {
-            **slot = Some(block);
+        if is_within_budget() && blocks.try_reserve(1).is_ok() {
+            blocks.push(block);
         }
         Ok(counter)
     }
@@ -107,7 +116,7 @@ impl PackedContents {
         let mut bytes = zeroed(node.entry().block_bytes(number))?;
         let counter = self.decode(node, number, &mut bytes)?;
         HELD_BYTES.fetch_add(bytes.len(), Relaxed);
-        Ok(DecodedBlock { number, bytes, counter })
+        Ok(DecodedBlock { number, bytes, counter, is_finished: false })
     }
 
     /// Returns the counter for those of its bytes that are read.
@@ -115,7 +124,7 @@ impl PackedContents {
         let source = node.pack.read_block(node.entry(), number, out)?;
         self.count(node, || source);
         let is_served = source.counter != Counter::SharedReads;
-        Ok(if is_served { Counter::PackBytes } else { Counter::UnservedBytes })
+        Ok(if is_served { Counter::PackBytes } else { Counter::SharedPackBytes })
     }
 }
 

@@ -9,6 +9,7 @@ use rustix::fs::{
     MemfdFlags, Mode, OFlags, SealFlags, Timespec, Timestamps, {self},
 };
 use stoker_format::layout::BLOCK_BYTES;
+use stoker_protocol::datasets::status::split_time;
 use stoker_protocol::tuning::COPIES_FOR_CHILDREN_BYTES;
 
 use super::file::{OpenFile, Target};
@@ -50,7 +51,7 @@ pub fn copy(file: &OpenFile, range: Range<u64>) -> Result<OwnedFd> {
     }
     let ((tv_sec, tv_nsec), mode) = match &file.target {
         Target::Packed(node) => (status::modified(*node), node.entry().mode.into()),
-        Target::Cached(cached) => (cached.status.modified.into(), cached.status.mode),
+        Target::Live(live) => (split_time(live.status().modified_ns), live.status().mode),
     };
     let time = Timespec { tv_sec, tv_nsec };
     fs::futimens(&memory, &Timestamps { last_access: time, last_modification: time })?;
@@ -59,9 +60,9 @@ pub fn copy(file: &OpenFile, range: Range<u64>) -> Result<OwnedFd> {
     fs::open(&own_link(memory.as_raw_fd())[..], OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())
 }
 
-/// A cached file needs no copy while the real one is still the same.
+/// A dataset's file needs no copy while its path still leads to it.
 pub fn copy_whole(file: &OpenFile) -> Result<OwnedFd> {
-    let real = file.cached().and_then(|cached| cached.open_real());
+    let real = file.live().map(|live| live.open_real(OFlags::RDONLY)).transpose()?.flatten();
     real.map_or_else(|| copy(file, 0..file.readable_bytes()), Ok)
 }
 
@@ -74,7 +75,7 @@ fn check_memory(file: &OpenFile, bytes: u64) -> Result<()> {
         return Ok(());
     }
     let path =
-        String::from_utf8_lossy(&file.node().map(Inode::path).unwrap_or_default()).into_owned();
+        String::from_utf8_lossy(&file.packed().map(Inode::path).unwrap_or_default()).into_owned();
     notice(&format!("{path} is too large to hold in memory for this call. Run with `--extract`."));
     Err(Errno::NOMEM)
 }

@@ -11,7 +11,7 @@ use super::copies::CopyAllowance;
 use super::listing::Listing;
 use super::locks::Locks;
 use super::position::Position;
-use crate::store::cache::file::CachedFile;
+use crate::store::datasets::file::LiveFile;
 use crate::store::node::Inode;
 use crate::{Errno, Result};
 
@@ -19,8 +19,9 @@ use crate::{Errno, Result};
 const MAX_READ_BYTES: usize = 0x7fff_f000;
 
 pub enum Target {
+    /// In a snapshot.
     Packed(Inode),
-    Cached(Box<CachedFile>),
+    Live(LiveFile),
 }
 
 pub struct OpenFile {
@@ -56,20 +57,30 @@ impl OpenFile {
     }
 
     #[inline]
-    pub fn cached(&self) -> Option<&CachedFile> {
-        if let Target::Cached(cached) = &self.target { Some(cached) } else { None }
+    pub fn live(&self) -> Option<&LiveFile> {
+        if let Target::Live(live) = &self.target { Some(live) } else { None }
+    }
+
+    /// The entry that has its contents.
+    #[inline]
+    pub fn packed(&self) -> Option<Inode> {
+        self.live().map_or(self.node(), LiveFile::node)
     }
 
     #[inline]
     pub fn kind(&self) -> Kind {
-        self.node().map_or(Kind::File, Inode::kind)
+        match &self.target {
+            Target::Packed(node) => node.kind(),
+            Target::Live(live) if live.status().kind().is_dir() => Kind::Directory,
+            Target::Live(_) => Kind::File,
+        }
     }
 
     #[inline]
     pub fn size(&self) -> u64 {
         match &self.target {
             Target::Packed(node) => node.entry().size,
-            Target::Cached(cached) => cached.status.size,
+            Target::Live(live) => live.status().size,
         }
     }
 
@@ -126,9 +137,9 @@ impl OpenFile {
     #[inline]
     fn fill(&self, offset: u64, out: &mut [u8]) -> Result<usize> {
         let length = self.available(offset, out);
-        match &self.target {
-            Target::Packed(node) => self.contents.read(*node, offset, &mut out[..length])?,
-            Target::Cached(cached) => _ = cached.read(None, offset, &mut out[..length])?,
+        match (self.packed(), self.live()) {
+            (Some(node), _) => self.contents.read(node, offset, &mut out[..length])?,
+            (_, live) => live.ok_or(Errno::BADF)?.read(offset, &mut out[..length])?,
         }
         Ok(length)
     }
@@ -155,6 +166,8 @@ impl OpenFile {
             };
             target.and_then(|target| u64::try_from(target).ok()).ok_or(Errno::INVAL)
         };
-        self.position.update(|current| target(current).unwrap_or(current)).map(target)
+        let position =
+            if self.kind() == Kind::Directory { &self.listing.position } else { &self.position };
+        position.update(|current| target(current).unwrap_or(current)).map(target)
     }
 }

@@ -4,7 +4,7 @@ use rustix::fs::{
     OFlags, {self},
 };
 
-use super::{handover, table};
+use super::{follower, handover, table};
 use crate::sys::{borrow, process, tags};
 
 pub extern "C" fn before_fork() {
@@ -21,4 +21,5 @@ pub extern "C" fn after_fork_in_child() {
             table::forget(fd, fd);
         }
     }
+    follower::after_fork_in_child();
 }

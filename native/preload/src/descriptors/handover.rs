@@ -4,6 +4,8 @@
 //! The real file is always made first, since that may wait for the network, and the table is
 //! locked only to put it in place.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use rustix::fd::{AsRawFd, IntoRawFd, OwnedFd, RawFd};
 use rustix::fs::{
     OFlags, SeekFrom, {self},
@@ -22,20 +24,35 @@ use crate::Result;
 use crate::store::node::Inode;
 use crate::sys::{borrow, process};
 
-/// Puts a copy of the file behind `fd` and its duplicates.
+/// Puts the real file or a copy behind `fd` and its duplicates.
 pub fn hand_to_kernel(fd: RawFd) -> Result<()> {
     if process::in_vfork_child() {
         return hand_to_kernel_unrecorded(fd);
     }
     let file = table::slot(fd)?.file;
-    if file.position.is_in_kernel() || !file.has_contents() {
+    if put_real(&file)? || file.position.is_in_kernel() || !file.has_contents() {
         return Ok(());
     }
-    install(&file, &copies::copy_whole(&file)?).map(drop)
+    put_behind(&file, &copies::copy(&file, 0..file.readable_bytes())?, false).map(drop)
+}
+
+/// Returns whether `fd` leads to the real file now. A snapshot has none.
+pub fn put_real_behind(fd: RawFd) -> Result<bool> {
+    put_real(&table::slot(fd)?.file)
+}
+
+fn put_real(file: &FileRef) -> Result<bool> {
+    let Some(live) = file.live() else { return Ok(false) };
+    if !live.is_real.load(Relaxed)
+        && let Some(real) = live.open_real(OFlags::RDONLY)?
+    {
+        put_behind(file, &real, true)?;
+    }
+    Ok(live.is_real.load(Relaxed))
 }
 
 /// The node behind `fd`, for a call that takes it as a path. `None` for a descriptor that the
-/// kernel can take, as that of a cached file then is.
+/// kernel can take, as one in a dataset then is.
 #[inline]
 pub fn node(fd: RawFd) -> Option<Result<Inode>> {
     let node = |file: FileRef| match file.node() {
@@ -89,7 +106,8 @@ pub fn prepare_for_child() {
 /// Lets the next program inherit the files that are not to close on exec, and their locks.
 pub fn prepare_for_exec() {
     for (_, slot) in table::open_slots().filter(|(_, slot)| !slot.close_on_exec) {
-        if slot.file.has_contents() && !slot.file.position.is_in_kernel() {
+        let is_real = put_real(&slot.file) == Ok(true);
+        if !is_real && slot.file.has_contents() && !slot.file.position.is_in_kernel() {
             hand_over_within_budget(&slot);
         }
         locks::keep_across_exec(&slot.file);
@@ -97,27 +115,36 @@ pub fn prepare_for_exec() {
 }
 
 fn hand_over_within_budget(Slot { file, close_on_exec }: &Slot) -> Option<()> {
-    if !close_on_exec && let Some(stand_in) = locks::stand_in_for_child(file) {
-        return install(file, &stand_in).ok()?.then(|| locks::note_handed_over(file));
+    if put_real(file).ok()? {
+        return Some(());
     }
-    let reservation = CopyAllowance::take(file.node().map_or(0, |_| file.readable_bytes()))?;
-    install(file, &copies::copy_whole(file).ok()?).ok()?;
+    if !close_on_exec && let Some(stand_in) = locks::stand_in_for_child(file) {
+        return put_behind(file, &stand_in, false).ok()?.then(|| locks::note_handed_over(file));
+    }
+    let reservation = CopyAllowance::take(file.readable_bytes())?;
+    put_behind(file, &copies::copy(file, 0..file.readable_bytes()).ok()?, false).ok()?;
     file.reservation.set(Box::new(reservation)).ok()
 }
 
-/// Puts `real` behind every descriptor of `file`. Returns false if another thread was quicker.
-fn install(file: &FileRef, real: &OwnedFd) -> Result<bool> {
+/// Puts `new` behind every descriptor of `file`. Returns false if another thread was quicker.
+pub fn put_behind(file: &FileRef, new: &OwnedFd, is_real: bool) -> Result<bool> {
     let table = table::lock();
-    if file.position.is_in_kernel() {
+    let was_in_kernel = file.position.is_in_kernel();
+    if was_in_kernel && is_real == file.live().is_some_and(|live| live.is_real.load(Relaxed)) {
         return Ok(false);
     }
+    let seek = |offset| _ = fs::seek(new, SeekFrom::Start(offset));
     for fd in table::descriptors_of(file) {
         if let Ok(slot) = table.pin(fd)
             && slot.file.is_same(file)
         {
-            table::replace(fd, real, slot.close_on_exec)?;
+            was_in_kernel.then(|| fs::tell(borrow(fd)).map(seek));
+            table::replace(fd, new, slot.close_on_exec)?;
         }
     }
-    file.position.move_to_kernel(|offset| _ = fs::seek(real, SeekFrom::Start(offset)));
+    file.live().inspect(|live| live.is_real.store(is_real, Relaxed));
+    if !was_in_kernel {
+        file.position.move_to_kernel(seek);
+    }
     Ok(true)
 }

@@ -1,103 +1,165 @@
-//! Lists a folder: `.` and `..`, the packed names in byte order, then names that are not packed.
+//! Lists a folder. A snapshot has `.` and `..`, and then its names in byte order. A dataset has the real
+//! folder's own order. Names that were made with `--writes` come last.
 
+use std::collections::BTreeSet;
+use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 
-use rustix::fs::{
-    AtFlags, Mode, OFlags, {self},
-};
+use rustix::fd::RawFd;
+use rustix::fs::{self, Mode, OFlags, SeekFrom};
 use stoker_format::{Kind, ROOT};
+use stoker_protocol::client::{Question, Reply};
+use stoker_protocol::datasets::join;
+use stoker_protocol::datasets::listing::{self, Listed, kind_of};
+use stoker_protocol::frames::Request;
 
 use super::file::OpenFile;
-use super::locks;
+use super::position::Position;
+use super::{live, locks};
+use crate::store::datasets::file::LiveFile;
 use crate::store::mounts;
 use crate::store::node::Inode;
+use crate::sys::borrow;
 use crate::{Errno, Result};
 
-/// Holds the names that are not packed, as they were when the listing first reached them.
 #[derive(Default)]
-pub struct Listing(Mutex<Vec<UnpackedEntry>>);
-
-#[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct UnpackedEntry {
-    name: Vec<u8>,
-    inode: u64,
-    mode: u32,
+pub struct Listing {
+    /// The number of a packed entry, and past those, of a byte of `unpacked`.
+    pub position: Position,
+    /// As they were when the listing first reached them.
+    unpacked: Mutex<Option<Vec<u8>>>,
 }
 
 /// Fills `out` and moves on. Returns false at the end.
-pub fn next(folder: &OpenFile, out: &mut libc::dirent64) -> Result<bool> {
-    let node = folder.node().ok_or(Errno::NOTDIR)?;
-    if node.kind() != Kind::Directory || folder.is_path_only() {
+pub fn next(fd: RawFd, folder: &OpenFile, out: &mut libc::dirent64) -> Result<bool> {
+    if folder.kind() != Kind::Directory || folder.is_path_only() {
         return Err(if folder.is_path_only() { Errno::BADF } else { Errno::NOTDIR });
     }
-    let at = folder.position.update(|at| at.saturating_add(1).min(i64::MAX as u64)).unwrap_or(0);
-    let packed =
-        node.ancestor_path().map_or_else(|| node.pack.index.children(node.entry()), |_| 0..0);
-    let mut fill = |name: &[u8], inode, mode: u32| {
-        (out.d_ino, out.d_off, out.d_type) = (inode, at as i64 + 1, (mode >> 12) as u8);
+    let (position, node) = (&folder.listing.position, folder.node());
+    let at = position.update(|at| at).unwrap_or(0);
+    let mut fill = |Listed { name, inode, kind }: Listed, next: u64| {
+        position.update(|_| next);
+        (out.d_ino, out.d_off, out.d_type) = (inode, next as i64, kind);
         let used = std::mem::offset_of!(libc::dirent64, d_name) + name.len() + 1;
         out.d_reclen = used.next_multiple_of(8) as u16;
         out.d_name[..name.len()].copy_from_slice(bytemuck::cast_slice(name));
         out.d_name[name.len()] = 0;
         true
     };
-    let mut fill_node = |name, node: Inode| fill(name, node.inode(), node.entry().mode.into());
-    Ok(match at {
-        0 => fill_node(b".", node),
-        1 => fill_node(b"..", node.with_id(node.entry().parent)),
-        _ if at - 2 < packed.len() as u64 => {
-            let child = node.with_id(packed.start + (at - 2) as u32);
-            fill_node(node.pack.index.name(child.entry()), child)
-        }
-        _ => {
-            let number = (at - 2) as usize - packed.len();
-            // Never waits: the holder may be the code that a handler interrupted, or gone by a fork.
-            let (mut held, mut unshared) = (folder.listing.0.try_lock().ok(), Vec::new());
-            let unpacked = held.as_deref_mut().unwrap_or(&mut unshared);
-            if number == 0 || unpacked.is_empty() {
-                let read = node
-                    .ancestor_path()
-                    .map(entries_toward_mounts)
-                    .map_or_else(|| written_entries(node), Ok);
-                *unpacked = read.inspect_err(|_| _ = folder.position.update(|_| at))?;
-                unpacked.sort_unstable();
-                unpacked.dedup_by(|a, b| a.name == b.name);
-            }
-            let found = unpacked.get(number).is_some_and(|e| fill(&e.name, e.inode, e.mode));
-            folder.position.update(|_| at + u64::from(found));
-            found
-        }
-    })
-}
-
-fn entries_toward_mounts(ancestor: &[u8]) -> Vec<UnpackedEntry> {
-    let below = mounts::all().iter().filter(|mount| mount.is_below(ancestor));
-    let name = |path: &[u8]| path.split(|&byte| byte == b'/').nth(1).map(Vec::from);
-    let names = below.filter_map(|mount| name(&mount.real[ancestor.len()..]));
-    names
-        .map(|name| UnpackedEntry { name, inode: 1 + u64::from(ROOT), mode: libc::S_IFDIR })
-        .collect()
-}
-
-fn written_entries(folder: Inode) -> Result<Vec<UnpackedEntry>> {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
-    let real = match folder.writes_folder().map(|path| fs::open(path, flags, Mode::empty())) {
-        None | Some(Err(Errno::NOENT | Errno::NOTDIR)) => return Ok(Vec::new()),
-        Some(opened) => opened?,
-    };
-    let mut buffer = vec![std::mem::MaybeUninit::uninit(); 32 << 10];
-    let (mut entries, mut unpacked) = (fs::RawDir::new(&real, &mut buffer), Vec::new());
-    while let Some(entry) = entries.next().transpose()? {
-        let name = entry.file_name().to_bytes();
-        let is_new = ![b".", &b".."[..], locks::FOLDER_NAME].contains(&name)
-            && folder.pack.index.child(folder.id, name).is_none();
-        if is_new && let Ok(stat) = fs::statat(&real, name, AtFlags::SYMLINK_NOFOLLOW) {
-            unpacked.push(UnpackedEntry {
-                name: name.into(),
-                inode: stat.st_ino,
-                mode: stat.st_mode,
-            });
-        }
+    let packed_count = node.map_or(0, |node| 2 + children(node).len() as u64);
+    if let Some(node) = node.filter(|_| at < packed_count) {
+        return Ok(fill(packed_entry(node, at as u32), at + 1));
     }
-    Ok(unpacked)
+    // Never waits: the holder may be the code that a handler interrupted, or gone by a fork.
+    let (mut held, mut unshared) = (folder.listing.unpacked.try_lock().ok(), None);
+    let unpacked = held.as_deref_mut().unwrap_or(&mut unshared);
+    if at == packed_count || unpacked.is_none() {
+        *unpacked = Some(match (node, folder.live()) {
+            (Some(node), _) => beyond_pack(node)?,
+            (_, live) => of_dataset(fd, live.ok_or(Errno::NOTDIR)?)?,
+        });
+    }
+    let rest = unpacked.as_ref().and_then(|it| it.get((at - packed_count) as usize..));
+    Ok(rest.and_then(Listed::first).is_some_and(|it| fill(it, at + it.encoded_bytes() as u64)))
+}
+
+fn children(node: Inode) -> std::ops::Range<u32> {
+    node.ancestor_path().map_or_else(|| node.pack.index.children(node.entry()), |_| 0..0)
+}
+
+fn packed_entry(folder: Inode, number: u32) -> Listed<'static> {
+    let (name, node): (&[u8], _) = match number {
+        0 => (b".", folder),
+        1 => (b"..", folder.with_id(folder.entry().parent)),
+        _ => {
+            let child = folder.with_id(children(folder).start + number - 2);
+            (folder.pack.index.name(child.entry()), child)
+        }
+    };
+    Listed { name, inode: node.inode(), kind: kind_of(node.entry().mode.into()) }
+}
+
+fn beyond_pack(folder: Inode) -> Result<Vec<u8>> {
+    let mut listed = Vec::new();
+    let Some(ancestor) = folder.ancestor_path() else {
+        let is_packed = |name: &[u8]| folder.pack.index.child(folder.id, name).is_some();
+        return add_written(folder.writes_folder(), is_packed, &mut listed).map(|()| listed);
+    };
+    let below = mounts::all().iter().filter(|mount| mount.is_below(ancestor));
+    let names =
+        below.filter_map(|mount| mount.real[ancestor.len()..].split(|&it| it == b'/').nth(1));
+    let (inode, kind) = (1 + u64::from(ROOT), libc::DT_DIR);
+    BTreeSet::from_iter(names)
+        .into_iter()
+        .try_for_each(|name| Listed { name, inode, kind }.append_to(&mut listed))?;
+    Ok(listed)
+}
+
+/// Adds the names in the folder for `writes` in byte order, unless the folder has them already.
+fn add_written(
+    writes: Option<Vec<u8>>,
+    has: impl Fn(&[u8]) -> bool,
+    listed: &mut Vec<u8>,
+) -> Result<()> {
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::CLOEXEC;
+    let written = match writes.map(|path| fs::open(path, flags, Mode::empty())) {
+        None | Some(Err(Errno::NOENT | Errno::NOTDIR)) => return Ok(()),
+        Some(opened) => listing::read(opened?, usize::MAX)?,
+    };
+    let is_new = |it: &Listed| it.name != locks::FOLDER_NAME && !has(it.name);
+    let mut new = Vec::from_iter(listing::children(&written).filter(is_new));
+    new.sort_unstable_by_key(|entry| entry.name);
+    new.into_iter().try_for_each(|entry| entry.append_to(listed))
+}
+
+fn of_dataset(fd: RawFd, folder: &LiveFile) -> Result<Vec<u8>> {
+    let (dataset, path) = (folder.dataset, folder.path());
+    let is_served = live::is_served(fd, folder)? && !folder.is_orphaned();
+    let real = match is_served.then(|| from_agent(folder, &dataset.absolute(&path))).flatten() {
+        Some(listed) => listed,
+        None if !live::give_up(fd, folder)? => Vec::new(),
+        None => fs::seek(borrow(fd), SeekFrom::Start(0))
+            .and_then(|_| listing::read(borrow(fd), usize::MAX))?,
+    };
+    let Some((mount, source)) = dataset
+        .mount
+        .and_then(|it| Some((it, it.source.as_ref()?)))
+        .filter(|it| it.0.changes_listings())
+    else {
+        return Ok(real);
+    };
+    let is_hidden = |entry: &Listed| {
+        let path = join(&path, entry.name);
+        let hides = |is_folder| {
+            source.exclusions.matches(std::ffi::OsStr::from_bytes(&path).as_ref(), is_folder)
+        };
+        let is_folder = || dataset.status(&path, true).is_ok_and(|it| it.kind().is_dir());
+        !entry.is_dots() && (hides(false) || hides(true) && is_folder())
+    };
+    let (mut listed, mut names) = (Vec::new(), BTreeSet::new());
+    for entry in
+        listing::entries(&real).filter(|entry| source.exclusions.is_empty() || !is_hidden(entry))
+    {
+        entry.append_to(&mut listed)?;
+        names.extend(mount.writes.as_ref().map(|_| entry.name));
+    }
+    let writes = mount.writes.as_ref().map(|writes| join(writes, &path));
+    add_written(writes, |name| names.contains(name), &mut listed).map(|()| listed)
+}
+
+/// Each reply starts with the folder's version and the listing's length.
+fn from_agent(folder: &LiveFile, absolute: &[u8]) -> Option<Vec<u8>> {
+    let (client, mut listed, mut head) = (&folder.dataset.link()?.client, Vec::new(), None);
+    while head.is_none_or(|[_, length]: [u64; 2]| (listed.len() as u64) < length) {
+        let (offset, mut reply) = (listed.len() as u64, Vec::new());
+        let question =
+            Question { verb: Request::LIST, offset, body: absolute, ..Question::default() };
+        client.ask(client.own_node, question, Reply::Any(&mut reply))?;
+        let (start, part) = reply.split_first_chunk::<16>()?;
+        (*head.get_or_insert(bytemuck::cast(*start)) == bytemuck::cast::<_, [u64; 2]>(*start))
+            .then_some(())?;
+        listed.try_reserve_exact((head?[1] - offset) as usize).ok()?;
+        listed.extend_from_slice(part);
+    }
+    Some(listed)
 }

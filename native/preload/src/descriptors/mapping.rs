@@ -10,19 +10,23 @@ use rustix::fd::{AsFd, BorrowedFd, RawFd};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
 use stoker_format::Kind;
 use stoker_format::blocks::{Extent, extents};
+use stoker_format::layout::BLOCK_BYTES;
 use stoker_protocol::counters::Counter;
-use stoker_protocol::mapping::{MapSource, decoded_name, is_mappable};
+use stoker_protocol::mapping::{MapSource, is_mappable};
+use stoker_protocol::tuning::SMALL_FILE_BYTES;
 
-use super::file::{OpenFile, Target};
-use super::{cached, copies};
+use super::file::OpenFile;
+use super::{copies, follower, handover, live, shadows, whole};
+use crate::store::datasets::file::LiveFile;
 use crate::store::node::Inode;
-use crate::sys::files::open_in;
-use crate::sys::{borrow, notice_once};
+use crate::sys::borrow;
+use crate::sys::files::zeroed;
 use crate::{Errno, Result};
 
 /// The agent's latest answers, which never change: a mount, an entry and a `MapSource` in each.
 static ANSWERS: [AtomicU64; 1024] = [const { AtomicU64::new(0) }; _];
 
+#[derive(Clone, Copy)]
 pub struct MmapArguments {
     pub address: *mut c_void,
     pub length: usize,
@@ -40,82 +44,142 @@ pub unsafe fn map(
     file: &OpenFile,
     request: &MmapArguments,
 ) -> Result<Option<*mut c_void>> {
-    let &MmapArguments { address, length, protection, flags, offset } = request;
-    let page = rustix::param::page_size() as u64;
+    let &MmapArguments { length, protection, flags, offset, .. } = request;
     match file.kind() {
         _ if file.is_path_only() => return Err(Errno::BADF),
-        _ if length == 0 || offset % page != 0 => return Err(Errno::INVAL),
+        _ if length == 0 || offset % rustix::param::page_size() as u64 != 0 => {
+            return Err(Errno::INVAL);
+        }
         Kind::File if flags.contains(MapFlags::SHARED) && protection.contains(ProtFlags::WRITE) => {
             return Err(Errno::ACCESS);
         }
         Kind::File => {}
         _ => return Err(Errno::NODEV),
     }
+    // SAFETY: the caller answers for the address.
+    unsafe {
+        match file.live() {
+            Some(live) => map_live(fd, file, live, request),
+            None if file.position.is_in_kernel() => Ok(None),
+            None => map_copy(file, request),
+        }
+    }
+}
+
+/// The mapping must follow the real file, unless it is of a sample that the job cannot change.
+unsafe fn map_live(
+    fd: RawFd,
+    file: &OpenFile,
+    live: &LiveFile,
+    request: &MmapArguments,
+) -> Result<Option<*mut c_void>> {
+    let Some(link) = live.dataset.link().filter(|_| !live.is_given_up()) else { return Ok(None) };
+    let is_followed = !(live.is_packed_sample() && file.size() <= SMALL_FILE_BYTES);
+    let is_followed = is_followed && handover::put_real_behind(fd)?;
+    if !live::is_served(fd, live)? {
+        return Ok(None);
+    }
+    // SAFETY: the caller answers for the address.
+    let mapped =
+        (!is_followed || follower::start(link).is_ok()).then(|| unsafe { map_copy(file, request) });
+    let mut failure = Errno::IO;
+    match mapped {
+        Some(Ok(Some(start))) if !is_followed => return Ok(Some(start)),
+        Some(Ok(Some(start))) => {
+            if shadows::add(start, live, borrow(fd), request).is_ok() {
+                if !live.holds() {
+                    shadows::follow_own_changes(link, false);
+                }
+                return Ok(Some(start));
+            }
+            // SAFETY: it was made just now.
+            unsafe { munmap(start, request.length)? };
+        }
+        Some(Err(error)) => failure = error,
+        _ => {}
+    }
+    handover::put_real_behind(fd)?.then_some(()).ok_or(failure)?;
+    link.count_bypass(Counter::MappedRealBytes, mapped_bytes(file, request));
+    Ok(None)
+}
+
+fn mapped_bytes(file: &OpenFile, request: &MmapArguments) -> u64 {
+    file.size().saturating_sub(request.offset).min(request.length as u64)
+}
+
+/// `None` if the real file is to be mapped.
+unsafe fn map_copy(file: &OpenFile, request: &MmapArguments) -> Result<Option<*mut c_void>> {
+    let &MmapArguments { address, length, protection, flags, offset } = request;
+    let page = rustix::param::page_size() as u64;
     let pages = (length as u64).checked_next_multiple_of(page).ok_or(Errno::NOMEM)?;
     let end = offset.saturating_add(pages).min(file.size()).max(offset);
     let backed = offset..end.next_multiple_of(page).max(offset);
-    let is_past_end = backed.end - offset < pages;
+    let source = if offset < end { source_of(file)? } else { MapSource::Private };
     // SAFETY: the caller answers for the address.
     unsafe {
-        match &file.target {
-            Target::Packed(_) if file.position.is_in_kernel() => return Ok(None),
-            &Target::Packed(node) => {
-                let source = if offset < end { source_of(node) } else { MapSource::Private };
-                if source != MapSource::Private {
-                    let start = reserve(file, request, is_past_end)?;
-                    match overlay(node, source, backed, start, request) {
-                        Ok(()) => {
-                            let is_shared = source == MapSource::Shared;
-                            let counter =
-                                if is_shared { Counter::SharedReads } else { Counter::LocalReads };
-                            file.contents.count(node, || counter.into());
-                            return Ok(Some(start));
-                        }
-                        // The agent has removed its files, as it does when the job is cancelled.
-                        Err(Errno::NOENT) => munmap(start, length)?,
-                        Err(error) => return munmap(start, length).and(Err(error)),
-                    }
+        if !matches!(source, MapSource::Private | MapSource::Real) {
+            let start = reserve(file, request, backed.end - offset < pages)?;
+            match (overlay(file, source, backed, start, request), file.packed()) {
+                (Ok(()), Some(node)) if source == MapSource::Shared => {
+                    file.contents.count(node, || Counter::SharedReads.into());
+                    node.pack
+                        .partitions
+                        .counters
+                        .add(Counter::SharedPackBytes, mapped_bytes(file, request));
+                    return Ok(Some(start));
                 }
-            }
-            Target::Cached(cached) if cached::if_current(fd, cached)?.is_none() => return Ok(None),
-            Target::Cached(cached) => {
-                if let Some(large) = cached.as_large().filter(|_| offset < end) {
-                    let Some(copy) = large.whole_copy(cached, borrow(fd))? else { return Ok(None) };
-                    let start = reserve(file, request, is_past_end)?;
-                    let mapped =
-                        map_over(start, backed.end - offset, copy.as_fd(), offset, request);
-                    return mapped.inspect_err(|_| _ = munmap(start, length)).map(|()| Some(start));
+                (Ok(()), _) => {
+                    whole::count(file, mapped_bytes(file, request));
+                    return Ok(Some(start));
                 }
+                // The agent has removed its files, as it does when the job is cancelled.
+                (Err(Errno::NOENT), _) => munmap(start, length)?,
+                (Err(error), _) => return munmap(start, length).and(Err(error)),
             }
+        }
+        if source != MapSource::Private && file.live().is_some() {
+            return Ok(None);
         }
         mmap(address, length, protection, flags, copies::copy(file, offset..end)?, 0).map(Some)
     }
 }
 
-fn source_of(node: Inode) -> MapSource {
+fn source_of(file: &OpenFile) -> Result<MapSource> {
+    let Some(node) = file.packed() else {
+        let small = whole::large(file).is_none().then_some(MapSource::Private);
+        return Ok(small.or_else(|| whole::prepare(file, false)).unwrap_or(MapSource::Real));
+    };
     let (pack, entry) = (node.pack, node.entry());
     if entry.block_count() < 2 {
-        return MapSource::Private;
+        return Ok(MapSource::Private);
     }
     let is_mappable = is_mappable(&pack.index, entry);
     let is_verified = |extent: Extent| pack.partitions.is_verified(extent.partition);
     if is_mappable && extents(&pack.index, entry, 0, entry.size).all(is_verified) {
-        return MapSource::Staged;
+        return Ok(MapSource::Staged);
     }
-    let key = (node.mount.number as u64) << 32 | u64::from(entry.inode);
+    let key = (2 * node.mount.number as u64 + u64::from(file.live().is_some())) << 32
+        | u64::from(entry.inode);
     let slot = &ANSWERS[entry.inode as usize % ANSWERS.len()];
     let known = Some(slot.load(Relaxed)).filter(|answer| answer >> 8 == key);
-    let ask = || {
-        let source = pack.partitions.agent.as_ref()?.prepare_mapping(node.id)?;
-        slot.store(key << 8 | source as u64, Relaxed);
-        Some(source)
+    let source = match known
+        .and_then(|it| MapSource::from_byte(it as u8))
+        .or_else(|| whole::prepare(file, false))
+    {
+        Some(source) => source,
+        None if file.live().is_some() => return Ok(MapSource::Real),
+        None if !is_mappable => return Ok(MapSource::Private),
+        None => verify_shared(node).map(|()| MapSource::Shared)?,
     };
-    known.and_then(|answer| MapSource::from_byte(answer as u8)).or_else(ask).unwrap_or_else(|| {
-        if !is_mappable {
-            return MapSource::Private;
-        }
-        notice_once!("mapping the shared pack, unverified: no agent answers on this node.");
-        MapSource::Shared
+    slot.store(key << 8 | source as u64, Relaxed);
+    Ok(source)
+}
+
+/// For a node without an agent.
+fn verify_shared(node: Inode) -> Result<()> {
+    let (entry, mut block) = (node.entry(), zeroed(BLOCK_BYTES as usize)?);
+    (0..entry.block_count()).try_for_each(|number| {
+        node.pack.read_shared_block(entry, number, &mut block[..entry.block_bytes(number)])
     })
 }
 
@@ -138,42 +202,29 @@ unsafe fn reserve(
 
 /// Maps `bytes` of the file over the range that is reserved at `start`.
 unsafe fn overlay(
-    node: Inode,
+    file: &OpenFile,
     source: MapSource,
     bytes: Range<u64>,
     start: *mut c_void,
     request: &MmapArguments,
 ) -> Result<()> {
-    let (pack, length) = (node.pack, bytes.end - bytes.start);
+    let (length, flags) =
+        (bytes.end - bytes.start, request.flags.difference(MapFlags::FIXED_NOREPLACE));
     // SAFETY: each run lies within the reserved range.
     let map_run = |at: usize, length: usize, file: BorrowedFd, offset| unsafe {
-        map_over(start.byte_add(at), length as u64, file, offset, request).map(|()| at + length)
+        mmap(start.byte_add(at), length, request.protection, flags | MapFlags::FIXED, file, offset)
+            .map(|_| at + length)
     };
-    if source == MapSource::Decoded {
-        let folder = &pack.partitions.agent.as_ref().ok_or(Errno::NOENT)?.folder;
-        let decoded = open_in(folder, &decoded_name(node.entry()))?;
-        return map_run(0, length as usize, decoded.as_fd(), bytes.start).map(drop);
-    }
-    let mut runs = extents(&pack.index, node.entry(), bytes.start, length);
+    let Some(node) = file.packed().filter(|_| source != MapSource::Whole) else {
+        return map_run(0, length as usize, whole::open(file)?.as_fd(), bytes.start).map(drop);
+    };
+    let mut runs = extents(&node.pack.index, node.entry(), bytes.start, length);
     let mapped = runs.try_fold(0, |at, Extent { partition, bytes }| {
         let map_it = |file: BorrowedFd| map_run(at, bytes.len(), file, bytes.start as u64);
         match source {
-            MapSource::Shared => pack.partitions.with_shared(partition, map_it),
-            _ => pack.partitions.with_local(partition, map_it),
+            MapSource::Shared => node.pack.partitions.with_shared(partition, map_it),
+            _ => node.pack.partitions.with_local(partition, map_it),
         }
     });
     mapped.map(drop)
-}
-
-/// Replaces `length` reserved bytes at `start`.
-unsafe fn map_over(
-    start: *mut c_void,
-    length: u64,
-    file: BorrowedFd,
-    offset: u64,
-    request: &MmapArguments,
-) -> Result<()> {
-    let flags = request.flags.difference(MapFlags::FIXED_NOREPLACE) | MapFlags::FIXED;
-    // SAFETY: the caller has reserved the range.
-    unsafe { mmap(start, length as usize, request.protection, flags, file, offset) }.map(drop)
 }

@@ -5,15 +5,16 @@ use std::mem::MaybeUninit;
 use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::mm::{MapFlags, ProtFlags};
+use stoker_format::Kind;
 
 use super::{PASS, buffer, to_c_result, zeroed};
 use crate::descriptors::file::{OpenFile, Target};
 use crate::descriptors::locks::{
     LockApi, {self},
 };
-use crate::descriptors::{cached, handover, listing, mapping, parked, table};
-use crate::paths::changes;
-use crate::store::status;
+use crate::descriptors::{asynchronous, handover, listing, live, mapping, parked, shadows, table};
+use crate::paths::{announcements, changes};
+use crate::store::{datasets, status};
 use crate::sys::process;
 use crate::{Errno, Result};
 
@@ -28,10 +29,22 @@ extern "C" fn stoker_check_fd(fd: c_int) -> c_long {
     with_file(fd, |_| Ok(Some(0)))
 }
 
-/// The same for a call that is about more than a file's bytes. A cached file is left to the kernel.
+/// The same for a call that is about more than a file's bytes. A dataset's is left to the kernel.
 #[unsafe(no_mangle)]
 extern "C" fn stoker_check_packed(fd: c_int) -> c_long {
     to_c_result(handover::node(fd).transpose().map(|node| node.map(|_| 0)))
+}
+
+/// Refuses to change the status of a file in a mount.
+#[unsafe(no_mangle)]
+pub extern "C" fn stoker_check_alter(fd: c_int) -> c_long {
+    let is_in_source = || {
+        datasets::all().iter().any(|it| it.mount.is_some())
+            && announcements::dataset_of(fd).is_some_and(|(dataset, _)| dataset.mount.is_some())
+    };
+    to_c_result(handover::node(fd).transpose().and_then(|node| {
+        if node.is_some() || is_in_source() { Err(Errno::ROFS) } else { Ok(None) }
+    }))
 }
 
 /// # Safety
@@ -41,9 +54,9 @@ unsafe extern "C" fn stoker_read(fd: c_int, out: *mut u8, length: usize) -> c_lo
     with_file(fd, |file| {
         // SAFETY: as the caller promises.
         let out = unsafe { buffer(out, length)? };
-        let got = match file.cached() {
+        let got = match file.live() {
             None => file.read(out).transpose(),
-            Some(cached) => cached::read(fd, file, cached, out),
+            Some(live) => live::read(fd, file, live, out),
         };
         Ok(got?.map(|got| got as c_long))
     })
@@ -57,9 +70,9 @@ unsafe extern "C" fn stoker_pread(fd: c_int, out: *mut u8, length: usize, offset
         let offset = u64::try_from(offset).map_err(|_| Errno::INVAL)?;
         // SAFETY: as the caller promises.
         let out = unsafe { buffer(out, length)? };
-        let got = match file.cached() {
+        let got = match file.live() {
             None => file.read_at(offset, out).map(Some),
-            Some(cached) => cached::read_at(fd, file, cached, offset, out),
+            Some(live) => live::read_at(fd, file, live, offset, out),
         };
         Ok(got?.map(|got| got as c_long))
     })
@@ -68,7 +81,9 @@ unsafe extern "C" fn stoker_pread(fd: c_int, out: *mut u8, length: usize, offset
 #[unsafe(no_mangle)]
 extern "C" fn stoker_seek(fd: c_int, distance: i64, whence: c_int) -> c_long {
     with_file(fd, |file| {
-        file.cached().map(|cached| cached::if_current(fd, cached)).transpose()?;
+        let is_sized =
+            whence != libc::SEEK_SET && whence != libc::SEEK_CUR && file.kind() == Kind::File;
+        file.live().filter(|_| is_sized).map(|live| live::is_served(fd, live)).transpose()?;
         Ok(file.seek(distance, whence).transpose()?.map(|at| at as c_long))
     })
 }
@@ -78,8 +93,8 @@ pub extern "C" fn stoker_fstat(fd: c_int, out: Option<&mut MaybeUninit<libc::sta
     with_file(fd, |file| {
         match &file.target {
             Target::Packed(node) => status::stat(*node, zeroed(out)?),
-            Target::Cached(cached) if cached::if_current(fd, cached)?.is_none() => return Ok(None),
-            Target::Cached(cached) => status::cached_stat(&cached.status, zeroed(out)?),
+            Target::Live(live) if !live::is_served(fd, live)? => return Ok(None),
+            Target::Live(live) => status::real_stat(live.status(), zeroed(out)?),
         }
         Ok(Some(0))
     })
@@ -108,7 +123,7 @@ extern "C" fn stoker_close_on_exec(first: c_int, last: c_int) {
 /// Answers 1 with the next entry, or 0 at the end.
 #[unsafe(no_mangle)]
 extern "C" fn stoker_next_entry(fd: c_int, out: &mut libc::dirent64) -> c_long {
-    with_file(fd, |folder| listing::next(folder, out).map(|found| Some(found.into())))
+    with_file(fd, |folder| listing::next(fd, folder, out).map(|found| Some(found.into())))
 }
 
 /// # Safety
@@ -136,6 +151,24 @@ unsafe extern "C" fn stoker_mmap(
         // SAFETY: as the caller promises.
         unsafe { mapping::map(fd, file, &request) }.map(|start| start.map(|start| start as c_long))
     })
+}
+
+/// Before the program unmaps these bytes, or changes their mapping in another way.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_before_remap(start: usize, length: usize, is_unmapped: bool) {
+    shadows::before_change(start..start.saturating_add(length), is_unmapped);
+}
+
+/// The process has asked for an io_uring or an AIO context.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_begin_asynchronous() {
+    asynchronous::begin();
+}
+
+/// glibc's own threads are about to read from `fd`.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_before_aio(fd: c_int) {
+    asynchronous::prepare(fd);
 }
 
 /// Makes `fd` one that the kernel can read, and passes.
@@ -204,7 +237,7 @@ extern "C" fn stoker_check_write(fd: c_int) -> c_long {
     match table::file(fd) {
         // A child of vfork may have given the number to another file.
         Some(Ok(file)) if file.is_for_writing() && !process::in_vfork_child() => {
-            to_c_result(Err(changes::refuse(file.node())))
+            to_c_result(Err(changes::refuse(true)))
         }
         _ => PASS,
     }
@@ -215,7 +248,7 @@ extern "C" fn stoker_check_write(fd: c_int) -> c_long {
 extern "C" fn stoker_truncate(fd: c_int, length: i64) -> c_long {
     with_file(fd, |file| match file.is_for_writing() {
         true if length as u64 == file.size() => Ok(Some(0)),
-        true => Err(changes::refuse(file.node())),
+        true => Err(changes::refuse(true)),
         false => Err(Errno::INVAL),
     })
 }
@@ -223,12 +256,16 @@ extern "C" fn stoker_truncate(fd: c_int, length: i64) -> c_long {
 /// Locking libraries set the mode of their file, and go on only if the error is EPERM.
 #[unsafe(no_mangle)]
 extern "C" fn stoker_chmod(fd: c_int, mode: libc::mode_t) -> c_long {
-    with_file(fd, |file| match handover::node(fd).transpose()? {
-        None => Ok(None),
-        Some(_) if !file.is_for_writing() => Err(Errno::ROFS),
-        Some(node) if (mode ^ u32::from(node.entry().mode)) & 0o7777 == 0 => Ok(Some(0)),
-        Some(_) => Err(Errno::PERM),
-    })
+    let Some(Ok(file)) =
+        table::file(fd).filter(|it| it.as_ref().is_ok_and(|it| it.is_for_writing()))
+    else {
+        return stoker_check_alter(fd);
+    };
+    let own = match &file.target {
+        Target::Packed(node) => node.entry().mode.into(),
+        Target::Live(live) => live.status().mode,
+    };
+    to_c_result(if (mode ^ own) & 0o7777 == 0 { Ok(Some(0)) } else { Err(Errno::PERM) })
 }
 
 /// Answers 0, and sets `target` to the descriptor to lock in place of `fd`, or to -1.

@@ -4,6 +4,7 @@
 mod buffers;
 mod descriptors;
 mod malloc;
+mod open;
 mod path_arg;
 mod paths;
 mod processes;

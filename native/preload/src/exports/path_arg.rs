@@ -3,13 +3,11 @@
 use std::ffi::{CStr, CString, c_char, c_int};
 
 use crate::descriptors::handover;
-use crate::paths::cached_changes::{
-    Pending, {self},
-};
+use crate::paths::announcements::{self, Pending};
 use crate::paths::changes::Change;
-use crate::paths::{LastLink, Location, buffered, locate};
+use crate::paths::{LastLink, Location, buffered, has_hidden_names, locate};
 use crate::store::buffer::{Action, CoordinatorReply, Turn};
-use crate::store::cache;
+use crate::store::datasets;
 use crate::sys::text::PathBuffer;
 use crate::{Errno, Result};
 
@@ -21,6 +19,8 @@ pub struct PathArg {
     pub follows_outside_link: bool,
     /// `path` came from a `CString`, which `stoker_release_path` frees.
     is_redirected: bool,
+    /// What the kernel cannot find does not exist for the job either.
+    pub is_final: bool,
     path: *const c_char,
     /// For `stoker_finish_change`.
     pending: Option<Box<Pending>>,
@@ -41,17 +41,17 @@ impl PathArg {
         self.locate_with(flags, &mut PathBuffer::new())
     }
 
-    /// `text` gets the path of a cached location.
+    /// `text` gets the path of a location in a dataset.
     #[inline]
     pub fn locate_with(&mut self, flags: c_int, text: &mut PathBuffer) -> Result<Location> {
         self.locate_path(self.path(), flags, text)
     }
 
-    /// Makes sure that no node goes on serving from a cached folder what `change` makes stale.
+    /// Makes sure that no node goes on serving from a dataset what `change` makes stale.
     #[inline]
     pub fn announce(&mut self, change: Change) {
-        if !cache::all().is_empty() {
-            self.pending = cached_changes::before_call(self.folder, self.path(), change);
+        if !datasets::all().is_empty() {
+            self.pending = announcements::before_call(self.folder, self.path(), change);
         }
     }
 
@@ -78,14 +78,14 @@ impl PathArg {
     }
 
     /// For calls that make or remove the last name, whatever slashes follow it.
-    pub fn locate_name(&mut self) -> Result<Location> {
+    pub fn locate_name(&mut self, text: &mut PathBuffer) -> Result<Location> {
         let path = self.path();
         let length =
             path.iter().rposition(|&byte| byte != b'/').map_or(path.len(), |last| last + 1);
-        let location =
-            self.locate_path(&path[..length], libc::AT_SYMLINK_NOFOLLOW, &mut PathBuffer::new())?;
-        if let Location::Redirected(_) = location {
-            self.redirect(&[self.path(), &path[length..]].concat())?;
+        let slashes = path[length..].to_vec();
+        let location = self.locate_path(&path[..length], libc::AT_SYMLINK_NOFOLLOW, text)?;
+        if is_moved(&location) {
+            self.redirect(&[self.path(), &slashes].concat())?;
         }
         Ok(location)
     }
@@ -110,7 +110,8 @@ impl PathArg {
             }
             _ => locate(self.folder, path, last, text)?,
         };
-        if let Location::Redirected(_) = location {
+        self.is_final = !has_hidden_names();
+        if is_moved(&location) {
             self.redirect(text)?;
         }
         Ok(location)
@@ -124,6 +125,11 @@ impl PathArg {
         (self.folder, self.path, self.is_redirected) = (libc::AT_FDCWD, owned.into_raw(), true);
         Ok(())
     }
+}
+
+#[inline]
+fn is_moved(location: &Location) -> bool {
+    matches!(location, Location::Redirected(_) | Location::Live { is_diverted: true, .. })
 }
 
 #[unsafe(no_mangle)]

@@ -5,28 +5,28 @@ use std::mem::MaybeUninit;
 
 use stoker_format::Kind;
 use stoker_format::layout::MAX_PATH_BYTES;
-use stoker_protocol::cache::status::Status;
+use stoker_protocol::datasets::status::{NS_PER_S, Status};
 
-use super::descriptors::stoker_fstat;
+use super::descriptors::{stoker_check_alter, stoker_fstat};
 use super::path_arg::PathArg;
 use super::{PASS, buffer, to_c_result, zeroed};
-use crate::descriptors::file::Target;
-use crate::descriptors::{cached, handover, locks, table};
-use crate::paths::Location;
-use crate::paths::changes::{
-    Change, {self},
-};
-use crate::paths::cwd::{
-    Cwd, {self},
-};
-use crate::store::buffer::{
-    Action, {self},
-};
+use crate::descriptors::{handover, table};
+use crate::paths::changes::{self, Change};
+use crate::paths::cwd::{self, Cwd};
+use crate::paths::{Location, dataset};
+use crate::store::buffer::{self, Action};
+use crate::store::datasets::names::Known;
+use crate::store::datasets::{self, Dataset};
 use crate::store::node::Inode;
 use crate::store::{mounts, status};
 use crate::sys::text::{PathBuffer, is_within};
-use crate::sys::{make_folders, process};
 use crate::{Errno, Result};
+
+/// With any other, such as AT_STATX_FORCE_SYNC, a dataset's file is left to the kernel.
+const PLAIN_STAT_FLAGS: c_int = libc::AT_SYMLINK_NOFOLLOW
+    | libc::AT_NO_AUTOMOUNT
+    | libc::AT_EMPTY_PATH
+    | libc::AT_STATX_DONT_SYNC;
 
 /// Serves a call that only looks at what a path names.
 #[inline]
@@ -35,70 +35,35 @@ fn with_node(
     flags: c_int,
     serve: impl FnOnce(Inode) -> Result<c_long>,
 ) -> c_long {
-    to_c_result(arg.locate(flags).and_then(|location| match location {
+    look(arg, flags, serve, |_, _| Ok(None))
+}
+
+/// The same, where `serve_live` gets the absolute path of something in a dataset.
+#[inline]
+fn look(
+    arg: &mut PathArg,
+    flags: c_int,
+    serve: impl FnOnce(Inode) -> Result<c_long>,
+    serve_live: impl FnOnce(&'static Dataset, &[u8]) -> Result<Option<c_long>>,
+) -> c_long {
+    let text = &mut PathBuffer::new();
+    to_c_result(arg.locate_with(flags, text).and_then(|location| match location {
         Location::Packed(node) => serve(node).map(Some),
+        Location::Live { dataset, .. } => serve_live(dataset, text),
         Location::Absent => Err(Errno::NOENT),
         Location::Buffered { .. } => arg.ask_coordinator("look", flags, None).map(|_| None),
         _ => Ok(None),
     }))
 }
 
-#[unsafe(no_mangle)]
-extern "C" fn stoker_open(arg: &mut PathArg, flags: c_int) -> c_long {
-    to_c_result(open(arg, flags))
-}
-
-#[inline]
-fn open(arg: &mut PathArg, mut flags: c_int) -> Result<Option<c_long>> {
-    if flags & libc::O_PATH != 0 {
-        flags &= libc::O_PATH | libc::O_CLOEXEC | libc::O_DIRECTORY | libc::O_NOFOLLOW;
-    }
-    let has = |wanted| flags & wanted == wanted;
-    let must_be_new = has(libc::O_CREAT | libc::O_EXCL);
-    let keeps_link = has(libc::O_NOFOLLOW) || must_be_new;
-    if has(libc::O_CREAT) && arg.path().ends_with(b"/") {
-        return match arg.locate_name()? {
-            Location::Packed(_) | Location::Absent => Err(Errno::ISDIR),
-            Location::Buffered { .. } => arg.ask_coordinator("write", flags, None).map(|_| None),
-            _ => Ok(None),
-        };
-    }
-    let writes = flags & (libc::O_ACCMODE | libc::O_TRUNC) != libc::O_RDONLY;
-    let text = &mut PathBuffer::new();
-    let location = arg.locate_with(if keeps_link { libc::AT_SYMLINK_NOFOLLOW } else { 0 }, text)?;
-    if writes || has(libc::O_CREAT) {
-        arg.announce(Change::Write);
-    }
-    let node = match location {
-        Location::Packed(node) => node,
-        Location::Buffered { .. } => {
-            let verb = if writes || has(libc::O_CREAT) { "write" } else { "read" };
-            return arg.ask_coordinator(verb, flags, None).map(|_| None);
+/// `None` if the kernel must be asked.
+fn known_status(dataset: &Dataset, absolute: &[u8], flags: c_int) -> Result<Option<Status>> {
+    let (path, needs_folder) = (dataset.relative(absolute), absolute.ends_with(b"/"));
+    match dataset.look_up(path, needs_folder || flags & libc::AT_SYMLINK_NOFOLLOW == 0) {
+        Known::Missing if dataset.trusts_absence(path, false) => Err(Errno::NOENT),
+        known => {
+            Ok(known.facts().map(|it| it.status).filter(|it| !needs_folder || it.kind().is_dir()))
         }
-        // The kernel has looked already, and found nothing.
-        Location::Cached(_) if arg.follows_outside_link => return Ok(None),
-        Location::Cached(cache) => return Ok(cached::open(cache, text, flags)?.map(c_long::from)),
-        Location::Absent if has(libc::O_CREAT) => return Err(changes::refuse_new(arg.path())),
-        Location::Absent => return Err(Errno::NOENT),
-        Location::Redirected(redirected) if has(libc::O_CREAT) => {
-            return changes::make_implied_folders(&redirected, arg.path()).map(|()| None);
-        }
-        _ => return Ok(None),
-    };
-    match node.kind() {
-        _ if must_be_new => Err(Errno::EXIST),
-        Kind::Directory if has(libc::O_TMPFILE) => {
-            let folder = node.writes_folder().ok_or_else(|| changes::refuse(None))?;
-            make_folders(&folder).and_then(|()| arg.redirect(&folder)).map(|()| None)
-        }
-        Kind::Directory if writes || has(libc::O_CREAT) => Err(Errno::ISDIR),
-        Kind::File | Kind::Symlink if has(libc::O_DIRECTORY) => Err(Errno::NOTDIR),
-        Kind::Symlink if !has(libc::O_PATH) => Err(Errno::LOOP),
-        _ if writes && !locks::may_open_for_writing(node, flags)? => {
-            Err(changes::refuse(Some(node)))
-        }
-        _ if process::in_vfork_child() => Ok(Some(handover::open_unrecorded(node, flags)?.into())),
-        _ => Ok(Some(handover::if_standard(table::open(Target::Packed(node), flags)?)?.into())),
     }
 }
 
@@ -112,26 +77,27 @@ extern "C" fn stoker_stat(
         return stoker_fstat(arg.folder, out);
     }
     let text = &mut PathBuffer::new();
-    let asks_cache = flags & libc::AT_SYMLINK_NOFOLLOW == 0 && !arg.follows_outside_link;
-    to_c_result(arg.locate_with(flags, text).and_then(|location| match location {
-        Location::Packed(node) => zeroed(out).map(|out| status::stat(node, out)).map(|()| Some(0)),
-        Location::Absent => Err(Errno::NOENT),
-        Location::Buffered { .. } => match buffered_status(arg, flags)? {
-            Some(known) => {
-                zeroed(out).map(|out| status::cached_stat(&known, out)).map(|()| Some(0))
+    let found =
+        match dataset::at_hand(arg.folder, arg.path()).filter(|_| flags & !PLAIN_STAT_FLAGS == 0) {
+            Some((_, sighting)) if !sighting.record.facts.is_link() => {
+                Ok(Some(sighting.record.facts.status))
             }
-            None => Ok(None),
-        },
-        Location::Cached(cache) if asks_cache => {
-            match cache.link().and_then(|it| it.status(text)) {
-                Some(known) => {
-                    zeroed(out).map(|out| status::cached_stat(&known, out)).map(|()| Some(0))
+            _ => match arg.locate_with(flags, text) {
+                Ok(Location::Packed(node)) => {
+                    return to_c_result(
+                        zeroed(out).map(|out| status::stat(node, out)).map(|()| Some(0)),
+                    );
                 }
-                None => Ok(None),
-            }
-        }
-        _ => Ok(None),
-    }))
+                Ok(Location::Absent) => Err(Errno::NOENT),
+                Ok(Location::Buffered { .. }) => buffered_status(arg, flags),
+                Ok(Location::Live { dataset, .. }) if flags & !PLAIN_STAT_FLAGS == 0 => {
+                    known_status(dataset, text, flags)
+                }
+                other => other.map(|_| None),
+            },
+        };
+    let fill = |found: Status| zeroed(out).map(|out| status::real_stat(&found, out)).map(|()| 0);
+    to_c_result(found.and_then(|found| found.map(fill).transpose()))
 }
 
 /// For a file whose contents have not reached the shared file system yet.
@@ -142,16 +108,31 @@ fn buffered_status(arg: &mut PathArg, flags: c_int) -> Result<Option<Status>> {
         return Ok(None);
     };
     let ([size, mode, seconds, fraction], real) = (numbers, rustix::fs::stat(arg.path())?.into());
-    let (size, modified) = (size as u64, [seconds, fraction]);
-    Ok(Some(Status { size, blocks: size.div_ceil(512), mode: mode as u32, modified, ..real }))
+    let (size, modified_ns) =
+        (size as u64, seconds.saturating_mul(NS_PER_S).saturating_add(fraction));
+    Ok(Some(Status { size, blocks: size.div_ceil(512), mode: mode as u32, modified_ns, ..real }))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn stoker_statx(
     arg: &mut PathArg,
-    flags: c_int,
+    mut flags: c_int,
+    mask: u32,
     out: Option<&mut MaybeUninit<libc::statx>>,
 ) -> c_long {
+    // Rust and libuv ask for everything, and do without the birth time as they must on NFS.
+    if mask & !libc::STATX_BASIC_STATS != 0
+        && mask & libc::STATX_BASIC_STATS != libc::STATX_BASIC_STATS
+    {
+        flags |= libc::AT_STATX_FORCE_SYNC;
+    }
+    let is_by_descriptor = flags & libc::AT_EMPTY_PATH != 0 && arg.path().is_empty();
+    if is_by_descriptor
+        && flags & libc::AT_STATX_FORCE_SYNC != 0
+        && handover::node(arg.folder).is_none()
+    {
+        return PASS;
+    }
     let mut basic = MaybeUninit::zeroed();
     let answer = stoker_stat(arg, flags, Some(&mut basic));
     if answer != 0 {
@@ -171,15 +152,26 @@ extern "C" fn stoker_statfs(
     with_node(arg, flags, |node| zeroed(out).map(|out| status::statfs(node, out)).map(|()| 0))
 }
 
-/// Answers 0 for anything that the library serves.
+/// Answers 0 for anything in a snapshot.
 #[unsafe(no_mangle)]
 extern "C" fn stoker_lookup(arg: &mut PathArg, flags: c_int) -> c_long {
     with_node(arg, flags, |_| Ok(0))
 }
 
+/// Answers 0 for anything in a mount, or with `or_cached` in any dataset.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_is_served(arg: &mut PathArg, flags: c_int, or_cached: bool) -> c_long {
+    look(
+        arg,
+        flags,
+        |_| Ok(0),
+        |dataset, _| Ok((or_cached || dataset.mount.is_some()).then_some(0)),
+    )
+}
+
 #[unsafe(no_mangle)]
 extern "C" fn stoker_access(arg: &mut PathArg, mode: c_int, flags: c_int) -> c_long {
-    with_node(arg, flags, |node| {
+    let in_snapshot = |node: Inode| {
         let is_folder = node.kind() == Kind::Directory;
         let takes_writes = is_folder && node.mount.writes.is_some();
         match () {
@@ -190,6 +182,17 @@ extern "C" fn stoker_access(arg: &mut PathArg, mode: c_int, flags: c_int) -> c_l
             }
             _ => Ok(0),
         }
+    };
+    look(arg, flags, in_snapshot, |dataset, absolute| match dataset.mount {
+        Some(mount) if mode & libc::W_OK != 0 => {
+            dataset.status_for_change(absolute)?;
+            let found = dataset.status(dataset.relative(absolute), true)?;
+            (found.kind().is_dir() && mount.writes.is_some()).then_some(Some(0)).ok_or(Errno::ROFS)
+        }
+        _ if mode & !libc::R_OK != 0 => Ok(None),
+        _ => Ok(known_status(dataset, absolute, flags)?
+            .filter(|it| mode == 0 || status::may_read(it))
+            .map(|_| 0)),
     })
 }
 
@@ -198,24 +201,33 @@ extern "C" fn stoker_access(arg: &mut PathArg, mode: c_int, flags: c_int) -> c_l
 #[unsafe(no_mangle)]
 unsafe extern "C" fn stoker_readlink(arg: &mut PathArg, out: *mut u8, size: usize) -> c_long {
     let by_descriptor = if arg.folder == libc::AT_FDCWD { 0 } else { libc::AT_EMPTY_PATH };
-    to_c_result(arg.locate(libc::AT_SYMLINK_NOFOLLOW | by_descriptor).and_then(|location| {
-        let target = match location {
-            Location::OwnLink(node) => node.path(),
-            Location::Packed(link) if link.kind() == Kind::Symlink && size > 0 => {
-                link.pack.index.link_target(link.entry()).into()
-            }
-            Location::Packed(_) => return Err(Errno::INVAL),
-            Location::Buffered { .. } => {
-                return arg.ask_coordinator("look", libc::AT_SYMLINK_NOFOLLOW, None).map(|_| None);
-            }
-            Location::Absent => return Err(Errno::NOENT),
-            _ => return Ok(None),
-        };
-        // SAFETY: as the caller promises.
-        let out = unsafe { buffer(out, size.min(target.len()))? };
-        out.copy_from_slice(&target[..out.len()]);
-        Ok(Some(out.len() as c_long))
-    }))
+    let text = &mut PathBuffer::new();
+    to_c_result(arg.locate_with(libc::AT_SYMLINK_NOFOLLOW | by_descriptor, text).and_then(
+        |location| {
+            let target = match location {
+                Location::Live { dataset, .. } if size > 0 && !text.ends_with(b"/") => {
+                    let mut target = PathBuffer::new();
+                    dataset::read_link(dataset, text, &mut target, &mut false).map(|()| target)?
+                }
+                Location::OwnLink(node) => node.path(),
+                Location::Packed(link) if link.kind() == Kind::Symlink && size > 0 => {
+                    link.pack.index.link_target(link.entry()).into()
+                }
+                Location::Packed(_) => return Err(Errno::INVAL),
+                Location::Buffered { .. } => {
+                    return arg
+                        .ask_coordinator("look", libc::AT_SYMLINK_NOFOLLOW, None)
+                        .map(|_| None);
+                }
+                Location::Absent => return Err(Errno::NOENT),
+                _ => return Ok(None),
+            };
+            // SAFETY: as the caller promises.
+            let out = unsafe { buffer(out, size.min(target.len()))? };
+            out.copy_from_slice(&target[..out.len()]);
+            Ok(Some(out.len() as c_long))
+        },
+    ))
 }
 
 /// Answers 0, and redirects `arg` to the path without links.
@@ -246,13 +258,24 @@ extern "C" fn stoker_realpath(arg: &mut PathArg) -> c_long {
 #[unsafe(no_mangle)]
 extern "C" fn stoker_check_change(arg: &mut PathArg, change: Change) -> c_long {
     let by_descriptor = if arg.folder == libc::AT_FDCWD { 0 } else { libc::AT_EMPTY_PATH };
+    if by_descriptor != 0 && arg.path().is_empty() && stoker_check_alter(arg.folder) != PASS {
+        return stoker_check_alter(arg.folder);
+    }
+    let text = &mut PathBuffer::new();
     let located = match change {
-        Change::Alter => arg.locate(by_descriptor),
-        Change::AlterLink => arg.locate(by_descriptor | libc::AT_SYMLINK_NOFOLLOW),
-        _ => arg.locate_name(),
+        Change::Alter => arg.locate_with(by_descriptor, text),
+        Change::AlterLink => arg.locate_with(by_descriptor | libc::AT_SYMLINK_NOFOLLOW, text),
+        _ => arg.locate_name(text),
     };
-    let permitted = located.and_then(|at| changes::permit(change, &at, arg.path()));
-    to_c_result(permitted.map(|()| arg.announce(change)).map(|()| None))
+    let permit = |location| match location {
+        Location::Live { dataset, .. } if change == Change::Replace => {
+            let written = dataset::override_in_writes(dataset, text, false)?;
+            written.map_or_else(|| changes::permit(change, &location, text), |it| arg.redirect(&it))
+        }
+        Location::Live { .. } => changes::permit(change, &location, text),
+        _ => changes::permit(change, &location, arg.path()),
+    };
+    to_c_result(located.and_then(permit).map(|()| arg.announce(change)).map(|()| None))
 }
 
 /// For a change that no mount can refuse, or has not.
@@ -287,10 +310,11 @@ extern "C" fn stoker_getcwd(arg: &mut PathArg) -> c_long {
     }
 }
 
-/// Whether a walk from this path without links can meet a mount.
+/// Whether a walk from this path without links can meet a mount or a dataset.
 #[unsafe(no_mangle)]
 extern "C" fn stoker_overlaps_mount(arg: &PathArg) -> bool {
     let path = arg.path().strip_suffix(b"/").unwrap_or(arg.path());
     mounts::all().iter().any(|mount| mount.is_below(path) || is_within(path, &mount.real))
+        || datasets::all().iter().any(|it| is_within(path, &it.real) || is_within(&it.real, path))
         || buffer::overlapping(path).is_some()
 }

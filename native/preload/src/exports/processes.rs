@@ -4,11 +4,13 @@ use std::ffi::{CStr, c_char};
 use std::ptr::null;
 
 use stoker_interpose::submission;
+use stoker_protocol::counters::Counter;
 
 use crate::descriptors::{fork, handover};
 use crate::paths::cwd;
+use crate::programs::unseen;
 use crate::programs::variables::restore;
-use crate::store::{buffer, cache, environment, mounts, status};
+use crate::store::{buffer, datasets, environment, mounts, status};
 use crate::sys::process;
 
 /// # Safety
@@ -22,8 +24,8 @@ unsafe extern "C" fn stoker_init(library: *const c_char, variables: *mut *const 
     }
     status::remember_owner();
     mounts::read_environment();
-    cache::read_environment();
     buffer::read_environment();
+    datasets::read_environment();
     // SAFETY: the string is as the caller promises. The handlers are plain functions, and a
     // preloaded library is never unloaded.
     unsafe {
@@ -40,11 +42,20 @@ unsafe extern "C" fn stoker_init(library: *const c_char, variables: *mut *const 
 /// The program has not started yet.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn stoker_before_main() {
+    unseen::note_own_start();
     if submission::is_submitter() {
+        count_submission();
         cwd::make_real();
         // SAFETY: neither program has a thread before its main.
         unsafe { submission::leave_run() };
     }
+}
+
+fn count_submission() {
+    let of_mount =
+        || mounts::all().first()?.origin.find_agent().ok()?.map(|(_, counters)| counters);
+    let counters = datasets::links().next().map(|link| link.counters).or_else(of_mount);
+    counters.inspect(|counters| counters.add(Counter::Submissions, 1));
 }
 
 #[unsafe(no_mangle)]
@@ -65,6 +76,22 @@ extern "C" fn stoker_before_exec() {
     if !process::in_vfork_child() {
         handover::prepare_for_exec();
     }
+    unseen::note_launch(rustix::process::getpid().as_raw_pid() as u32);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_after_failed_exec() {
+    unseen::note_own_start();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_after_spawn(child: libc::pid_t) {
+    unseen::note_launch(child as u32);
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_after_wait() {
+    unseen::announce_ended();
 }
 
 /// # Safety

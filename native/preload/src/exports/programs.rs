@@ -127,7 +127,7 @@ extern "C" fn stoker_full_path(arg: &mut PathArg, flags: c_int) -> c_long {
         Location::Packed(node) if node.kind() == stoker_format::Kind::Symlink => Err(Errno::LOOP),
         Location::Packed(node) => arg.redirect(&node.path()).map(|()| Some(0)),
         Location::Absent => Err(Errno::NOENT),
-        Location::Redirected(_) => Ok(Some(0)),
+        Location::Redirected(_) | Location::Live { is_diverted: true, .. } => Ok(Some(0)),
         _ => Ok(None),
     }))
 }

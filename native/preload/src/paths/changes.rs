@@ -1,11 +1,10 @@
-//! Calls that would change something. Packed entries never change. New ones go to the folder
+//! Calls that would change something. What a mount holds never changes. New ones go to the folder
 //! for writes, if the mount has one.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Location, Redirected, folder_cache};
-use crate::store::node::Inode;
 use crate::sys::{make_folders, notice};
 use crate::{Errno, Result};
 
@@ -26,29 +25,32 @@ pub enum Change {
     Write,
 }
 
-/// Succeeds if the kernel may go ahead. `redirected` holds the path of a moved location.
-pub fn permit(change: Change, location: &Location, redirected: &[u8]) -> Result<()> {
+/// Succeeds if the kernel may go ahead. `path` is the one that `locate` left, or else the program's.
+pub fn permit(change: Change, location: &Location, path: &[u8]) -> Result<()> {
     use Change::*;
     if change == CreateLink {
         folder_cache::forget_all();
     }
-    match (location, change) {
+    let exists = match (location, change) {
         (Location::Redirected(target), Create | CreateLink | Replace) => {
-            make_implied_folders(target, redirected)
+            return make_implied_folders(target, path);
         }
-        (
-            Location::Outside
-            | Location::Redirected(_)
-            | Location::OwnLink(_)
-            | Location::Cached(_)
-            | Location::Buffered { .. },
-            _,
-        ) => Ok(()),
-        (Location::Packed(_), Create | CreateLink) => Err(Errno::EXIST),
-        (Location::Packed(node), _) => Err(refuse(Some(*node))),
-        (Location::Absent, Alter | AlterLink) => Err(Errno::NOENT),
-        (Location::Absent, _) => Err(refuse_new(redirected)),
-    }
+        (Location::Packed(_), _) => true,
+        (Location::Absent, _) => false,
+        (Location::Live { dataset, .. }, _) if dataset.mount.is_some() => {
+            if change == Alter {
+                dataset.status(dataset.relative(path), true)?;
+            }
+            dataset.status_for_change(path)?.is_some()
+        }
+        _ => return Ok(()),
+    };
+    Err(match (exists, change) {
+        (true, Create | CreateLink) => Errno::EXIST,
+        (true, _) => refuse_at(path, true),
+        (false, Alter | AlterLink) => Errno::NOENT,
+        (false, _) => refuse_at(path, false),
+    })
 }
 
 pub fn make_implied_folders(target: &Redirected, path: &[u8]) -> Result<()> {
@@ -56,19 +58,19 @@ pub fn make_implied_folders(target: &Redirected, path: &[u8]) -> Result<()> {
 }
 
 /// Python does without the bytecode that it cannot store, so that needs no hint.
-pub fn refuse_new(path: &[u8]) -> Errno {
+pub fn refuse_at(path: &[u8], exists: bool) -> Errno {
     let is_bytecode = path.rsplit(|&byte| byte == b'/').take(2).any(|name| name == b"__pycache__");
-    if is_bytecode { Errno::ROFS } else { refuse(None) }
+    if is_bytecode { Errno::ROFS } else { refuse(exists) }
 }
 
 /// Gives EROFS, with a hint the first time.
-pub fn refuse(packed: Option<Inode>) -> Errno {
+pub fn refuse(exists: bool) -> Errno {
     static HINTED: AtomicBool = AtomicBool::new(false);
     if !HINTED.swap(true, Relaxed) {
-        notice(match packed {
-            Some(_) => "packed files cannot change. New ones can be made with `--writes DIR`.",
-            None => {
-                "a mount is read-only. Add files or packages outside the run, and pack again. For \
+        notice(match exists {
+            true => "packed files cannot change. New ones can be made with `--writes DIR`.",
+            false => {
+                "a mount is read-only. Add files or packages outside the run. For \
                  the job's own new files, add `--writes DIR`."
             }
         });

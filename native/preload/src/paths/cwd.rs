@@ -1,19 +1,23 @@
 //! The working directory.
 //!
-//! In a mount, the kernel's working directory is a deleted folder whose name says which entry is
+//! In a snapshot, the kernel's working directory is a deleted folder whose name says which entry is
 //! meant. Children inherit it whatever their environment holds, and a call that bypasses the
 //! library finds nothing there.
 
+use std::ptr::{from_ref, with_exposed_provenance};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use once_cell::race::OnceBox;
 use rustix::fs::{Mode, mkdir, rmdir};
 use stoker_format::Kind;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::{LastLink, Location, PathBuffer, has_path, read_link, walk};
+use crate::store::datasets::{self, Dataset};
 use crate::store::mounts;
 use crate::store::node::Inode;
+use crate::sys::text::is_within;
 use crate::sys::{notice, process};
 use crate::{Errno, Result};
 
@@ -22,27 +26,27 @@ const MARKER: &str = ".stoker-cwd-";
 #[derive(Clone, Copy)]
 pub enum Cwd {
     Served(Inode),
-    /// A real ancestor of a mount point.
-    AboveMount(&'static [u8]),
+    /// A real folder that the job does not move: above a mount or a dataset, or in a checked mount.
+    Near(&'static [u8]),
     /// With a hash of its path.
     Elsewhere(u64),
 }
 
-/// Two bits for the kind, then a mount's number and an id or a length, or else a hash.
+/// Two bits for the kind, then a mount's number and an id, the address of a path, or a hash.
 static CURRENT: AtomicU64 = AtomicU64::new(UNKNOWN);
 static IS_REAL: AtomicBool = AtomicBool::new(false);
 const UNKNOWN: u64 = 0;
 const SERVED: u64 = 1 << 62;
-const ABOVE_MOUNT: u64 = 2 << 62;
+const NEAR: u64 = 2 << 62;
 const ELSEWHERE: u64 = 3 << 62;
 
 impl Cwd {
-    pub const ROOT: Self = Self::AboveMount(b"");
+    pub const ROOT: Self = Self::Near(b"");
 
     /// Differs between real folders.
     pub fn fingerprint(self) -> u64 {
         match self {
-            Self::AboveMount(path) => {
+            Self::Near(path) => {
                 if path.is_empty() {
                     0
                 } else {
@@ -69,7 +73,10 @@ pub fn current() -> Result<Cwd> {
     let (mount, low) = (mounts::all().get((word >> 32) as u16 as usize), word as u32);
     let decoded = match word & ELSEWHERE {
         SERVED => mount.map(|mount| Inode::new(mount, low)).transpose()?.map(Cwd::Served),
-        ABOVE_MOUNT => mount.map(|mount| Cwd::AboveMount(&mount.real[..low as usize])),
+        NEAR => {
+            // SAFETY: `keep` never frees the path.
+            Some(Cwd::Near(unsafe { &*with_exposed_provenance::<Vec<u8>>((word - NEAR) as usize) }))
+        }
         _ => None,
     };
     Ok(decoded.unwrap_or(Cwd::Elsewhere(word)))
@@ -120,7 +127,6 @@ pub fn read_real(out: &mut PathBuffer) -> Result<()> {
 
 #[inline(never)]
 fn read_from_kernel() -> Result<u64> {
-    let word = |kind, mount: &mounts::Mount, low| kind | (mount.number as u64) << 32 | low;
     let mut path = PathBuffer::new();
     if !has_path(read_real(&mut path))? {
         return Ok(ELSEWHERE);
@@ -129,11 +135,22 @@ fn read_from_kernel() -> Result<u64> {
         Some((mount, id)) => marked_node(mount, id)?,
         None => hidden_node(&path)?,
     };
-    Ok(match (served, mounts::below(&path)) {
-        (Some(node), _) => word(SERVED, node.mount, node.id.into()),
-        (None, Some(mount)) => word(ABOVE_MOUNT, mount, path.len() as u64),
+    let is_near = |it: &Dataset| {
+        is_within(&it.real, &path) || it.mount.is_some() && is_within(&path, &it.real)
+    };
+    let near =
+        (mounts::below(&path).is_some() || datasets::all().iter().any(is_near)).then_some(&path);
+    Ok(match (served, near.and_then(|path| keep(path))) {
+        (Some(node), _) => SERVED | (node.mount.number as u64) << 32 | u64::from(node.id),
+        (None, Some(kept)) => NEAR | from_ref(kept).expose_provenance() as u64,
         (None, None) => ELSEWHERE | xxh3_64(&path),
     })
+}
+
+/// `None` once the process has been in many such folders.
+fn keep(path: &[u8]) -> Option<&'static Vec<u8>> {
+    static KEPT: [OnceBox<Vec<u8>>; 64] = [const { OnceBox::new() }; _];
+    KEPT.iter().map(|slot| slot.get_or_init(|| Box::new(path.into()))).find(|kept| *kept == path)
 }
 
 fn parse_marker(path: &[u8]) -> Option<(&'static mounts::Mount, u32)> {
@@ -150,7 +167,7 @@ fn marked_node(mount: &'static mounts::Mount, id: u32) -> Result<Option<Inode>> 
 
 /// For a run that starts in a real folder that a mount hides.
 fn hidden_node(path: &[u8]) -> Result<Option<Inode>> {
-    if !mounts::all().iter().any(|mount| path.starts_with(&mount.real)) {
+    if !mounts::all().iter().any(|mount| mount.source.is_none() && path.starts_with(&mount.real)) {
         return Ok(None);
     }
     match walk::walk(None, path, LastLink::Follow, &mut PathBuffer::new(), None) {

@@ -23,6 +23,11 @@ impl Key {
         Self(xxh3_64_with_seed(path, !GENERATION.load(Relaxed)))
     }
 
+    /// The nodes know that this process changes `folder`, as paths lead since `stamp`.
+    pub fn announced(stamp: u64, folder: &[u8]) -> Self {
+        Self(xxh3_64_with_seed(folder, (stamp ^ GENERATION.load(Relaxed)) | 1))
+    }
+
     pub fn is_known(self) -> bool {
         KNOWN[self.0 as usize % SLOTS].load(Relaxed) == self.0
     }

@@ -1,12 +1,13 @@
-//! Finds out whether a path leads into a mount, a cached folder or a buffered one, and to what.
+//! Finds out whether a path leads into a snapshot, a dataset or a buffered folder, and to what.
 //!
 //! A path that starts with a mount point is settled in memory. Any other may still get there by
 //! a link or by `..`, so it is walked once and its folder is remembered as being outside.
 
+pub mod announcements;
 pub mod buffered;
-pub mod cached_changes;
 pub mod changes;
 pub mod cwd;
+pub mod dataset;
 mod folder_cache;
 mod inside;
 mod outside;
@@ -19,16 +20,15 @@ use rustix::fs::{CWD, readlinkat_raw};
 use stoker_format::index::same_bytes;
 use stoker_format::layout::MAX_PATH_BYTES;
 use stoker_format::{Kind, ROOT};
+use stoker_protocol::datasets::status::Status;
 
 use self::cwd::Cwd;
 use self::inside::DescentEnd;
-use crate::descriptors::handover;
+use crate::descriptors::{handover, live};
 use crate::store::buffer::{
     BufferedRoot, {self},
 };
-use crate::store::cache::{
-    CachedRoot, {self},
-};
+use crate::store::datasets::{self, Dataset};
 use crate::store::mounts::{
     Mount, {self},
 };
@@ -47,8 +47,11 @@ pub enum Location {
     Redirected(Redirected),
     /// The link in /proc that names a descriptor, the working directory or the program.
     OwnLink(Inode),
-    /// The kernel can take the path, whose absolute form is in `PathBuffer`.
-    Cached(&'static CachedRoot),
+    /// `PathBuffer` has the absolute path, which the kernel must be given if it `is_diverted`.
+    Live {
+        dataset: &'static Dataset,
+        is_diverted: bool,
+    },
     /// The coordinator must follow the path. `PathBuffer` has a real folder, a slash and the rest.
     Buffered {
         buffer: &'static BufferedRoot,
@@ -79,11 +82,26 @@ pub fn locate(
     last: LastLink,
     redirected: &mut PathBuffer,
 ) -> Result<Location> {
-    if mounts::all().is_empty() && cache::all().is_empty() && buffer::all().is_empty()
+    if mounts::all().is_empty() && datasets::all().is_empty() && buffer::all().is_empty()
         || path.is_empty()
         || path.len() > MAX_PATH_BYTES
     {
         return Ok(Location::Outside);
+    }
+    if let Some((dataset, rest)) = dataset::plainly_in(folder, path)
+        && names(rest).all(|name| name != b"..")
+    {
+        append(redirected, &dataset.real)?;
+        if last != LastLink::FollowAnywhere {
+            return dataset::arrive(dataset, redirected, rest, false);
+        }
+        return walk::walk(None, rest, last, redirected, None);
+    }
+    if path[0] != b'/'
+        && let Some(start) = live::placeholder_path(folder)
+    {
+        append(redirected, &start)?;
+        return walk::walk_diverted(path, last, redirected);
     }
     let base = match (path[0], folder) {
         (b'/', _) => Cwd::ROOT,
@@ -96,7 +114,7 @@ pub fn locate(
     match base {
         Cwd::Served(node) if node.kind() != Kind::Directory => return Err(Errno::NOTDIR),
         Cwd::Served(node) => return from_node(node, path, last, redirected),
-        Cwd::AboveMount(above) => {
+        Cwd::Near(above) => {
             if let Some((mount, rest)) = match_mount_prefix(above, path) {
                 return from_node(Inode::new(mount, ROOT)?, rest, last, redirected);
             }
@@ -105,12 +123,18 @@ pub fn locate(
     }
     let (parent, name) = path.split_at(memchr::memrchr(b'/', path).map_or(0, |slash| slash + 1));
     let key = folder_cache::Key::outside(base.fingerprint(), parent);
-    let last = narrow_last_link(folder, path, last);
+    let is_in_dataset = matches!(base, Cwd::Near(here) if datasets::holding(here).is_some());
+    let last = if is_in_dataset { last } else { narrow_last_link(folder, path, last) };
     if last != LastLink::FollowAnywhere && key.is_known() && !is_on_way_to_mount(name) {
         return Ok(Location::Outside);
     }
-    if path[0] != b'/' && !has_path(cwd::read_real(redirected))? {
-        return Ok(Location::Outside);
+    match base {
+        Cwd::Near(here) => append(redirected, here)?,
+        _ if !has_path(cwd::read_real(redirected))? => return Ok(Location::Outside),
+        _ if redirected.ends_with(b" (deleted)") && datasets::holding(redirected).is_some() => {
+            return Ok(Location::Outside);
+        }
+        _ => {}
     }
     walk::walk(None, path, last, redirected, Some(key).filter(|_| last != LastLink::FollowAnywhere))
 }
@@ -130,16 +154,28 @@ fn from_node(
     walk::walk(Some(node), path, last, redirected, None)
 }
 
-/// The mount that `path` plainly starts with, seen from the folder `above`, and the remainder.
+/// Whether the job sees any name that the kernel does not, to which a link could lead.
+#[inline]
+pub fn has_hidden_names() -> bool {
+    !buffer::all().is_empty()
+        || mounts::all().iter().any(|it| it.source.is_none() || it.writes.is_some())
+}
+
+/// The snapshot that `path` plainly starts with, seen from the folder `above`, and the remainder.
 #[inline]
 fn match_mount_prefix<'a>(above: &[u8], path: &'a [u8]) -> Option<(&'static Mount, &'a [u8])> {
-    let path = path.strip_prefix(b"/").or(path.strip_prefix(b"./")).unwrap_or(path);
-    let after = |spelling: &[u8]| {
-        let rest = strip_prefix(path, strip_prefix(spelling, above)?.strip_prefix(b"/")?)?;
-        matches!(rest.first(), None | Some(b'/')).then_some(rest)
-    };
-    let mut packed = mounts::all().iter().filter(|mount| mount.extracted.is_none());
+    let after = |spelling| after_spelling(above, spelling, path);
+    let mut packed =
+        mounts::all().iter().filter(|it| it.extracted.is_none() && it.source.is_none());
     packed.find_map(|mount| Some((mount, after(&mount.path).or_else(|| after(&mount.real))?)))
+}
+
+/// What follows the absolute `spelling` in a `path` that starts from the folder `above`.
+#[inline(always)]
+fn after_spelling<'a>(above: &[u8], spelling: &[u8], path: &'a [u8]) -> Option<&'a [u8]> {
+    let path = path.strip_prefix(b"/").or(path.strip_prefix(b"./")).unwrap_or(path);
+    let rest = strip_prefix(path, strip_prefix(spelling, above)?.strip_prefix(b"/")?)?;
+    matches!(rest.first(), None | Some(b'/')).then_some(rest)
 }
 
 #[inline(always)]
@@ -159,12 +195,17 @@ fn from_real_descriptor(
     }
     let last = narrow_last_link(folder, path, last);
     let may_lead_in = last == LastLink::FollowAnywhere
-        || !cache::all().is_empty()
+        || !datasets::all().is_empty()
         || !buffer::all().is_empty()
         || names(path).any(is_on_way_to_mount);
+    let is_folder = || {
+        let found = rustix::fs::fstat(borrow(folder)).map(Status::from);
+        found.is_ok_and(|it| it.kind().is_dir() && it.links > 0)
+    };
     if !may_lead_in
         || !has_path(read_link(&own_link(folder), redirected))?
         || !redirected.starts_with(b"/")
+        || datasets::holding(redirected).is_some() && !is_folder()
         || path.starts_with(b".") && !outside::can_enter(redirected)?
     {
         return Ok(Location::Outside);
@@ -190,7 +231,7 @@ fn is_on_way_to_mount(name: &[u8]) -> bool {
     let is_in = |root: &[u8]| names(root).any(|on_way| on_way == name);
     !name.is_empty()
         && (mounts::all().iter().any(|mount| is_in(&mount.real))
-            || cache::all().iter().any(|cache| is_in(&cache.real))
+            || datasets::all().iter().any(|dataset| is_in(&dataset.real))
             || buffer::all().iter().any(|buffer| is_in(&buffer.real)))
 }
 

@@ -4,16 +4,14 @@ use super::cwd::{
     Cwd, {self},
 };
 use super::{
-    LastLink, Location, PathBuffer, append, first_name, folder_cache, names, parent_of, read_link,
-    walk,
+    LastLink, Location, PathBuffer, append, dataset, first_name, folder_cache, names, parent_of,
+    read_link, walk,
 };
 use crate::descriptors::handover;
 use crate::store::buffer::{
     BufferedRoot, {self},
 };
-use crate::store::cache::{
-    CachedRoot, {self},
-};
+use crate::store::datasets::{self, Dataset};
 use crate::store::mounts::{
     Mount, {self},
 };
@@ -33,9 +31,9 @@ pub enum WalkEnd<'a> {
         mount: &'static Mount,
         rest: &'a [u8],
     },
-    /// In a cached folder, from which only the kernel need follow the rest.
-    Cached {
-        cache: &'static CachedRoot,
+    /// In a dataset, from which only the kernel need follow the rest.
+    Live {
+        dataset: &'static Dataset,
         rest: &'a [u8],
     },
     Buffered {
@@ -68,7 +66,10 @@ pub fn advance<'a>(
     while let Some((name, rest)) = first_name(path) {
         let whole = std::mem::replace(&mut path, rest);
         if name == b".." {
-            if has_descended && !*diverted && !can_enter(here)? {
+            let is_known = || {
+                datasets::holding(here).is_some_and(|it| dataset::is_folder(it, it.relative(here)))
+            };
+            if has_descended && !*diverted && !is_known() && !can_enter(here)? {
                 return Ok(WalkEnd::Unknown { rest: whole });
             }
             here.truncate(parent_of(here).len());
@@ -83,19 +84,27 @@ pub fn advance<'a>(
         if append(here, b"/").and_then(|()| append(here, name)).is_err() {
             return if *diverted { Err(Errno::NAMETOOLONG) } else { Ok(WalkEnd::Unknown { rest }) };
         }
-        let is_here = |mount: &&Mount| mount.real == here[..] || mount.has_tree_at(here);
+        let is_here = |mount: &&Mount| {
+            mount.source.is_none() && mount.real == here[..] || mount.has_tree_at(here)
+        };
         if let Some(mount) = mounts::all().iter().find(is_here) {
             return Ok(WalkEnd::Mount { mount, rest });
         }
         if let Some(step) = in_real_root(here, rest, last).or_else(|| kernel_link(here, rest)) {
             return Ok(step);
         }
+        let holder = datasets::holding(here).filter(|it| it.real.len() < here.len());
         if mounts::below(here).is_some() {
             *diverted |= is_missing(here);
         } else if rest.is_empty() && last != LastLink::FollowAnywhere {
             break;
-        } else if !folder_cache::Key::plain(here).is_known() || rest.is_empty() {
-            match read_link(here, target) {
+        } else if holder.is_some() || !folder_cache::Key::plain(here).is_known() || rest.is_empty()
+        {
+            let read = match holder {
+                Some(holder) => dataset::read_link(holder, here, target, diverted),
+                None => read_link(here, target),
+            };
+            match read {
                 Ok(()) => return Ok(WalkEnd::Link { rest }),
                 Err(Errno::INVAL) => folder_cache::Key::plain(here).remember(),
                 Err(Errno::NOMEM) => return Err(Errno::NOMEM),
@@ -106,29 +115,34 @@ pub fn advance<'a>(
     Ok(WalkEnd::End)
 }
 
-/// Of a buffered folder and a cached one, the inner counts.
+/// Of a buffered folder and a dataset, the inner counts.
 fn in_real_root<'a>(here: &[u8], rest: &'a [u8], last: LastLink) -> Option<WalkEnd<'a>> {
     let Some(buffer) = buffer::all().iter().find(|buffer| is_within(here, &buffer.real)) else {
-        return in_cache(here, rest, last);
+        return in_dataset(here, rest, last);
     };
     let next = [here, first_name(rest).unwrap_or_default().0].join(&b'/');
-    let caches =
-        cache::all().iter().map(|cache| &cache.real).filter(|it| it.len() > buffer.real.len());
+    let caches = datasets::all()
+        .iter()
+        .map(|dataset| &dataset.real)
+        .filter(|it| it.len() > buffer.real.len());
     let mut inner = caches.chain(mounts::all().iter().map(|mount| &mount.real));
     match inner.any(|root| is_within(root, &next) || is_within(here, root)) {
-        true => in_cache(here, rest, last),
+        true => in_dataset(here, rest, last),
         false => Some(WalkEnd::Buffered { buffer, rest }),
     }
 }
 
 /// `None` too while the rest could lead out again, or into a mount or a buffered folder.
-fn in_cache<'a>(here: &[u8], rest: &'a [u8], last: LastLink) -> Option<WalkEnd<'a>> {
-    let cache = cache::holding(here).filter(|_| last != LastLink::FollowAnywhere)?;
+fn in_dataset<'a>(here: &[u8], rest: &'a [u8], last: LastLink) -> Option<WalkEnd<'a>> {
+    let dataset = datasets::holding(here).filter(|_| last != LastLink::FollowAnywhere)?;
     let may_leave = names(rest).any(|name| name == b"..")
         || first_name(rest).is_some()
             && (mounts::below(here).is_some()
+                || datasets::all()
+                    .iter()
+                    .any(|it| it.real.len() > here.len() && is_within(&it.real, here))
                 || buffer::all().iter().any(|it| is_within(&it.real, here)));
-    (!may_leave).then_some(WalkEnd::Cached { cache, rest })
+    (!may_leave).then_some(WalkEnd::Live { dataset, rest })
 }
 
 /// A file has no `..`, and neither has a folder that may not be searched.
@@ -153,8 +167,12 @@ pub fn is_missing(folder: &[u8]) -> bool {
 fn own_program() -> Option<Inode> {
     let mut path = PathBuffer::new();
     read_link(b"/proc/self/exe", &mut path).ok()?;
-    match walk::walk(None, &path, LastLink::Follow, &mut PathBuffer::new(), None) {
+    let real = &mut PathBuffer::new();
+    match walk::walk(None, &path, LastLink::Follow, real, None) {
         Ok(Location::Packed(node)) => Some(node),
+        Ok(Location::Live { dataset, is_diverted: true }) => {
+            dataset::packed_at(dataset, real, LastLink::Follow).ok()?
+        }
         _ => None,
     }
 }

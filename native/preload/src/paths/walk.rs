@@ -3,12 +3,11 @@
 use stoker_format::{Kind, ROOT};
 
 use super::{
-    LastLink, Location, PathBuffer, Redirected, append, first_name, folder_cache, inside, names,
-    outside, parent_of,
+    LastLink, Location, PathBuffer, Redirected, append, dataset, first_name, folder_cache, inside,
+    names, outside, parent_of,
 };
-use crate::store::cache::CachedRoot;
-use crate::store::mounts;
 use crate::store::node::Inode;
+use crate::store::{datasets, mounts};
 use crate::{Errno, Result};
 
 const MAX_LINKS: usize = 40;
@@ -35,7 +34,15 @@ pub fn walk(
     key: Option<folder_cache::Key>,
 ) -> Result<Location> {
     let node = start.filter(|node| node.ancestor_path().is_none());
-    let mut walk = PathWalk { node, here, last, diverted: start.is_some(), links: 0, key };
+    follow_all(PathWalk { node, here, last, diverted: start.is_some(), links: 0, key }, path)
+}
+
+/// Starts at the real folder in `here`, which the kernel would not start from.
+pub fn walk_diverted(path: &[u8], last: LastLink, here: &mut PathBuffer) -> Result<Location> {
+    follow_all(PathWalk { node: None, here, last, diverted: true, links: 0, key: None }, path)
+}
+
+fn follow_all(mut walk: PathWalk, path: &[u8]) -> Result<Location> {
     let (mut pending, mut next) = (&mut PathBuffer::new(), &mut PathBuffer::new());
     append(pending, path)?;
     loop {
@@ -89,16 +96,13 @@ impl PathWalk<'_> {
     fn step_outside(&mut self, path: &[u8], next: &mut PathBuffer) -> Result<Option<Location>> {
         let rest = match outside::advance(self.here, path, self.last, next, &mut self.diverted)? {
             outside::WalkEnd::End => {
-                self.key.filter(|_| !self.diverted).inspect(|key| key.remember());
+                let is_outside = !self.diverted && datasets::holding(self.here).is_none();
+                self.key.filter(|_| is_outside).inspect(|key| key.remember());
                 return self.end_outside(if path.ends_with(b"/") { b"/" } else { b"" }).map(Some);
             }
             outside::WalkEnd::Unknown { rest } => return self.end_outside(rest).map(Some),
-            outside::WalkEnd::Cached { rest, .. } if self.diverted => {
-                let rest = if rest.is_empty() { rest } else { &[b"/", rest].concat() };
-                return self.end_outside(rest).map(Some);
-            }
-            outside::WalkEnd::Cached { cache, rest } => {
-                return self.end_in_cache(cache, rest).map(Some);
+            outside::WalkEnd::Live { dataset, rest } => {
+                return dataset::arrive(dataset, self.here, rest, self.diverted).map(Some);
             }
             outside::WalkEnd::Buffered { buffer, rest } => {
                 let folder_bytes = self.here.len();
@@ -114,6 +118,7 @@ impl PathWalk<'_> {
                 self.diverted = true;
                 match &mount.extracted {
                     Some(folder) => self.move_to(folder)?,
+                    None if mount.source.is_some() => self.move_to(&mount.real)?,
                     None => self.node = Some(Inode::new(mount, ROOT)?),
                 }
                 next.clear();
@@ -151,17 +156,13 @@ impl PathWalk<'_> {
         append(self.here, real_folder)
     }
 
-    /// Gives each file one spelling, as far as that needs no look at links.
-    fn end_in_cache(&mut self, cache: &'static CachedRoot, rest: &[u8]) -> Result<Location> {
-        for name in names(rest).filter(|&name| !matches!(name, b"" | b".")) {
-            append(self.here, b"/").and_then(|()| append(self.here, name))?;
-        }
-        let needs_folder = !rest.is_empty() && matches!(names(rest).last(), Some(b"" | b"."));
-        append(self.here, if needs_folder { b"/" } else { b"" }).map(|()| Location::Cached(cache))
-    }
-
-    /// Ends the walk outside every mount.
+    /// Ends the walk outside every snapshot.
     fn end_outside(&mut self, rest: &[u8]) -> Result<Location> {
+        if let Some(dataset) =
+            datasets::holding(self.here).filter(|_| names(rest).all(|it| it != b".."))
+        {
+            return dataset::arrive(dataset, self.here, rest, self.diverted);
+        }
         if !self.diverted {
             return Ok(Location::Outside);
         }

@@ -190,7 +190,12 @@ impl Format {
             Found::Packed(node) if node.entry().size == 0 => Vec::new(),
             Found::Packed(node) => {
                 let mut block = zeroed(node.entry().block_bytes(0))?;
-                node.pack.read_block(node.entry(), 0, &mut block).map(|_| block)?
+                match node.pack.read_block(node.entry(), 0, &mut block) {
+                    Err(_) if node.mount.source.is_some() => {
+                        return Self::of(&Found::Real(node.path()));
+                    }
+                    read => read.map(|_| block)?,
+                }
             }
             Found::Real(path) => {
                 let mut start = zeroed(LINE_BYTES)?;

@@ -12,4 +12,5 @@ mod search;
 mod srun;
 mod stub;
 mod tree;
+pub mod unseen;
 pub mod variables;

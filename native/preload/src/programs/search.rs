@@ -5,6 +5,7 @@ use rustix::fs::{
 };
 use stoker_format::Kind;
 
+use crate::paths::dataset::packed_at;
 use crate::paths::{LastLink, Location, locate};
 use crate::store::node::Inode;
 use crate::sys::text::PathBuffer;
@@ -31,6 +32,10 @@ pub fn find(path: &[u8]) -> Result<Found> {
     match locate(libc::AT_FDCWD, path, LastLink::FollowAnywhere, &mut redirected)? {
         Location::Packed(node) => Ok(Found::Packed(node)),
         Location::Absent => Err(Errno::NOENT),
+        Location::Live { dataset, is_diverted } => {
+            let real = || Found::Real(if is_diverted { &redirected[..] } else { path }.into());
+            Ok(packed_at(dataset, &redirected, LastLink::Follow)?.map_or_else(real, Found::Packed))
+        }
         Location::Redirected(_) => Ok(Found::Real(redirected.to_vec())),
         _ => Ok(Found::Real(path.into())),
     }
@@ -38,10 +43,13 @@ pub fn find(path: &[u8]) -> Result<Found> {
 
 /// The packed link that the last name of `path` is, if it is one.
 pub fn packed_link(path: &[u8]) -> Option<Inode> {
-    match locate(libc::AT_FDCWD, path, LastLink::Keep, &mut PathBuffer::new()) {
-        Ok(Location::Packed(node)) if node.kind() == Kind::Symlink => Some(node),
-        _ => None,
-    }
+    let real = &mut PathBuffer::new();
+    let node = match locate(libc::AT_FDCWD, path, LastLink::Keep, real).ok()? {
+        Location::Packed(node) => node,
+        Location::Live { dataset, .. } => packed_at(dataset, real, LastLink::Keep).ok()??,
+        _ => return None,
+    };
+    (node.kind() == Kind::Symlink).then_some(node)
 }
 
 /// Whether the kernel would take `path` to another place than the library does.

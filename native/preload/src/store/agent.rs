@@ -6,11 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use rustix::fd::{BorrowedFd, OwnedFd};
 use stoker_format::{EntryId, Index};
 use stoker_protocol::client::{Client, is_transient};
-use stoker_protocol::control::{Answer, Call};
+use stoker_protocol::control::Call;
 use stoker_protocol::counters::{
     Counter, {self},
 };
-use stoker_protocol::mapping::MapSource;
 use stoker_protocol::routes::{HEALTH_NAME, PEERS_NAME, Routes, routes_name};
 use stoker_protocol::tcp::{Pool, Tcp};
 
@@ -52,14 +51,6 @@ impl Agent {
         let routes = Routes::parse(routes, index.partitions.len()).ok_or(Errno::IO)?;
         let client = client(folder, routes.own_node)?;
         Ok(Self { folder: folder.into(), routes, client, pack_id: index.header.pack_id })
-    }
-
-    /// Returns when this node's agent has made the file ready.
-    pub fn prepare_mapping(&self, file: EntryId) -> Option<MapSource> {
-        match self.client.call(&Call::Map { pack: self.pack_id, entry: file })? {
-            Answer::Mapped(source) => Some(source),
-            Answer::Done => None,
-        }
     }
 
     /// Returns when the file is in this node's tree.

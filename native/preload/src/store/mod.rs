@@ -1,8 +1,8 @@
-//! The mounts and caches, their entries, and where the bytes of their files come from.
+//! The mounts and datasets, their entries, and where the bytes of their files come from.
 
 pub mod agent;
 pub mod buffer;
-pub mod cache;
+pub mod datasets;
 pub mod environment;
 mod local_copy;
 pub mod mounts;

@@ -7,6 +7,7 @@ use rustix::fd::AsRawFd;
 use rustix::fs::{
     Mode, OFlags, {self},
 };
+use stoker_protocol::datasets::exclusions::Exclusions;
 use stoker_protocol::tree::is_tree_name;
 
 use crate::Result;
@@ -26,7 +27,14 @@ pub struct Mount {
     /// The working directory of `stoker run`.
     pub started_in: Vec<u8>,
     pub origin: PackLocation,
+    /// `None` for a snapshot. Otherwise the job sees the real folder, which the pack is checked against.
+    pub source: Option<PackSource>,
     pack: OnceBox<MountedPack>,
+}
+
+pub struct PackSource {
+    pub exclusions: Exclusions,
+    pub is_environment: bool,
 }
 
 static MOUNTS: OnceBox<Vec<Mount>> = OnceBox::new();
@@ -50,8 +58,15 @@ impl Mount {
         let variable = |key: &str| {
             std::env::var_os(format!("STOKER_MOUNT_{number}_{key}")).map(OsStringExt::into_vec)
         };
+        let source = |kind: Vec<u8>| {
+            let patterns =
+                (0..).map_while(|k| String::from_utf8(variable(&format!("EXCLUDE_{k}"))?).ok());
+            let exclusions = Exclusions::parse(&Vec::from_iter(patterns)).unwrap_or_default();
+            PackSource { exclusions, is_environment: kind == b"environment" }
+        };
         Some(Self {
             number,
+            source: variable("SOURCE").map(source),
             path: variable("PATH")?,
             real: variable("REAL")?,
             writes: variable("WRITES"),
@@ -71,6 +86,17 @@ impl Mount {
     #[inline]
     pub fn pack(&self) -> Result<&MountedPack> {
         self.pack.get().map_or_else(|| self.open_pack(), Ok)
+    }
+
+    #[inline]
+    pub fn opened_pack(&self) -> Option<&MountedPack> {
+        self.pack.get()
+    }
+
+    /// Whether the job sees other names in it than its source has.
+    #[inline]
+    pub fn changes_listings(&self) -> bool {
+        self.writes.is_some() || self.source.as_ref().is_none_or(|it| !it.exclusions.is_empty())
     }
 
     #[cold]

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::fs;
 use stoker_format::blocks::Reader;
@@ -10,6 +11,7 @@ use stoker_format::layout::{Header, INDEX_NAME};
 use stoker_format::{Entry, EntryId, Index};
 use stoker_protocol::client::is_transient;
 use stoker_protocol::counters::Counter;
+use stoker_protocol::datasets::names::NameRecord;
 use stoker_protocol::routes::index_name;
 
 use crate::store::agent::{
@@ -17,6 +19,7 @@ use crate::store::agent::{
 };
 use crate::store::partitions::Partitions;
 use crate::store::sources::{Provenance, Sources};
+use crate::store::staged;
 use crate::sys::files::{map, open_in, read_exact_at, zeroed};
 use crate::sys::notice_once;
 use crate::sys::spare_stack::on_spare_stack;
@@ -41,7 +44,7 @@ impl PackLocation {
     }
 
     /// The agent's folder and counters, if this node has an agent.
-    fn find_agent(&self) -> Result<Option<(Vec<u8>, ReadCounters)>> {
+    pub fn find_agent(&self) -> Result<Option<(Vec<u8>, ReadCounters)>> {
         let open =
             |folder: Vec<u8>| Ok(optional(ReadCounters::open(&folder))?.map(|it| (folder, it)));
         self.local_folders().find_map(|folder| open(folder).transpose()).transpose()
@@ -65,7 +68,27 @@ impl MountedPack {
 
     #[inline]
     pub fn child(&self, folder: EntryId, name: &[u8]) -> Option<EntryId> {
-        self.index.child_previewed(folder, name, |entry| self.partitions.prefetch(entry))
+        self.index.child_previewed(folder, name, |entry| {
+            self.partitions.prefetch(entry.partition, entry.offset, entry.stored_bytes)
+        })
+    }
+
+    /// Starts to fetch a packed file's entry and its first bytes from memory, both at once.
+    #[inline]
+    pub fn prefetch(&self, record: &NameRecord) {
+        if let Some(entry) = record.facts.entry().and_then(|id| self.index.entries.get(id as usize))
+        {
+            let place = record.place.load(Relaxed);
+            staged::prefetch(&bytemuck::bytes_of(entry)[..1]);
+            self.partitions.prefetch((place >> 32) as u32, place as u32, record.facts.status.size);
+        }
+    }
+
+    /// Passes over every node's copy.
+    pub fn read_shared_block(&self, file: &Entry, number: u64, out: &mut [u8]) -> Result<()> {
+        let Self { index, decoder, partitions } = self;
+        let reader = Reader { index, decoder, storage: &Sources::last(partitions) };
+        reader.read_block(file, number, out).map_err(|_| self.damaged())
     }
 
     /// Tries one source after another, until the block comes intact.

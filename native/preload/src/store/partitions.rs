@@ -8,8 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use once_cell::race::OnceBox;
 use rustix::fd::{BorrowedFd, OwnedFd};
 use rustix::fs::{Advice, fadvise};
+use stoker_format::Partition;
 use stoker_format::blocks::Extent;
-use stoker_format::{Entry, Partition};
 use stoker_protocol::counters::Counter;
 use stoker_protocol::routes::{NOBODY, Route};
 use stoker_protocol::tuning::FADVISE_BYTES;
@@ -64,10 +64,10 @@ impl Partitions {
     }
 
     #[inline]
-    pub fn prefetch(&self, entry: &Entry) {
-        let mapped = self.verified(entry.partition);
-        let start = mapped.and_then(|bytes| bytes.get(entry.offset as usize..)).unwrap_or_default();
-        staged::prefetch(&start[..start.len().min(entry.stored_bytes as usize)]);
+    pub fn prefetch(&self, partition: u32, offset: u32, bytes: u64) {
+        let start =
+            self.verified(partition).and_then(|it| it.get(offset as usize..)).unwrap_or_default();
+        staged::prefetch(&start[..start.len().min(bytes as usize)]);
     }
 
     /// Whether `extent` lies in a verified copy, and now fills `out`.

@@ -43,6 +43,11 @@ impl<'a> Sources<'a> {
         Self { partitions, skipped: 0, used_a_node: false.into(), provenance, error: None.into() }
     }
 
+    /// Uses nothing but the shared pack.
+    pub fn last(partitions: &'a Partitions) -> Self {
+        Self { skipped: usize::MAX, ..Self::first(partitions) }
+    }
+
     /// `None` if this attempt has used nothing but the shared pack.
     pub fn next(self) -> Option<Self> {
         let next = Self { skipped: self.skipped + 1, ..Self::first(self.partitions) };
@@ -104,7 +109,7 @@ impl<'a> Sources<'a> {
 impl Storage for Sources<'_> {
     #[inline]
     fn staged(&self, partition: u32) -> Option<&[u8]> {
-        self.partitions.verified(partition)
+        self.partitions.verified(partition).filter(|_| self.skipped != usize::MAX)
     }
 
     fn read(

@@ -1,18 +1,17 @@
-//! What stat and its kin say of a node or a cached file.
+//! What stat and its kin say of an entry of a snapshot, or of a real file.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use stoker_format::Kind;
 use stoker_format::layout::{MAX_NAME_BYTES, PAGE_BYTES};
-use stoker_protocol::cache::status::Status;
+use stoker_protocol::datasets::status::{Status, split_time};
 
 use crate::store::node::Inode;
 
 /// The kernel numbers its own anonymous devices upwards from zero, and never gets here.
 const FIRST_DEVICE_MINOR: u32 = 0xf_0000;
 const FILE_SYSTEM_TYPE: u32 = u32::from_be_bytes(*b"STOK");
-const NS_PER_S: i64 = 1_000_000_000;
 
 static USER: AtomicU32 = AtomicU32::new(0);
 static GROUP: AtomicU32 = AtomicU32::new(0);
@@ -24,8 +23,13 @@ pub fn remember_owner() {
 }
 
 pub fn modified(node: Inode) -> (i64, i64) {
-    let mtime_ns = node.entry().mtime_ns;
-    (mtime_ns.div_euclid(NS_PER_S), mtime_ns.rem_euclid(NS_PER_S))
+    split_time(node.entry().mtime_ns)
+}
+
+/// False too where an ACL might decide.
+pub fn may_read(status: &Status) -> bool {
+    let bits = if status.user == USER.load(Relaxed) { 0o400 } else { 0o044 };
+    status.mode & bits == bits
 }
 
 /// `out` arrives zeroed, here and below.
@@ -47,14 +51,15 @@ pub fn stat(node: Inode, out: &mut libc::stat) {
     (out.st_ctime, out.st_ctime_nsec) = time;
 }
 
-pub fn cached_stat(from: &Status, out: &mut libc::stat) {
+#[inline]
+pub fn real_stat(from: &Status, out: &mut libc::stat) {
     (out.st_dev, out.st_ino, out.st_mode) = (from.device, from.inode, from.mode);
     (out.st_nlink, out.st_uid, out.st_gid) = (from.links as _, from.user, from.group);
     (out.st_size, out.st_blocks) = (from.size as i64, from.blocks as i64);
     out.st_blksize = from.block_bytes as _;
-    [out.st_atime, out.st_atime_nsec] = from.accessed;
-    [out.st_mtime, out.st_mtime_nsec] = from.modified;
-    [out.st_ctime, out.st_ctime_nsec] = from.changed;
+    (out.st_atime, out.st_atime_nsec) = split_time(from.accessed_ns);
+    (out.st_mtime, out.st_mtime_nsec) = split_time(from.modified_ns);
+    (out.st_ctime, out.st_ctime_nsec) = split_time(from.changed_ns);
 }
 
 pub fn statx(from: &libc::stat, out: &mut libc::statx) {

@@ -13,7 +13,7 @@ pub mod tags;
 pub mod text;
 
 use rustix::fd::{BorrowedFd, RawFd};
-use rustix::fs::{Mode, mkdir};
+use rustix::fs::{Dir, Mode, OFlags, mkdir, open};
 
 use self::text::parent_of;
 use crate::{Errno, Result};
@@ -27,6 +27,12 @@ pub fn borrow(fd: RawFd) -> BorrowedFd<'static> {
 pub fn close_in_kernel(fd: RawFd) {
     // SAFETY: the library owned the descriptor, and has let go of it.
     unsafe { rustix::io::close(fd) }
+}
+
+pub fn open_descriptors() -> Vec<RawFd> {
+    let folder = open("/proc/self/fd", OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+    let entries = folder.and_then(Dir::new).into_iter().flatten().map_while(|entry| entry.ok());
+    entries.filter_map(|entry| entry.file_name().to_str().ok()?.parse().ok()).collect()
 }
 
 /// Tells the user something, on standard error.

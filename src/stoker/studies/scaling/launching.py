@@ -16,6 +16,7 @@ from stoker.cluster.slurm import options
 from stoker.config import site
 from stoker.errors import StokerError
 from stoker.runtime import steps
+from stoker.store import closing
 from stoker.studies.engine import progress
 from stoker.studies.scaling import estimated_throughput, gpus, throughput, watch
 from stoker.studies.scaling.point import Point
@@ -84,6 +85,11 @@ class Launch:
         totals: Figures = json.loads(stats.read_bytes()) if stats.exists() else {}
         if not totals.get("reads"):
             raise StokerError("the store served no read")
+        if closing.repack_pays(totals["nodes"]):
+            raise StokerError(
+                "the dataset has changed since it was packed, or was copied. "
+                "Repack it with --forcerun pack_dataset."
+            )
         # Whatever is staged after the start goes on behind the training.
         figures = {"cache": state, "stage_s": totals["start_s"], "store": totals["nodes"]}
         if self.point.source == "staged":

@@ -25,11 +25,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rustix::fs::SeekFrom;
 use stoker_format::tree::Tree;
+use stoker_protocol::datasets::exclusions::Exclusions;
 
 use self::input::Input;
 use self::merge::Merger;
 use super::Piece;
-use super::exclude::Exclusions;
 use crate::error::{Context, Error, Result, fail, show};
 use crate::{interrupt, progress};
 

@@ -1,7 +1,7 @@
-//! The ring through which a node's readers hand its agent the small files that they have read
-//! first-hand. The agent sends them on to their owners in batches.
+//! The ring through which a node's readers hand its agent small files: those that they have read
+//! first-hand, which the agent sends on to their owners in batches, and replicas for it to keep.
 //!
-//! A deposit may be lost or spoiled by a reader that is killed or stopped. Its owner verifies it,
+//! A deposit may be lost or spoiled by a reader that is killed or stopped. Its receiver verifies it,
 //! and a file that it lacks is merely fetched again.
 
 use std::sync::atomic::AtomicU64;
@@ -9,21 +9,23 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use bytemuck::{Pod, Zeroable, bytes_of};
 
-use super::key_of;
-use super::table::{Record, checksum};
-use crate::frames::ItemId;
+use super::names::Finding;
+use super::state::CheckTime;
 use crate::tuning::{SMALL_FILE_BYTES, SPOOL_BYTES};
 
 pub const FILE_NAME: &str = "cache-spool";
 const LONGEST_PATH: usize = 4096;
 const HEADER_BYTES: usize = size_of::<DepositHeader>();
-pub const LARGEST_DEPOSIT_BYTES: usize = HEADER_BYTES + LONGEST_PATH + SMALL_FILE_BYTES as usize;
+const LARGEST_FINDING_BYTES: usize = size_of::<Finding>() + SMALL_FILE_BYTES as usize;
+pub const LARGEST_DEPOSIT_BYTES: usize = HEADER_BYTES + LONGEST_PATH + LARGEST_FINDING_BYTES;
 const WORD_BYTES: usize = size_of::<u64>();
 
 #[repr(C)]
 pub struct Spool {
     /// Whether readers should read first-hand.
     is_open: AtomicU64,
+    /// Whether the node has room for replicas.
+    pub takes_replicas: AtomicU64,
     /// How long readers have waited for small files, in all.
     pub waited_us: AtomicU64,
     /// The bytes that were ever claimed, and those of them that the agent has taken.
@@ -33,43 +35,46 @@ pub struct Spool {
     ring: [AtomicU64; (SPOOL_BYTES + LARGEST_DEPOSIT_BYTES) / WORD_BYTES],
 }
 
-/// The path and the contents follow, padded to a word.
+/// The path and the finding follow, padded to a word.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 struct DepositHeader {
     /// The `head` after this deposit. It is written last.
     end: u64,
-    path_bytes: u64,
-    record: Record,
+    made: CheckTime,
+    node: u32,
+    path_bytes: u32,
+    finding_bytes: u64,
 }
 
+#[derive(Clone, Copy)]
 pub struct Deposit<'a> {
-    pub record: Record,
+    /// Who is to keep it.
+    pub node: u32,
+    /// When its finding had the age that it gives.
+    pub made: CheckTime,
     pub path: &'a [u8],
-    pub contents: &'a [u8],
+    /// With the contents.
+    pub finding: &'a [u8],
 }
 
 impl DepositHeader {
     fn deposit_bytes(&self) -> Option<usize> {
-        let (path_bytes, size) = (self.path_bytes as usize, self.record.status.size);
-        (path_bytes <= LONGEST_PATH && size <= SMALL_FILE_BYTES)
-            .then(|| (HEADER_BYTES + path_bytes + size as usize).next_multiple_of(WORD_BYTES))
+        let (path_bytes, finding_bytes) = (self.path_bytes as usize, self.finding_bytes as usize);
+        (path_bytes <= LONGEST_PATH && finding_bytes <= LARGEST_FINDING_BYTES)
+            .then(|| (HEADER_BYTES + path_bytes + finding_bytes).next_multiple_of(WORD_BYTES))
     }
 }
 
 impl<'a> Deposit<'a> {
-    /// The intact ones among those that `Spool::take` gave, laid end to end.
+    /// Those that `Spool::take` gave, laid end to end. Their findings are still to be verified.
     pub fn all_in(mut batch: &'a [u8]) -> impl Iterator<Item = Self> {
-        let next = move || {
+        std::iter::from_fn(move || {
             let header: DepositHeader = bytemuck::pod_read_unaligned(batch.get(..HEADER_BYTES)?);
             let bytes = batch.split_off(..header.deposit_bytes()?)?;
             let (path, rest) = bytes[HEADER_BYTES..].split_at(header.path_bytes as usize);
-            let contents = &rest[..header.record.status.size as usize];
-            Some(Self { record: header.record, path, contents })
-        };
-        std::iter::from_fn(next).filter(|it| {
-            Record::in_reply(bytes_of(&it.record), &key_of(it.path)).is_some()
-                && checksum(it.contents) == it.record.contents_checksum
+            let finding = &rest[..header.finding_bytes as usize];
+            Some(Self { node: header.node, made: header.made, path, finding })
         })
     }
 }
@@ -94,23 +99,27 @@ impl Spool {
         self.is_open() && self.waiting_bytes() <= SPOOL_BYTES as u64 / 2
     }
 
+    pub fn wants_replicas(&self) -> bool {
+        self.takes_replicas.load(SeqCst) != 0 && self.waiting_bytes() <= SPOOL_BYTES as u64 / 4
+    }
+
     pub fn waiting_bytes(&self) -> u64 {
         let tail = self.tail.load(SeqCst);
         self.head.load(SeqCst) - tail
     }
 
-    /// `None` if there is no room. The record must be sealed.
-    pub fn put(&self, Deposit { record, path, contents }: Deposit) -> Option<()> {
-        let header = DepositHeader { end: 0, path_bytes: path.len() as u64, record };
+    /// `None` if there is no room.
+    pub fn put(&self, Deposit { node, made, path, finding }: Deposit) -> Option<()> {
+        let (path_bytes, finding_bytes) = (path.len() as u32, finding.len() as u64);
+        let header = DepositHeader { end: 0, made, node, path_bytes, finding_bytes };
         let length = header.deposit_bytes()? as u64;
-        (contents.len() as u64 == record.status.size).then_some(())?;
         let claim = |head| {
             Some(head + length).filter(|&end| end <= self.tail.load(SeqCst) + SPOOL_BYTES as u64)
         };
         let start = self.head.fetch_update(SeqCst, SeqCst, claim).ok()?;
         let words = self.words_from(start);
         let mut to = words[1..].as_ptr().cast::<u8>().cast_mut();
-        for part in [&bytes_of(&header)[WORD_BYTES..], path, contents] {
+        for part in [&bytes_of(&header)[WORD_BYTES..], path, finding] {
             // SAFETY: `words` hold the largest deposit, and this process has claimed these.
             unsafe {
                 to.copy_from_nonoverlapping(part.as_ptr(), part.len());
@@ -121,8 +130,8 @@ impl Spool {
         Some(())
     }
 
-    /// Appends the oldest deposit to the batch for its key. `None` unless one is complete.
-    pub fn take<'a>(&self, batch_for: impl FnOnce(&ItemId) -> &'a mut Vec<u8>) -> Option<()> {
+    /// Appends the oldest deposit to the batch for its node. `None` unless one is complete.
+    pub fn take<'a>(&self, batch_for: impl FnOnce(u32) -> &'a mut Vec<u8>) -> Option<()> {
         let start = self.tail.load(SeqCst);
         let words = self.words_from(start);
         let end = words[0].load(SeqCst);
@@ -132,7 +141,7 @@ impl Spool {
         let length = header.deposit_bytes().filter(|&length| start + length as u64 == end)?;
         // SAFETY: as above. Nobody claims these bytes until the tail has moved.
         let bytes = unsafe { std::slice::from_raw_parts(words.as_ptr().cast(), length) };
-        batch_for(&header.record.key).extend_from_slice(bytes);
+        batch_for(header.node).extend_from_slice(bytes);
         self.tail.store(end, SeqCst);
         Some(())
     }
@@ -150,7 +159,7 @@ impl Spool {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::cache::status::Status;
+    use crate::datasets::names::Facts;
 
     fn spool() -> &'static Spool {
         let words = (0..size_of::<Spool>() / WORD_BYTES).map(|_| AtomicU64::new(0));
@@ -160,10 +169,9 @@ mod tests {
     fn put(spool: &Spool, number: u64) -> Option<()> {
         let (path, size) = (number.to_string().into_bytes(), 1 + number * 7919 % 300_000);
         let contents = vec![number as u8; size as usize];
-        let (key, status) = (key_of(&path), Status { size, ..Status::zeroed() });
-        let record =
-            Record { key, status, contents_checksum: checksum(&contents), ..Record::zeroed() };
-        spool.put(Deposit { record: record.sealed(), path: &path, contents: &contents })
+        let (made, mut finding) = (CheckTime(0), Vec::new());
+        Finding::append(Facts::zeroed(), made, 0, &contents, &mut finding);
+        spool.put(Deposit { node: 0, made, path: &path, finding: &finding })
     }
 
     fn take_all(spool: &Spool) -> Vec<u8> {
@@ -173,7 +181,9 @@ mod tests {
     }
 
     fn numbers(batch: &[u8]) -> Vec<u64> {
-        Deposit::all_in(batch).map(|it| str::from_utf8(it.path).unwrap().parse().unwrap()).collect()
+        let intact =
+            Deposit::all_in(batch).filter(|it| Finding::take(&mut { it.finding }).is_some());
+        intact.map(|it| str::from_utf8(it.path).unwrap().parse().unwrap()).collect()
     }
 
     #[test]
@@ -213,7 +223,7 @@ mod tests {
         let spool = spool();
         (1..=2).for_each(|number| put(spool, number).unwrap());
         let batch = take_all(spool);
-        for at in [2 * WORD_BYTES, HEADER_BYTES, HEADER_BYTES + 100] {
+        for at in [HEADER_BYTES + 1, HEADER_BYTES + 100, HEADER_BYTES + 1000] {
             let mut spoiled = batch.clone();
             spoiled[at] ^= 1;
             assert_eq!(numbers(&spoiled), [2]);

@@ -5,10 +5,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use glob::{MatchOptions, Pattern};
-use stoker_format::Index;
-
-use crate::error::{Error, Result};
-use crate::pack::settings::Settings;
 
 #[derive(Default)]
 pub struct Exclusions(Vec<Rule>);
@@ -21,13 +17,9 @@ struct Rule {
 }
 
 impl Exclusions {
-    pub fn parse(patterns: &[String]) -> Result<Self> {
-        patterns.iter().map(|text| Rule::parse(text)).collect::<Result<_>>().map(Self)
-    }
-
-    /// Those that a pack was made with.
-    pub fn of(index: &Index) -> Result<Self> {
-        Settings::of(index).map_or(Ok(Self::default()), |settings| Self::parse(&settings.exclude))
+    /// The error is a line for the user.
+    pub fn parse(patterns: &[String]) -> Result<Self, String> {
+        patterns.iter().map(|text| Rule::parse(text)).collect::<Result<_, _>>().map(Self)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -60,15 +52,15 @@ impl Exclusions {
 }
 
 impl Rule {
-    fn parse(text: &str) -> Result<Self> {
+    fn parse(text: &str) -> Result<Self, String> {
         let body = text.trim_end_matches('/');
         let from_root = body.strip_prefix("./").or(body.strip_prefix('/'));
         let pattern = Pattern::new(&from_root.map_or_else(|| format!("**/{body}"), str::to_owned));
         let pattern = pattern.map_err(|error| {
-            Error(format!("--exclude {text:?} is not a pattern ({}). Correct it.", error.msg))
+            format!("--exclude {text:?} is not a pattern ({}). Correct it.", error.msg)
         })?;
         if body.is_empty() {
-            return Err(Error(format!("--exclude {text:?} names no file. Give it a pattern.")));
+            return Err(format!("--exclude {text:?} names no file. Give it a pattern."));
         }
         let folders_only = text.ends_with('/');
         Ok(Self { text: text.into(), pattern, folders_only, has_matched: false.into() })

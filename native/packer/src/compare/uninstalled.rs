@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
 
-use stoker_format::{EntryId, Kind};
+use stoker_format::{EntryId, Index, Kind, ROOT};
 
 use crate::pack::Pack;
 
@@ -33,9 +33,19 @@ pub fn files(old: &Pack, root: &Path, gone: &[EntryId]) -> HashSet<PathBuf> {
     files
 }
 
+/// The entries that may list a package's files.
+pub fn records(index: &Index) -> impl Iterator<Item = EntryId> {
+    let conda = index.child(ROOT, b"conda-meta");
+    let is_record = move |&id: &EntryId| {
+        let entry = index.entry(id);
+        index.name(entry).ends_with(b".dist-info") || Some(entry.parent) == conda
+    };
+    (1..index.entries.len() as EntryId).filter(is_record)
+}
+
 fn has_conda_run(old: &Pack, root: &Path) -> bool {
     let child = |parent, name: &str| old.index.child(parent, name.as_bytes());
-    let packed = CONDA_HISTORY.split('/').try_fold(stoker_format::ROOT, child);
+    let packed = CONDA_HISTORY.split('/').try_fold(ROOT, child);
     let now = root.join(CONDA_HISTORY).metadata().ok();
     packed.zip(now).is_some_and(|(id, now)| now.len() > old.index.entry(id).size)
 }

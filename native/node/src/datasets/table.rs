@@ -1,4 +1,4 @@
-//! The one file in which a node keeps its small files, for all runs of the same folders. It starts
+//! The one file in which a node keeps the contents of its small files, for all runs of the same folders. It starts
 //! with a hash table, whose records and their contents are only ever appended.
 //!
 //! A bucket leads to its newest record, and that to older ones by further bits of their keys, as in
@@ -9,44 +9,33 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use bytemuck::{Pod, Zeroable};
 use rustix::fd::BorrowedFd;
-use xxhash_rust::xxh3::xxh3_64_with_seed;
+use stoker_protocol::frames::ItemId;
 
-use super::status::Status;
-use crate::frames::ItemId;
-
-/// A link to the table, in the run's folder.
-pub const LINK_NAME: &str = "cache-table";
 /// Ends in the version of the table's layout.
-pub const SUFFIX: &str = ".table-2";
+pub const SUFFIX: &str = ".table-3";
 const BUCKETS: usize = 1 << 18;
 const BRANCH_BITS: usize = 8;
 /// The buckets, and then the number of bytes that follow them.
 pub const HEAD_BYTES: u64 = (BUCKETS as u64 + 1) * 8;
 
-/// What a path led to.
+/// One version of a file. Its contents follow.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct Record {
-    pub key: ItemId,
-    pub version: ItemId,
-    /// `State::stamp` at the time.
-    pub stamp: u64,
-    /// 0 for a large file.
+    key: ItemId,
     pub contents_at: u64,
-    pub contents_checksum: u64,
-    pub status: Status,
+    /// The process that appended it.
+    pub agent: u64,
     /// Where the newest of the bucket's older records is whose key takes each `branch`, or 0.
-    pub older: [u64; BRANCH_BITS + 1],
-    /// Of all the above, set when the record is sent.
-    pub seal: u64,
+    older: [u64; BRANCH_BITS + 1],
 }
 
 #[derive(Clone, Copy)]
 pub struct SmallFileTable(pub &'static [AtomicU64; BUCKETS + 1]);
 
 impl Record {
-    pub fn has_contents(&self) -> bool {
-        self.contents_at != 0
+    pub fn new(version: ItemId, contents_at: u64) -> Self {
+        Self { key: version, contents_at, agent: std::process::id().into(), ..Self::zeroed() }
     }
 
     /// How many bits `key` has in common with this one, after those that chose the bucket.
@@ -54,21 +43,6 @@ impl Record {
         let differences = u128::from_be_bytes(self.key) ^ u128::from_be_bytes(*key);
         BRANCH_BITS.min((differences / BUCKETS as u128).trailing_zeros() as usize)
     }
-
-    pub fn sealed(self) -> Self {
-        let fields = &bytemuck::bytes_of(&self)[..std::mem::offset_of!(Self, seal)];
-        Self { seal: checksum(fields), ..self }
-    }
-
-    /// The record that `reply` starts with, if it came intact and is about `key`.
-    pub fn in_reply(reply: &[u8], key: &ItemId) -> Option<Self> {
-        let record: Self = bytemuck::pod_read_unaligned(reply.get(..size_of::<Self>())?);
-        (record.seal == record.sealed().seal && record.key == *key).then_some(record)
-    }
-}
-
-pub fn checksum(bytes: &[u8]) -> u64 {
-    xxh3_64_with_seed(bytes, 1)
 }
 
 impl SmallFileTable {
@@ -139,7 +113,6 @@ mod tests {
     use rustix::fs::{MemfdFlags, memfd_create};
 
     use super::*;
-    use crate::cache::key_of;
 
     #[test]
     fn writers_that_race_for_one_bucket_lose_no_record() {
@@ -169,10 +142,10 @@ mod tests {
         let table = SmallFileTable((&*head).try_into().unwrap());
         let file = memfd_create("table", MemfdFlags::empty()).unwrap();
         let key = |number: u64| {
-            (u128::from_be_bytes(key_of(&number.to_le_bytes())) << BUCKETS.ilog2()).to_be_bytes()
+            (xxhash_rust::xxh3::xxh3_128(&number.to_le_bytes()) << BUCKETS.ilog2()).to_be_bytes()
         };
         for stamp in 0..1000 {
-            let record = Record { key: key(stamp % 500), stamp, ..Record::zeroed() };
+            let record = Record::new(key(stamp % 500), stamp);
             let at = table.allocate(size_of::<Record>() as u64);
             let write =
                 |it: &Record| rustix::io::pwrite(&file, bytemuck::bytes_of(it), at).map(drop);
@@ -180,7 +153,7 @@ mod tests {
         }
         for number in 0..600 {
             let key = key(number);
-            let stamps = Vec::from_iter(table.records(file.as_fd(), &key).map(|it| it.stamp));
+            let stamps = Vec::from_iter(table.records(file.as_fd(), &key).map(|it| it.contents_at));
             assert_eq!(stamps, if number < 500 { vec![number + 500, number] } else { vec![] });
             assert!(path_to(&key, file.as_fd(), head[0].load(SeqCst)).count() < 25);
         }
