@@ -88,6 +88,7 @@ def job(*words, clean_up=None):
         return {
             "total_s": total_s - untimed_s,
             "first_batch_s": latest("first_batch_at") - start - untimed_s,
+            "listing_s": max(rank.get("listing_s", 0) for rank in ranks),
             "sent_bytes": sent,
             "checksum": sum(rank["checksum"] for rank in ranks),
         }

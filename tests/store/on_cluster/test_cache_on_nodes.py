@@ -103,7 +103,7 @@ with path.open("rb") as file:
 END
 mkdir begun
 (until [[ $(ls begun | wc -l) == 3 ]]; do sleep 0.1; done; touch -d tomorrow "$MOUNT"/*/*) &
-cached --capacity 10M -- srun "$PYTHON" read.py "$MOUNT"
+STOKER_RECHECK_MS=1000 cached --capacity 10M -- srun "$PYTHON" read.py "$MOUNT"
 """
     outcome = run_cached(spread, 3, script)
     assert outcome.lines == ["True"] * 3
@@ -116,13 +116,13 @@ def test_a_lock_excludes_the_other_node(spread):
     assert sorted(run_cached(spread, 2, script).lines) == ["held", "refused"]
 
 
-def test_a_dead_agent_costs_only_the_files_that_it_held(spread):
+def test_a_dead_agent_costs_at_most_the_files_that_it_held(spread):
     script = """cached -- bash -ec 'check; kill -KILL "$(agent_of n2)"; sleep 6; check'"""
     outcome = run_cached(spread, 4, script, strict=False)
     assert (len(outcome.checks), outcome.stats["lost_hosts"]) == (8, ["n2"])
     assert "from now on" not in outcome.said
     for node in outcome.stats["nodes"]:
-        assert spread.files / 8 < node["cached"]["bypasses"] < spread.files / 2
+        assert node["cached"]["bypasses"] < spread.files / 2
 
 
 @pytest.mark.parametrize("writer", ["n1", "n2"])

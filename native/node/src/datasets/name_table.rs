@@ -1,7 +1,8 @@
 //! The agent's side of the node's `names`, which it alone writes.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
@@ -15,6 +16,8 @@ use stoker_protocol::datasets::names::{
 use stoker_protocol::datasets::state::CheckTime;
 use stoker_protocol::tuning::{NAME_BYTES_PER_ENTRY, NAMES_BYTES, ROOM_FOR_NAMES_PART};
 
+use crate::disk::staged_file::PIECE_BYTES;
+use crate::objects::catalog::pieces;
 use crate::objects::store::Store;
 
 const FIRST_SLOT_CELLS: u64 = 64;
@@ -27,7 +30,6 @@ pub struct NameWriter {
     used: Mutex<UsedCells>,
 }
 
-#[derive(Default)]
 struct UsedCells {
     cells: u64,
     allocated_bytes: u64,
@@ -60,7 +62,12 @@ impl NameWriter {
         // SAFETY: the mapping is shared, and has been leaked.
         let table = unsafe { NameTable::new(mapping.as_ptr(), mapping.len()) };
         table.capacity().store(mapping.len() as u64, Release);
-        Ok(Self { table, store, file, used: UsedCells { cells: 1, ..Default::default() }.into() })
+        Ok(Self {
+            table,
+            store,
+            file,
+            used: UsedCells { cells: 1, allocated_bytes: CELL_BYTES as u64, keys: 0 }.into(),
+        })
     }
 
     /// The record's cell. What the table has already stays, if it is newer. `None` if it is full.
@@ -110,14 +117,17 @@ impl NameWriter {
     fn allocate(&self, used: &mut UsedCells, count: u64) -> Option<u64> {
         let needed_bytes = (used.cells + count) * CELL_BYTES as u64;
         if needed_bytes > used.allocated_bytes {
-            let wanted = needed_bytes + LEAST_GROWTH_BYTES.max(needed_bytes / 8);
-            let (start, end) =
-                (used.allocated_bytes, wanted.min(self.table.capacity().load(Acquire)));
-            // SAFETY: the call takes only integers, and the descriptor is open.
-            let grow = || unsafe {
-                libc::posix_fallocate(self.file.as_raw_fd(), start as i64, (end - start) as i64)
+            let step = needed_bytes.next_power_of_two().clamp(LEAST_GROWTH_BYTES, PIECE_BYTES);
+            let (start, end) = (used.allocated_bytes, needed_bytes.next_multiple_of(step));
+            // Whole pieces let the page cache use huge pages, which speeds up each reader's look-up.
+            let grow = |piece: Range<u64>| {
+                let mut zeros = vec![0; (piece.end - piece.start) as usize];
+                // A write from pages that were never touched falls back to small ones.
+                std::hint::black_box(&mut zeros[..]).fill(0);
+                self.file.write_all_at(&zeros, piece.start)
             };
-            if end < needed_bytes || grow() != 0 {
+            let fits = end <= self.table.capacity().load(Acquire);
+            if !fits || pieces(start..end, PIECE_BYTES).try_for_each(grow).is_err() {
                 let text = "the node has no room for more names, so further files are read from \
                             the real folder. A larger local folder would hold them.";
                 self.store.events.warn("names full", text);

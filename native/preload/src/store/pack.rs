@@ -79,7 +79,9 @@ impl MountedPack {
         if let Some(entry) = record.facts.entry().and_then(|id| self.index.entries.get(id as usize))
         {
             let place = record.place.load(Relaxed);
-            staged::prefetch(&bytemuck::bytes_of(entry)[..1]);
+            let entry = bytemuck::bytes_of(entry);
+            staged::prefetch(&entry[..1]);
+            staged::prefetch(&entry[entry.len() - 1..]);
             self.partitions.prefetch((place >> 32) as u32, place as u32, record.facts.status.size);
         }
     }

@@ -239,7 +239,11 @@ impl NameTable {
             let slot = &slots[at & (slots.len() - 1)];
             let word = slot.load(Acquire);
             let cell = word & u64::from(u32::MAX);
-            let has_key = || self.folder_in(cell).is_some_and(|it| it.key == *key);
+            let has_key = || {
+                // A cell is two cache lines, which then come from memory together.
+                self.record_in(cell).inspect(|it| _ = it.checked.load(Relaxed));
+                self.folder_in(cell).is_some_and(|it| it.key == *key)
+            };
             (word == 0 || (word >> 32) as u32 == key[0] && has_key()).then_some((slot, cell))
         })
     }

@@ -117,7 +117,8 @@ impl Dataset {
             && status.size == contents.len() as u64
             && agrees(&status))
         .then_some(())?;
-        link.count_read(if node == own_node { Counter::LocalReads } else { Counter::RemoteReads });
+        let is_local = node == own_node && (!is_relayed || holders[0] == own_node);
+        link.count_read(if is_local { Counter::LocalReads } else { Counter::RemoteReads });
         if served == Served::Fetched {
             count_wait(link, start);
         }
