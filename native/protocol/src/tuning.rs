@@ -150,6 +150,8 @@ pub const LEAST_SAMPLES: usize = 100;
 pub const SAMPLES_CHECKED_PER_S: u64 = 200;
 /// Each lists one folder and looks at its files. Lustre's client has 8 requests in flight.
 pub const SWEEP_THREADS: usize = 4;
+/// The check of a pack waits this long after the launch, and after each listing that the job asks for.
+pub const SWEEP_PAUSE: Duration = ms(500);
 /// A folder whose files the job looks at one by one is swept once it has asked for one in so many.
 pub const FILES_PER_MISS_TO_SWEEP: usize = 8;
 /// How long a change waits for the node's processes to move their mappings to the real file.

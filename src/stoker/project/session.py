@@ -78,15 +78,11 @@ class SnakemakeRun:
         self._started: list[Job] = []
         self._foreseen: list[PendingJob] | None = None
         self._tabulated: set[str] = set()
-        self._stale_packs: list[Path] = []
         workloads.check_sweep(settings)
         if self.is_main:
             self._migration.explain()
             for dataset in self.planner.packings.values():
-                if difference := packing.review(dataset):
-                    record = packing.pack_record(dataset.name)
-                    self._stale_packs.append(record)
-                    notice(f"warning: {difference} Run: {_repack_command(record)}")
+                packing.review(dataset)
             # Snakemake has no hook in a dry run, but logs a line once it knows the jobs.
             logging.getLogger("snakemake.logging").addFilter(self._warn_ahead)
             atexit.register(self._print_forecast)
@@ -138,9 +134,8 @@ class SnakemakeRun:
         for warning in forecast.warnings(self.planner, pending):
             notice(warning)
         self._started = [job.planned for job in pending if job.planned]
-        stale = set(self._stale_packs) - {job.record for job in self._started}
-        if user := next((job for job in self._started if stale.intersection(job.inputs)), None):
-            _fail(f"{user.name} would measure a stale pack. Repack first, with the command above.")
+        if self._warn_of_stale_packs(_inputs_at_hand(pending)):
+            _fail("this run would measure a stale pack. Repack first, with the command above.")
         outputs = {Path(path) for job in self._needrun() for path in job.output}
         self._tabulated = {tabulating.TABLES[path] for path in outputs & tabulating.TABLES.keys()}
         # A report of results from elsewhere must not claim them for this machine.
@@ -235,15 +230,36 @@ class SnakemakeRun:
                 self._foreseen = self._pending()
                 for warning in forecast.warnings(self.planner, self._foreseen):
                     notice(warning)
+                self._warn_of_stale_packs(_inputs_at_hand(self._foreseen))
         return True
+
+    def _warn_of_stale_packs(self, records: set[Path]) -> bool:
+        """Compare the packs among these records with their folders, and tell if any differs."""
+        is_stale = False
+        for dataset in self.planner.packings.values():
+            record = packing.pack_record(dataset.name)
+            with one_line_errors():
+                if record in records and (difference := packing.staleness(dataset)):
+                    notice(f"warning: {difference} Run: {_repack_command(record)}")
+                    is_stale = True
+        return is_stale
 
     def _print_forecast(self) -> None:
         """Snakemake has no hook for the end of a dry run, so this is called at the exit of any."""
         self._warn_ahead()
+        if "pack" in self.targets:
+            packed = {packing.pack_record(name) for name in self.planner.packings}
+            self._warn_of_stale_packs(packed - {job.record for job in self._started})
         if self._foreseen is not None:
             with one_line_errors():
                 sys.stdout.flush()
                 print(forecast.table(self.planner, self._foreseen))
+
+
+def _inputs_at_hand(pending: list[PendingJob]) -> set[Path]:
+    """The records that these jobs build on, and that none of them makes anew."""
+    jobs = [job.planned for job in pending if job.planned]
+    return {path for job in jobs for path in job.inputs} - {job.record for job in jobs}
 
 
 def _fail(message: str) -> NoReturn:

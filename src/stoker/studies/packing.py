@@ -111,18 +111,26 @@ def has_pack(pack: Path, record: JobRecord) -> bool:
         return False
 
 
-def review(packing: Packing) -> str | None:
-    """Refuse a dataset that is missing, and say how its files have moved on since it was packed."""
+def review(packing: Packing) -> None:
+    """Refuse a dataset that is missing, and say so if only its pack is left."""
     if not packing.is_builtin:
         layout.check_present(packing)
-    record = JobRecord.find(pack_record(packing.name))
-    if not (packing.source and record and has_pack(packing.pack, record)):
-        return None
-    if not packing.has_source():
+    if _is_packed(packing) and not packing.has_source():
         notice(f"{packing.source} is gone. Only {packing.pack} has its files now.")
-    elif found := packs.differences(packing.pack, packing.source, is_quick=True):
-        return f"{packing.source} differs from its pack: {packs.describe_differences(found)}."
-    return None
+
+
+def staleness(packing: Packing) -> str | None:
+    """Say how a dataset has changed since it was packed. This looks at each of its files."""
+    if not (packing.source and _is_packed(packing) and packing.has_source()):
+        return None
+    found = packs.differences(packing.pack, packing.source, is_quick=True)
+    summary = found and packs.describe_differences(found)
+    return f"{packing.source} differs from its pack: {summary}." if found else None
+
+
+def _is_packed(packing: Packing) -> bool:
+    record = JobRecord.find(pack_record(packing.name))
+    return bool(packing.source and record and has_pack(packing.pack, record))
 
 
 def pack_record(dataset: str) -> Path:

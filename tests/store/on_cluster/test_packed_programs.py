@@ -69,7 +69,14 @@ def test_stoker_itself_may_be_installed_in_the_packed_folder(tmp_path):
     shell = Path(shutil.copy(shutil.which("bash"), folder / "shell"))
     stoker("pack", folder, "-o", tmp_path / "software.pack")
     shell.unlink()
-    served = ["stoker", "run", "--mount=software.pack", "--snapshot", "--local=$LOCAL_SCRATCH", "--"]
+    served = [
+        "stoker",
+        "run",
+        "--mount=software.pack",
+        "--snapshot",
+        "--local=$LOCAL_SCRATCH",
+        "--",
+    ]
     job = ["bash", "-ec", f"srun {shell} -c 'echo $LD_PRELOAD'"]
     words = ["salloc", "--quiet", "--nodes=2", "env", f"PYTHONPATH={folder}", *served, *job]
     done = on_cluster(2, *words, cwd=tmp_path, strict=False)

@@ -103,6 +103,11 @@ impl Root {
         descend(self.index()?, ROOT, path, follows, &mut { MOST_LINKS })
     }
 
+    pub fn is_packed_folder(&self, path: &[u8]) -> bool {
+        let entry = self.entry_at(path, true).zip(self.index());
+        entry.is_some_and(|(id, index)| index.entry(id).kind() == Kind::Directory)
+    }
+
     /// The entry that is known to be the same as the file or link at `path`, which has `status`.
     pub fn current_entry(&self, path: &[u8], follows: bool, status: &Status) -> Option<EntryId> {
         let (pack, (index, known)) = (self.pack.as_ref()?, self.opened()?);

@@ -1,6 +1,7 @@
 //! Looks at whole folders in the background, and at samples again at a low rate.
 
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::{Condvar, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
@@ -8,11 +9,11 @@ use std::time::{Duration, Instant};
 use rustix::fd::AsFd;
 use stoker_format::{EntryId, Kind};
 use stoker_packer::interrupt;
-use stoker_protocol::datasets::state::announcement;
+use stoker_protocol::datasets::state::{announcement, now_ms};
 use stoker_protocol::datasets::status::Status;
 use stoker_protocol::datasets::{NameKey, join, listing, owner};
 use stoker_protocol::tuning::{
-    FILES_PER_MISS_TO_SWEEP, LEAST_SAMPLES, SAMPLES_CHECKED_PER_S, TICK,
+    FILES_PER_MISS_TO_SWEEP, LEAST_SAMPLES, SAMPLES_CHECKED_PER_S, SHORT_TICK, SWEEP_PAUSE, TICK,
 };
 
 use super::Datasets;
@@ -23,16 +24,28 @@ use super::look_ups::Look;
 pub struct Sweeps {
     queue: Mutex<SweepQueue>,
     changed: Condvar,
+    /// Until then only those sweeps begin that the job is waiting for.
+    held_until_ms: AtomicU64,
 }
 
 #[derive(Default)]
 struct SweepQueue {
-    /// Each with the most entries for which it is worth a sweep.
-    waiting: VecDeque<(&'static DatasetFolder, usize)>,
+    /// Each with the most entries for which it is worth a sweep, and whether it is urgent.
+    waiting: VecDeque<(&'static DatasetFolder, usize, bool)>,
     under_way: usize,
 }
 
 impl Sweeps {
+    /// A job that is starting or listing would only be slowed by sweeps. Its first look at a file
+    /// ends the pause.
+    pub fn hold(&self, time: Duration) {
+        self.held_until_ms.store(now_ms() + time.as_millis() as u64, Relaxed);
+    }
+
+    fn is_held(&self) -> bool {
+        now_ms() < self.held_until_ms.load(Relaxed)
+    }
+
     fn lock(&self) -> MutexGuard<'_, SweepQueue> {
         self.queue.lock().expect("a panic aborts")
     }
@@ -42,6 +55,10 @@ impl Datasets {
     /// Begins to check this node's folders of each pack. Most of an environment is never used, so it
     /// is checked as the job enters its folders, unless the run `is_awaited`.
     pub fn sweep_packs(&'static self, is_awaited: bool) {
+        self.sweeps.hold(if is_awaited { Duration::ZERO } else { SWEEP_PAUSE });
+        while self.sweeps.is_held() {
+            std::thread::sleep(SHORT_TICK);
+        }
         for root in &self.roots {
             let is_swept = root.pack.as_ref().is_some_and(|it| is_awaited || !it.is_environment);
             let Some(index) = is_swept.then(|| root.index()).flatten() else { continue };
@@ -94,9 +111,9 @@ impl Datasets {
         if !std::mem::replace(&mut state.is_queued, true) {
             let waiting = &mut self.sweeps.lock().waiting;
             if is_urgent {
-                waiting.push_front((folder, most))
+                waiting.push_front((folder, most, true))
             } else {
-                waiting.push_back((folder, most))
+                waiting.push_back((folder, most, false))
             }
             self.sweeps.changed.notify_all();
         }
@@ -107,7 +124,11 @@ impl Datasets {
             let waited =
                 self.sweeps.changed.wait_while(self.sweeps.lock(), |it| it.waiting.is_empty());
             let mut queue = waited.expect("a panic aborts");
-            let (folder, most) = queue.waiting.pop_front().expect("it is not empty");
+            if !queue.waiting[0].2 && self.sweeps.is_held() {
+                drop(self.sweeps.changed.wait_timeout(queue, SHORT_TICK));
+                continue;
+            }
+            let (folder, most, _) = queue.waiting.pop_front().expect("it is not empty");
             queue.under_way += 1;
             drop(queue);
             self.sweep(folder, most);

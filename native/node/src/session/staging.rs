@@ -81,8 +81,11 @@ impl Staging {
 
     /// Compares each pack with its source, beside the job unless that waits for `finish`.
     pub fn begin_checking(&self) {
-        let datasets = self.services.datasets.filter(|_| self.sweeps);
-        datasets.inspect(|datasets| datasets.sweep_packs(self.agent.options.stage_first));
+        match self.services.datasets.filter(|_| self.sweeps) {
+            Some(datasets) if self.agent.options.stage_first => datasets.sweep_packs(true),
+            Some(datasets) => _ = spawn(|| datasets.sweep_packs(false)),
+            None => {}
+        }
     }
 
     /// Completes the fill at full speed.
