@@ -69,6 +69,7 @@ def test_a_purge_stops_the_run(dataset, pack, gone, options):
 
 
 def test_a_source_without_files_counts_as_gone(dataset, pack):
+    (dataset / "link").symlink_to("hello.txt")
     run("find", dataset, "-type", "f", "-delete")
     assert mounted(pack, "cat", dataset / "hello.txt").stdout == "hello\n"
 
@@ -111,7 +112,7 @@ os.system("head -c 2000000 /dev/zero | env STOKER_RESTORE_ENV=0 LD_PRELOAD= tee 
 open("late", "rb").read(), open("train/large.bin", "rb").read()"""
     said = mounted(pack, f"--local={tmp_path}/local", *python(code), cwd=dataset).stderr
     assert "served 25% of 2.7 MB in 2 reads" in said
-    assert "went round Stoker: 2 MB in files that changed during the run." in said
+    assert "went round Stoker: 2 MB in files that changed during the run" in said
 
 
 def test_snapshot_needs_a_mount():

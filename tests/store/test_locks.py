@@ -104,7 +104,7 @@ def test_a_file_that_is_open_for_writing_still_never_changes(served, writes):
     script = "".join(f"({change}) > /dev/null && exit 1\n" for change in changes)
     done = served(f"cd $M/cache; {script} cat table table.lock 0<> table -; ls -A ..", writes)
     assert done.stdout.split() == ["01234567890123456789cache", "labels.db"]
-    assert "packed files cannot change" in done.stderr
+    assert "came with cannot change" in done.stderr
 
 
 def test_without_a_folder_for_writes_a_lock_file_stays_read_only(served):

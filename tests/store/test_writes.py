@@ -46,6 +46,8 @@ def test_the_folder_wins_over_what_the_source_has_gained(dataset, pack, tmp_path
     words = ["run", "--mount", pack, f"--writes={tmp_path / 'w'}", "sh", "-ec", script]
     assert stoker(*words, cwd=dataset).stdout.split() == ["source", "job", "job", "job", "1"]
     assert trees.snapshot(dataset) == before
+    stoker("pack", dataset, "-o", pack)
+    assert stoker(*words[:-1], "! rm log; cat log", cwd=dataset).stdout == "source\njob\n"
 
 
 def test_a_folder_beside_a_mount_with_missing_ancestors_can_be_made(pack, tmp_path):

@@ -19,6 +19,9 @@ pub struct AgentOptions {
     pub source: Vec<PathBuf>,
     #[arg(long)]
     pub source_of: Vec<usize>,
+    /// For each source, its folder for writes, if the run has those.
+    #[arg(long)]
+    pub writes: Vec<PathBuf>,
     /// 16 hexadecimal digits.
     #[arg(long)]
     pub run_id: String,

@@ -1,6 +1,7 @@
 /* Closing, duplicating and controlling descriptors. */
 #include "stoker.h"
 #include <sys/ioctl.h>
+#include <sys/socket.h>
 
 #define ARGUMENT_AFTER(last)                \
     ({                                      \
@@ -86,6 +87,18 @@ int isatty(int fd) {
 }
 int fsync(int fd) { return SERVE(stoker_check_packed(fd), NEXT(fsync)(fd)); }
 int fdatasync(int fd) { return SERVE(stoker_check_packed(fd), NEXT(fdatasync)(fd)); }
+
+/* The receiver of a descriptor gets only what the kernel has behind it. */
+ssize_t sendmsg(int socket, const struct msghdr *message, int flags) {
+    struct cmsghdr *part = message ? CMSG_FIRSTHDR(message) : NULL;
+    for (; part; part = CMSG_NXTHDR((struct msghdr *)message, part)) {
+        if (part->cmsg_level != SOL_SOCKET || part->cmsg_type != SCM_RIGHTS) continue;
+        if (part->cmsg_len > message->msg_controllen) break;
+        for (int *fd = (int *)CMSG_DATA(part); (char *)(fd + 1) <= (char *)part + part->cmsg_len; fd++)
+            if (SERVE(stoker_hand_to_kernel(*fd), 0) < 0) return -1;
+    }
+    return NEXT(sendmsg)(socket, message, flags);
+}
 
 /* Not libc's: the recorder asks it of each file that a program opens. */
 bool stoker_serves(int fd) { return stoker_check_fd(fd) == 0; }

@@ -12,6 +12,7 @@ int flock(int fd, int operation) {
     long answer =
         or_else(stoker_spill(fd), stoker_lock_target(fd, FLOCK_API, operation & LOCK_EX, &target));
     if (answer != PASS && (answer < 0 || target == NO_TARGET)) return libc_result(answer);
+    stoker_before_lock(target, operation & LOCK_EX);
     return NEXT(flock)(target, operation);
 }
 
@@ -31,6 +32,7 @@ static int lock_stand_in(int fd, int target, int command, struct flock *lock, bo
 
 int lock_range(int fd, int command, struct flock *lock) {
     long flags = stoker_fcntl(fd, F_GETFL, 0);
+    if (flags == PASS) stoker_before_lock(fd, false);
     if (flags == PASS) return SERVE(stoker_spill(fd), NEXT(fcntl)(fd, command, lock));
     if (flags < 0 || !lock) return libc_result(on_success(flags, -EFAULT));
     bool is_query = command == F_GETLK || command == F_OFD_GETLK;
@@ -40,6 +42,7 @@ int lock_range(int fd, int command, struct flock *lock) {
         return libc_result(-EBADF);
     int target;
     if (libc_result(stoker_lock_target(fd, FCNTL_API, exclusive, &target)) < 0) return -1;
+    stoker_before_lock(target, false);
     if (target == fd) return NEXT(fcntl)(fd, command, lock);
     if (target != NO_TARGET) return lock_stand_in(fd, target, command, lock, is_query);
     if (is_query) lock->l_type = F_UNLCK;
@@ -48,8 +51,10 @@ int lock_range(int fd, int command, struct flock *lock) {
 
 /* glibc's own calls an fcntl that cannot be replaced. */
 int lockf(int fd, int operation, off_t length) {
-    if (stoker_check_fd(fd) == PASS)
+    if (stoker_check_fd(fd) == PASS) {
+        stoker_before_lock(fd, false);
         return SERVE(stoker_spill(fd), NEXT(lockf)(fd, operation, length));
+    }
     struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_CUR, .l_len = length};
     switch (operation) {
     case F_LOCK: return lock_range(fd, F_SETLKW, &lock);

@@ -120,6 +120,7 @@ long stoker_check_write(int fd);
 long stoker_truncate(int fd, off_t length);
 long stoker_chmod(int fd, mode_t mode);
 long stoker_lock_target(int fd, enum lock_api, bool exclusive, int *target);
+void stoker_before_lock(int fd, bool is_exclusive);
 bool stoker_close_parked(void);
 
 /* forward.c */

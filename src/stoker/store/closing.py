@@ -11,7 +11,7 @@ from stoker.store.mounts import Mount
 # By the keys of `bypassed_bytes`.
 REASONS = {
     "shared_pack": "read from the shared pack",
-    "changed": "in files that changed during the run",
+    "changed": "in files that changed during the run, or lie beside a lock",
     "mapped": "mapped from the real files",
     "direct": "read past libc, by O_DIRECT, AIO or io_uring",
     "no_room": "in files that no node could hold",
@@ -21,11 +21,11 @@ UNPACKED_SHARE = 0.05
 
 
 def traffic(nodes: Sequence[NodeStatistics], is_staged: bool) -> str | None:
-    """Unless the run `is_staged`, the shared pack is where the user has asked to read."""
+    """Unless the run `is_staged`, shared files are where the user has asked to read."""
     bypassed = {key: sum(node["bypassed_bytes"][key] for node in nodes) for key in REASONS}
     served = sum(node["served_bytes"] for node in nodes)
     if not is_staged:
-        served += bypassed.pop("shared_pack")
+        served += bypassed.pop("shared_pack") + bypassed.pop("no_room")
     missed = sum(bypassed.values())
     if not (missed or (served and is_staged)):
         return None

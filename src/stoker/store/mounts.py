@@ -51,11 +51,13 @@ def parse(text: str, *, is_snapshot: bool = False) -> Mount:
 
 
 def _holds_files(folder: Path, is_source: bool) -> bool:
-    """A purge may leave empty folders. This reads no further than the first file."""
+    """A purge may leave empty folders and dangling links. This reads no further than the first file."""
     try:
         with os.scandir(folder) as entries:
             return any(
-                not entry.is_dir(follow_symlinks=False) or _holds_files(Path(entry), False)
+                _holds_files(Path(entry), False)
+                if entry.is_dir(follow_symlinks=False)
+                else Path(entry).exists()
                 for entry in entries
             )
     except PermissionError:

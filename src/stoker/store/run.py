@@ -209,7 +209,7 @@ def _start_agents(request: Request, running: ExitStack, summaries: list[GroupSum
     if job and (job.step_tasks > 1 or (job.node_count == 1 and job.is_on_node)):
         job = None
     # One more agent serves this host if it is outside the allocation. It stages nothing.
-    plain = Request(request.argv, request.mounts, request.caches)
+    plain = Request(request.argv, request.mounts, request.caches, writes=request.writes)
     beside = _agent_command(plain, None) if job and not job.is_on_node else None
     shown = [f"--mount {mount.pack}" for mount in request.mounts]
     shown += [
@@ -224,13 +224,16 @@ def _start_agents(request: Request, running: ExitStack, summaries: list[GroupSum
 
 
 def _agent_command(request: Request, job: allocation.Allocation | None) -> list[str]:
+    checked = [number for number, mount in enumerate(request.mounts) if mount.is_checked]
+    writes = request.writes and mounts.writes_folders(request.mounts, request.writes)
     return native.command_line(
         "agent",
         *(mount.pack for mount in request.mounts),
         pack_id=[mount.header.id for mount in request.mounts],
         cache=[cache.real for cache in request.caches],
         source=[mount.real for mount in request.checked],
-        source_of=[request.mounts.index(mount) for mount in request.checked],
+        source_of=checked,
+        writes=[writes[number] for number in checked] if writes else None,
         run_id=os.urandom(8).hex(),
         local=request.agent_folder,
         capacity=request.capacity and min(request.capacity, 2**62),

@@ -183,6 +183,31 @@ def test_an_agent_fetches_an_outdated_file_in_vain_only_once(cached):
     assert cached.counts["fetched_bytes"] < 45 << 20
 
 
+@pytest.mark.parametrize("lock", ["flock", "lockf"])
+def test_files_beside_a_lock_are_read_as_they_are_now(cached, name, lock):
+    """As LMDB maps its data, and as `filelock` guards a counter."""
+    with session(cached) as ask:
+        ask(f"(view := mmap.mmap(os.open('{name}', 0), 0, prot=mmap.PROT_READ))[0]")
+        ask(f"fcntl.{lock}(os.open('guard', os.O_RDWR | os.O_CREAT), fcntl.LOCK_SH)")
+        trees.overwrite_keeping_size_and_mtime(cached.folder / name)
+        now = zlib.crc32((cached.folder / name).read_bytes())
+        assert ask(f"zlib.crc32(view), zlib.crc32(open('{name}', 'rb').read())") == str((now, now))
+
+
+def test_relative_paths_follow_a_working_directory_that_is_renamed(cached):
+    script = "cat small >../old; mv ../data ../moved; mkdir ../data; echo new >../data/small; cmp - ../old <small"
+    cached.shell("read -r _ <small || true; " + script)
+
+
+def test_a_descriptor_can_be_sent_over_a_socket(cached, name):
+    code = f"""import os, socket, zlib
+ours, theirs = socket.socketpair()
+socket.send_fds(ours, [b"."], [os.open("{name}", os.O_RDONLY)])
+print(zlib.crc32(open(socket.recv_fds(theirs, 1, 1)[1][0], "rb").read()))"""
+    expected = zlib.crc32((cached.folder / name).read_bytes())
+    assert cached.run(*python(code), cwd=cached.folder).stdout == f"{expected}\n"
+
+
 def test_a_touched_file_still_takes_real_locks(cached, name):
     with session(cached) as ask, (cached.folder / name).open() as file:
         fd = ask(f"os.open('{name}', os.O_RDONLY)")

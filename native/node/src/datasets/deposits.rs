@@ -52,6 +52,10 @@ impl Deposits {
         Self { spool: words.and_then(Spool::in_words), ..Self::default() }
     }
 
+    pub fn room_bytes(&self) -> u64 {
+        self.spool.map_or(0, |spool| size_of_val(spool) as u64)
+    }
+
     pub fn note_read(&self, is_new: bool) {
         self.new_files.fetch_add(is_new.into(), Relaxed);
         _ = self.novelty.fetch_update(Relaxed, Relaxed, |novelty| match is_new {

@@ -134,7 +134,7 @@ impl Datasets {
         let check = || {
             if !is_fresh() && self.ask_about(folder, Request::CHECK_FOLDER, 0, 0).is_none() {
                 let now = self.horizon().now;
-                self.note_status(folder, self.stat(&folder.absolute()).ok(), now);
+                self.note_status(folder, folder.root.stat_path(&folder.path).ok(), now);
             }
         };
         if !is_fresh() {

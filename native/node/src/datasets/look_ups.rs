@@ -1,6 +1,6 @@
 //! Finds out what a path is: from the node's own table, from the owner of its folder, or by `lstat`.
 
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bytemuck::bytes_of;
 use rustix::fd::BorrowedFd;
@@ -181,10 +181,7 @@ impl Datasets {
 
     /// Looks at the real `name`, which starts from `start`. `None` if the table is full.
     pub(super) fn examine(&self, look: &Look, start: BorrowedFd, name: &[u8]) -> Option<()> {
-        let stat = |flags| {
-            self.stats.fetch_add(1, Relaxed);
-            rustix::fs::statat(start, name, flags).map(Status::from)
-        };
+        let stat = |flags| look.folder.root.stat(start, name, flags);
         let mut found = stat(AtFlags::SYMLINK_NOFOLLOW);
         let mut link_target = Vec::new();
         if let Some(link) = found.ok().filter(|it| it.kind().is_symlink()) {
@@ -209,9 +206,9 @@ impl Datasets {
             return self.report_if_purged(folder.root, gone);
         }
         let (path, above) = (&folder.path[..], self.folder(folder.root, split(&folder.path).0)?);
-        (!path.is_empty() && self.stat(&folder.absolute()).err() == Some(Errno::NOENT))
+        (!path.is_empty() && folder.root.stat_path(&folder.path).err() == Some(Errno::NOENT))
             .then_some(())?;
-        self.note_status(above, self.stat(&above.absolute()).ok(), self.horizon().now);
+        self.note_status(above, above.root.stat_path(&above.path).ok(), self.horizon().now);
         self.note_absence(&Look { folder: above, version: 0, checked: CheckTime(0), path })
     }
 

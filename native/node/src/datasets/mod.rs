@@ -25,7 +25,7 @@ use std::thread::spawn;
 use std::time::Duration;
 
 use bytemuck::{bytes_of, cast_slice};
-use stoker_packer::error::{Result, as_path};
+use stoker_packer::error::Result;
 use stoker_protocol::control::Plan;
 use stoker_protocol::datasets::state::{self, CacheValidity, Horizon};
 use stoker_protocol::datasets::status::Status;
@@ -70,7 +70,6 @@ pub struct Datasets {
     changes: Arc<Changes>,
     walk: Walk,
     listings: AtomicU64,
-    stats: AtomicU64,
 }
 
 /// What tells `root` from another folder at the same path on another node. A shared folder's ctime
@@ -121,7 +120,6 @@ impl Datasets {
             changes,
             walk: Walk::new(),
             listings: 0.into(),
-            stats: 0.into(),
         }));
         spawn(|| datasets.fill());
         spawn(|| datasets.forward_deposits());
@@ -180,7 +178,10 @@ impl Datasets {
     }
 
     pub fn staged_bytes(&self) -> u64 {
-        self.store.cache_room.bytes.saturating_sub(self.store.inventory.spare_bytes())
+        self.store
+            .cache_room
+            .bytes
+            .saturating_sub(self.store.inventory.spare_bytes() + self.deposits.room_bytes())
     }
 
     /// Without what readers count. `count` is that of the run's datasets, served or not.
@@ -191,7 +192,7 @@ impl Datasets {
         CacheStatistics {
             small_files: (0..count).map(|it| of_root(it).map_or([0; 2], small_files)).collect(),
             listings: self.listings.load(Relaxed),
-            stats: self.stats.load(Relaxed),
+            stats: self.roots.iter().map(|root| root.stats.load(Relaxed)).sum(),
             outdated: outdated.map(|root| root.number).collect(),
             ..CacheStatistics::default()
         }
@@ -210,10 +211,5 @@ impl Datasets {
     /// A little stricter than a reader's, so that what this agent gives it still holds on arrival.
     fn horizon(&self) -> Horizon {
         self.state.horizon().stricter(50)
-    }
-
-    fn stat(&self, path: &[u8]) -> rustix::io::Result<Status> {
-        self.stats.fetch_add(1, Relaxed);
-        rustix::fs::stat(as_path(path)).map(Status::from)
     }
 }

@@ -1,12 +1,14 @@
 //! A dataset as an agent knows it: its real folder, its pack, and which of its files are samples.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Mutex, MutexGuard, OnceLock};
 
+use rustix::fd::BorrowedFd;
+use rustix::fs::{AtFlags, CWD, NFS_SUPER_MAGIC, StatxFlags, statat, statx};
 use stoker_format::{EntryId, Index, Kind, ROOT};
 use stoker_packer::compare::purge::PurgeJudge;
 use stoker_packer::pack::fingerprints::Fingerprints;
@@ -30,9 +32,11 @@ pub struct Root {
     pub path: Vec<u8>,
     pub keys: Keys,
     pub device: u64,
+    is_nfs: bool,
     pub pack: Option<SourcePack>,
     /// Small files that were fetched, and their bytes.
     pub small_files: [AtomicU64; 2],
+    pub stats: AtomicU64,
     /// How many files of each kind this node has met.
     kinds: Mutex<HashMap<SampleKind, usize>>,
 }
@@ -48,28 +52,43 @@ pub struct SourcePack {
     /// Opened on first use, since the index is staged after the agent has begun to serve.
     opened: OnceLock<Option<(Index<'static>, Option<Fingerprints>)>>,
     differs: AtomicBool,
+    /// The files that the folder for writes had at the launch, which win over the pack's.
+    written: HashSet<Vec<u8>>,
 }
 
 impl Root {
     /// Those of the cached folders and the sources of packs that are `served`.
     pub fn all(store: &'static Store, options: &AgentOptions, served: &[usize]) -> Vec<Self> {
-        let source_pack = |source: &Path, &mount: &usize| {
+        let source_pack = |source: &Path, at: usize| {
+            let (mount, mut written) = (options.source_of[at], HashSet::new());
+            options.writes.get(at).inspect(|writes| add_files(writes, b"", &mut written));
             let (id, folder) = (&options.pack_id[mount], options.packs[mount].clone());
             let number = store.catalog.packs.iter().position(|pack| pack.id() == *id)?;
             let is_environment = store.catalog.packs[number].index.is_environment();
             let (purges, (opened, differs)) =
                 (PurgeJudge::new(&folder, source), Default::default());
-            Some(SourcePack { store, number, folder, is_environment, purges, opened, differs })
+            Some(SourcePack {
+                store,
+                number,
+                folder,
+                is_environment,
+                purges,
+                opened,
+                differs,
+                written,
+            })
         };
         let root = |(number, path): (usize, &PathBuf)| {
-            let mount = number.checked_sub(options.cache.len()).map(|at| &options.source_of[at]);
+            let source = number.checked_sub(options.cache.len());
             Self {
                 number,
                 path: path.as_os_str().as_bytes().into(),
                 keys: Keys::new(path.as_os_str().as_bytes()),
                 device: rustix::fs::stat(path).map_or(0, |stat| Status::from(stat).device),
-                pack: mount.and_then(|mount| source_pack(path, mount)),
+                is_nfs: rustix::fs::statfs(path).is_ok_and(|it| it.f_type == NFS_SUPER_MAGIC),
+                pack: source.and_then(|at| source_pack(path, at)),
                 small_files: Default::default(),
+                stats: 0.into(),
                 kinds: Mutex::default(),
             }
         };
@@ -78,6 +97,24 @@ impl Root {
 
     pub fn absolute(&self, path: &[u8]) -> Vec<u8> {
         join(&self.path, path)
+    }
+
+    /// NFS answers `stat` from a cache that may be a minute old, where `open` would ask the server.
+    pub fn stat(
+        &self,
+        start: BorrowedFd,
+        name: &[u8],
+        flags: AtFlags,
+    ) -> rustix::io::Result<Status> {
+        self.stats.fetch_add(1, Relaxed);
+        if self.is_nfs {
+            let _ = statx(start, name, flags | AtFlags::STATX_FORCE_SYNC, StatxFlags::CTIME);
+        }
+        statat(start, name, flags).map(Status::from)
+    }
+
+    pub fn stat_path(&self, path: &[u8]) -> rustix::io::Result<Status> {
+        self.stat(CWD, &self.absolute(path), AtFlags::empty())
     }
 
     pub fn count_small_file(&self, bytes: u64) {
@@ -115,7 +152,7 @@ impl Root {
             known.as_ref().is_some_and(|known| known.proves_current(index, id, status))
         });
         pack.differs.fetch_or(entry.is_none() && status.kind().is_file(), Relaxed);
-        entry
+        entry.filter(|_| !pack.written.contains(path))
     }
 
     pub fn differs_from_pack(&self) -> bool {
@@ -151,6 +188,16 @@ impl Root {
 
     fn kinds(&self) -> MutexGuard<'_, HashMap<SampleKind, usize>> {
         self.kinds.lock().expect("a panic aborts")
+    }
+}
+
+fn add_files(folder: &Path, path: &[u8], files: &mut HashSet<Vec<u8>>) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().map_while(Result::ok) {
+        let path = join(path, entry.file_name().as_bytes());
+        match entry.file_type() {
+            Ok(kind) if kind.is_dir() => add_files(&entry.path(), &path, files),
+            _ => _ = files.insert(path),
+        }
     }
 }
 

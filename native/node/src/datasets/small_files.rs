@@ -161,7 +161,7 @@ impl Datasets {
             .fresh(&root.keys.name(path))
             .is_some_and(|(it, _)| it.facts.status.kind().is_file());
         if held.is_some() || !(is_plain || is_file) {
-            let found = record(self.stat(&real_path).map_err(|_| Errno::IO), 0)?;
+            let found = record(root.stat_path(path).map_err(|_| Errno::IO), 0)?;
             if !is_small(&found.facts) || found.place.load(Acquire) != 0 {
                 return Some((found, None));
             }

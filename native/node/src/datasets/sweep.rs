@@ -227,10 +227,10 @@ impl Datasets {
         let is_served =
             horizon.is_tracked && record.facts.has_status() && !self.state.is_changed(known.inode);
         (is_served && !is_recent && folder.state().version == version).then_some(())?;
-        let now: Option<Status> = self.stat(&root.absolute(&path)).ok();
+        let now: Option<Status> = root.stat_path(&path).ok();
         now.is_none_or(|now| now.identity() != known.identity()).then_some(())?;
         // A change of the folder's names costs less, since it is announced to nobody.
-        self.note_status(folder, self.stat(&folder.absolute()).ok(), horizon.now);
+        self.note_status(folder, folder.root.stat_path(&folder.path).ok(), horizon.now);
         let is_in_place = now.is_some_and(|now| now.inode == known.inode);
         (is_in_place || folder.state().version == version).then(|| {
             log::debug!("{} has changed", String::from_utf8_lossy(&path));

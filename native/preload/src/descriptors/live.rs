@@ -102,7 +102,7 @@ pub fn open(
         CacheLookup::NotServed
     } {
         CacheLookup::Served(file) => {
-            count_unpacked(dataset, file.status().size);
+            count_unpacked(dataset, path, file.status().size);
             return placeholder(file);
         }
         CacheLookup::FirstHand(start) => Some(start).filter(|_| flags & libc::O_DIRECT == 0),
@@ -149,7 +149,7 @@ fn unpacked_file(
     read_first_hand: impl FnOnce() -> Option<LiveFile>,
 ) -> Option<LiveFile> {
     let link = dataset.link()?;
-    count_unpacked(dataset, status.size);
+    count_unpacked(dataset, dataset.relative(absolute), status.size);
     let reason =
         if link.state.admits(&status) { Counter::NoRoomBytes } else { Counter::ChangedBytes };
     let file = match reason == Counter::NoRoomBytes && !link.owners.is_empty() {
@@ -199,8 +199,14 @@ fn finish(fd: RawFd, flags: i32, is_code: impl FnOnce() -> bool) -> Result<RawFd
     handover::if_standard(fd).inspect(|&fd| asynchronous::after_open(fd, flags, is_code))
 }
 
-fn count_unpacked(dataset: &Dataset, bytes: u64) {
-    if let Some(link) = dataset.mount.and(dataset.link()) {
+/// A repack would not take in what lies behind a link that the pack has kept, such as a venv's Python.
+fn count_unpacked(dataset: &Dataset, path: &[u8], bytes: u64) {
+    let is_kept_link = || {
+        dataset
+            .at_hand(path)
+            .is_some_and(|it| it.record.facts.is_link() && it.record.facts.entry().is_some())
+    };
+    if let Some(link) = dataset.mount.and(dataset.link()).filter(|_| !is_kept_link()) {
         link.counters.add(Counter::UnpackedReads, 1);
         link.counters.add(Counter::UnpackedBytes, bytes);
     }

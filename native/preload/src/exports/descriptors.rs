@@ -71,6 +71,7 @@ unsafe extern "C" fn stoker_pread(fd: c_int, out: *mut u8, length: usize, offset
         // SAFETY: as the caller promises.
         let out = unsafe { buffer(out, length)? };
         let got = match file.live() {
+            None if file.position.is_in_kernel() => file.check_readable().map(|()| None),
             None => file.read_at(offset, out).map(Some),
             Some(live) => live::read_at(fd, file, live, offset, out),
         };
@@ -283,6 +284,14 @@ extern "C" fn stoker_lock_target(
         *target = locks::target(file, fd, api, exclusive)?.unwrap_or(-1);
         Ok(Some(0))
     })
+}
+
+/// `fd` is the kernel's own descriptor of the file that is about to be locked.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_before_lock(fd: c_int, is_exclusive: bool) {
+    if fd >= 0 && !datasets::all().is_empty() && !process::in_vfork_child() {
+        announcements::before_lock(fd, is_exclusive);
+    }
 }
 
 /// Whether any descriptor has become free.

@@ -5,13 +5,15 @@ use std::mem::MaybeUninit;
 
 use rustix::fd::{AsRawFd, RawFd};
 use rustix::fs::{self, Access, CWD, FileType, Mode, OFlags};
+use stoker_protocol::datasets::listing::{self, Listed};
 use stoker_protocol::datasets::state::{ANY_PATH, announcement};
 use stoker_protocol::datasets::status::Status;
-use stoker_protocol::datasets::{owner, split};
+use stoker_protocol::datasets::{checksum, extension, is_code, owner, split};
+use stoker_protocol::tuning::LEAST_SAMPLES;
 
 use super::changes::Change;
 use super::{LastLink, Location, folder_cache, is_on_way_to_mount, locate};
-use crate::descriptors::live;
+use crate::descriptors::{live, locks};
 use crate::store::datasets::link::DatasetLink;
 use crate::store::datasets::{self, Dataset};
 use crate::sys::borrow;
@@ -59,6 +61,35 @@ pub fn before_call(folder: RawFd, path: &[u8], change: Change) -> Option<Box<Pen
     let is_link = || fs::readlinkat_raw(start, name, &mut [MaybeUninit::uninit()]).is_ok();
     let target = || fs::openat(start, name, OFlags::PATH | OFlags::CLOEXEC, Mode::empty()).ok();
     before_on((follows(change) && is_link()).then(target)??.as_raw_fd(), change)
+}
+
+/// A lock file guards the files beside it, which somebody outside the job may change at any time, as
+/// LMDB's does. So those are left to the file system from now on, except for samples and code.
+pub fn before_lock(fd: RawFd, is_exclusive: bool) -> Option<()> {
+    let is_writable =
+        || fs::fcntl_getfl(borrow(fd)).is_ok_and(|it| it & OFlags::RWMODE != OFlags::RDONLY);
+    let (dataset, absolute) = (is_exclusive || is_writable()).then(|| dataset_of(fd))??;
+    let (link, folder) = (dataset.link()?, split(dataset.relative(&absolute)).0);
+    // It is announced last, as if it were an inode.
+    let guard = checksum(&dataset.absolute(folder)) >> 2;
+    (!link.state.is_changed(guard)).then_some(())?;
+    let real =
+        fs::open(dataset.absolute(folder), OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty());
+    let listed = listing::read(real.ok()?, usize::MAX).ok()?;
+    let may_be_guarded = |it: &Listed| {
+        matches!(it.file_type(), FileType::RegularFile | FileType::Unknown)
+            && !is_code(it.name)
+            && !locks::is_lock_file(it.name)
+    };
+    let mut files = Vec::from_iter(listing::children(&listed).filter(may_be_guarded));
+    files.sort_unstable_by_key(|it| extension(it.name));
+    let kinds = files.chunk_by(|a, b| extension(a.name) == extension(b.name));
+    kinds
+        .filter(|kind| kind.len() < LEAST_SAMPLES)
+        .flatten()
+        .for_each(|it| announce(link, it.inode, true));
+    link.announce(announcement(guard, false));
+    Some(())
 }
 
 /// The dataset that holds what `fd` is open on, with its path, which only the kernel knows.
@@ -115,9 +146,9 @@ fn before(dataset: &'static Dataset, absolute: &[u8], change: Change) -> Option<
 
 /// Before a name comes or goes at `path`. It is done once for each folder and process.
 fn announce_folder(dataset: &Dataset, link: &DatasetLink, path: &[u8]) {
-    let (folder, stamp) = (split(path).0, link.state.horizon_at(0).now);
+    let (folder, stamp) = (split(path).0, link.state.stamp());
     let (absolute, key) = (dataset.absolute(folder), dataset.keys.folder(folder));
-    let done = folder_cache::Key::announced(stamp.0, &absolute);
+    let done = folder_cache::Key::announced(stamp, &absolute);
     if path.is_empty() || done.is_known() {
         return;
     }

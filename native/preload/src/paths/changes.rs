@@ -4,7 +4,11 @@
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use stoker_protocol::datasets::below;
+
 use super::{Location, Redirected, folder_cache};
+use crate::store::datasets;
+use crate::store::mounts::Mount;
 use crate::sys::{make_folders, notice};
 use crate::{Errno, Result};
 
@@ -35,6 +39,8 @@ pub fn permit(change: Change, location: &Location, path: &[u8]) -> Result<()> {
         (Location::Redirected(target), Create | CreateLink | Replace) => {
             return make_implied_folders(target, path);
         }
+        // The source's file would show again.
+        (Location::Redirected(target), Remove | Move) if hides_source(target, path) => true,
         (Location::Packed(_), _) => true,
         (Location::Absent, _) => false,
         (Location::Live { dataset, .. }, _) if dataset.mount.is_some() => {
@@ -53,6 +59,14 @@ pub fn permit(change: Change, location: &Location, path: &[u8]) -> Result<()> {
     })
 }
 
+fn hides_source(target: &Redirected, path: &[u8]) -> bool {
+    let in_source = |mount: &Mount| {
+        let dataset = datasets::holding(&mount.real).filter(|_| mount.source.is_some())?;
+        dataset.status(below(mount.writes.as_ref()?, path)?, false).ok()
+    };
+    target.written_under.and_then(in_source).is_some_and(|it| it.kind().is_file())
+}
+
 pub fn make_implied_folders(target: &Redirected, path: &[u8]) -> Result<()> {
     make_folders(&path[..target.implied_folder_bytes])
 }
@@ -68,7 +82,9 @@ pub fn refuse(exists: bool) -> Errno {
     static HINTED: AtomicBool = AtomicBool::new(false);
     if !HINTED.swap(true, Relaxed) {
         notice(match exists {
-            true => "packed files cannot change. New ones can be made with `--writes DIR`.",
+            true => {
+                "the files that a mount came with cannot change. `--writes DIR` takes only new ones."
+            }
             false => {
                 "a mount is read-only. Add files or packages outside the run. For \
                  the job's own new files, add `--writes DIR`."

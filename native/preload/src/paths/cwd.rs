@@ -26,7 +26,7 @@ const MARKER: &str = ".stoker-cwd-";
 #[derive(Clone, Copy)]
 pub enum Cwd {
     Served(Inode),
-    /// A real folder that the job does not move: above a mount or a dataset, or in a checked mount.
+    /// A real folder above a mount or a dataset, or in a checked mount.
     Near(&'static [u8]),
     /// With a hash of its path.
     Elsewhere(u64),
@@ -34,6 +34,8 @@ pub enum Cwd {
 
 /// Two bits for the kind, then a mount's number and an id, the address of a path, or a hash.
 static CURRENT: AtomicU64 = AtomicU64::new(UNKNOWN);
+/// When that was read. The working directory may have been renamed since.
+static STAMP: AtomicU64 = AtomicU64::new(0);
 static IS_REAL: AtomicBool = AtomicBool::new(false);
 const UNKNOWN: u64 = 0;
 const SERVED: u64 = 1 << 62;
@@ -61,6 +63,12 @@ impl Cwd {
 
 /// Fails, and remembers nothing, if the pack that holds the folder cannot be opened now.
 pub fn current() -> Result<Cwd> {
+    let stamp =
+        datasets::all().first().and_then(Dataset::link).map_or(0, |link| link.state.stamp());
+    if STAMP.load(Relaxed) != stamp {
+        STAMP.store(stamp, Relaxed);
+        changed();
+    }
     let word = match CURRENT.load(Relaxed) {
         _ if process::in_vfork_child() => read_from_kernel()?,
         UNKNOWN => {

@@ -25,7 +25,7 @@ impl Key {
 
     /// The nodes know that this process changes `folder`, as paths lead since `stamp`.
     pub fn announced(stamp: u64, folder: &[u8]) -> Self {
-        Self(xxh3_64_with_seed(folder, (stamp ^ GENERATION.load(Relaxed)) | 1))
+        Self(xxh3_64_with_seed(folder, (stamp << 40 ^ GENERATION.load(Relaxed)) | 1))
     }
 
     pub fn is_known(self) -> bool {

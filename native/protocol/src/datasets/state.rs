@@ -108,6 +108,12 @@ impl CacheValidity {
         self.recheck_ms.store(recheck_ms, SeqCst);
     }
 
+    /// It grows whenever a path may have come to lead elsewhere.
+    #[inline]
+    pub fn stamp(&self) -> u64 {
+        self.stamp.load(SeqCst)
+    }
+
     pub fn recheck_ms(&self) -> u64 {
         self.recheck_ms.load(Relaxed)
     }
