@@ -152,6 +152,8 @@ pub const SAMPLES_CHECKED_PER_S: u64 = 200;
 pub const SWEEP_THREADS: usize = 4;
 /// The check of a pack waits this long after the launch, and after each listing that the job asks for.
 pub const SWEEP_PAUSE: Duration = ms(500);
+/// A check of no more files than these is over before a job reads much, unless it pauses.
+pub const FILES_CHECKED_WITHOUT_PAUSE: u64 = 100_000;
 /// A folder whose files the job looks at one by one is swept once it has asked for one in so many.
 pub const FILES_PER_MISS_TO_SWEEP: usize = 8;
 /// How long a change waits for the node's processes to move their mappings to the real file.

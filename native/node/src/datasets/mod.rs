@@ -22,7 +22,6 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::thread::spawn;
-use std::time::Duration;
 
 use bytemuck::{bytes_of, cast_slice};
 use stoker_packer::error::Result;
@@ -32,7 +31,7 @@ use stoker_protocol::datasets::status::Status;
 use stoker_protocol::datasets::{NameKey, OWNERS_NAME, below, checksum};
 use stoker_protocol::frames::{ItemId, Request, Served, Token};
 use stoker_protocol::statistics::CacheStatistics;
-use stoker_protocol::tuning::{RECHECK, SWEEP_PAUSE, SWEEP_THREADS};
+use stoker_protocol::tuning::{RECHECK, SWEEP_THREADS};
 
 use self::changes::Changes;
 use self::deposits::Deposits;
@@ -143,10 +142,12 @@ impl Datasets {
         // Without a lease, this node may not have heard that a path leads elsewhere now.
         (root.pack.is_some() || self.state.has_lease()).then_some(())?;
         match request.verb {
-            Request::LIST => self.sweeps.hold(SWEEP_PAUSE),
+            Request::LIST => self.pause_sweeps(),
             // A walk looks at each folder too.
-            Request::LOOK_UP | Request::FIND if !root.is_packed_folder(path) => {
-                self.sweeps.hold(Duration::ZERO)
+            Request::LOOK_UP | Request::FIND
+                if self.sweeps.is_held() && !root.is_packed_folder(path) =>
+            {
+                self.sweeps.resume()
             }
             _ => {}
         }

@@ -13,7 +13,8 @@ use stoker_protocol::datasets::state::{announcement, now_ms};
 use stoker_protocol::datasets::status::Status;
 use stoker_protocol::datasets::{NameKey, join, listing, owner};
 use stoker_protocol::tuning::{
-    FILES_PER_MISS_TO_SWEEP, LEAST_SAMPLES, SAMPLES_CHECKED_PER_S, SHORT_TICK, SWEEP_PAUSE, TICK,
+    FILES_CHECKED_WITHOUT_PAUSE, FILES_PER_MISS_TO_SWEEP, LEAST_SAMPLES, SAMPLES_CHECKED_PER_S,
+    SHORT_TICK, SWEEP_PAUSE, TICK,
 };
 
 use super::Datasets;
@@ -36,13 +37,11 @@ struct SweepQueue {
 }
 
 impl Sweeps {
-    /// A job that is starting or listing would only be slowed by sweeps. Its first look at a file
-    /// ends the pause.
-    pub fn hold(&self, time: Duration) {
-        self.held_until_ms.store(now_ms() + time.as_millis() as u64, Relaxed);
+    pub fn resume(&self) {
+        self.held_until_ms.store(0, Relaxed);
     }
 
-    fn is_held(&self) -> bool {
+    pub fn is_held(&self) -> bool {
         now_ms() < self.held_until_ms.load(Relaxed)
     }
 
@@ -55,7 +54,9 @@ impl Datasets {
     /// Begins to check this node's folders of each pack. Most of an environment is never used, so it
     /// is checked as the job enters its folders, unless the run `is_awaited`.
     pub fn sweep_packs(&'static self, is_awaited: bool) {
-        self.sweeps.hold(if is_awaited { Duration::ZERO } else { SWEEP_PAUSE });
+        if !is_awaited {
+            self.pause_sweeps();
+        }
         while self.sweeps.is_held() {
             std::thread::sleep(SHORT_TICK);
         }
@@ -71,6 +72,14 @@ impl Datasets {
             for folder in own.filter_map(|path| self.folder(root, &path)) {
                 self.queue(folder, &mut folder.state(), usize::MAX, false);
             }
+        }
+    }
+
+    /// A job that is starting or listing would only be slowed by a long check.
+    pub(super) fn pause_sweeps(&self) {
+        let files: u64 = self.store.catalog.packs.iter().map(|pack| pack.index.header.files).sum();
+        if files > FILES_CHECKED_WITHOUT_PAUSE {
+            self.sweeps.held_until_ms.store(now_ms() + SWEEP_PAUSE.as_millis() as u64, Relaxed);
         }
     }
 
