@@ -24,13 +24,17 @@ def epoch(folder, rounds=ROUNDS):
     make_pack()
     trainer = ["srun", sys.executable, CLIENTS / "trainer.py", DATA, 1, NO_PAUSE]
     jobs = {name: job(*way, *trainer) for name, way in WAYS.items()}
-    same = interleave(jobs | {"cache": job(*CACHED, *trainer)}, int(rounds))
+    direct = {"direct": jobs.pop("direct")}
+    # The file server is quicker for a job that follows another on the same files, so these two
+    # take turns by themselves, after one run that does not count.
+    interleave(direct, 1)
+    same = interleave(direct | {"cache": job(*CACHED, *trainer)}, int(rounds))
+    same |= interleave(jobs, int(rounds))
     for path in sorted(DATA.glob("*/*"))[::100]:
         path.write_bytes(path.read_bytes()[::-1])
     # MooseFS publishes a file's mtime about a second after its close.
     time.sleep(3)
-    direct = interleave({"direct": jobs.pop("direct")}, 1)
-    return {"same": same, "changed": direct | interleave(jobs, int(rounds))}
+    return {"same": same, "changed": interleave(direct, 1) | interleave(jobs, int(rounds))}
 
 
 def many_files(folders=1300):
