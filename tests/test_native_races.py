@@ -14,7 +14,13 @@ FLAGS += " --cfg portable_atomic_sanitize_thread -Ctarget-feature=+cmpxchg16b"
 @pytest.mark.long
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="the flags are those of x86")
 @pytest.mark.parametrize(
-    ("crate", "tests"), [("protocol", "cache::"), ("preload", "sys::"), ("node", "staged_file")]
+    ("crate", "tests"),
+    [
+        ("protocol", "datasets::"),
+        ("preload", "sys::"),
+        ("node", "staged_file"),
+        ("node", "table::"),
+    ],
 )
 def test_threads_share_no_memory_without_order(crate, tests):
     cargo = ["cargo", "test", "--locked", "--lib", f"--package=stoker-{crate}"]

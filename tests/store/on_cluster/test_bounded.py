@@ -48,7 +48,8 @@ def read(spread, source, nodes, readers, files, limit):
 @pytest.mark.parametrize("nodes", [18, pytest.param(64, marks=pytest.mark.long)])
 def test_many_nodes_relay_their_readers_requests(spread, source, nodes):
     outcome = read(spread, source, nodes, readers=8, files=200, limit=1024)
-    assert outcome.total("remote_reads") > outcome.stats["reads"] / 2
+    # Under --cache, a node's other readers find its replica of what the first has read.
+    assert outcome.total("remote_reads") > outcome.stats["reads"] / (2 if source == "pack" else 16)
     # On two cores, busy peers are given up for a moment. On 64 nodes that costs 5% of the reads.
     assert outcome.total("shared_reads") < outcome.stats["reads"] / 5
 

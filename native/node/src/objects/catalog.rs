@@ -35,12 +35,12 @@ pub struct Item {
     pub name: String,
     pub length: u64,
     pub source: PathBuf,
-    pub origin: Origin,
+    pub origin: ItemOrigin,
     /// In the catalog, which has none for a file.
     pub segments: Range<usize>,
 }
 
-pub enum Origin {
+pub enum ItemOrigin {
     Index,
     /// It `is_on_demand` if it belongs to an environment, most of which no job uses.
     Partition {
@@ -75,15 +75,15 @@ pub struct Catalog {
 
 impl Item {
     pub fn partition(&self) -> Option<Partition> {
-        if let Origin::Partition { record, .. } = self.origin { Some(record) } else { None }
+        if let ItemOrigin::Partition { record, .. } = self.origin { Some(record) } else { None }
     }
 
     pub fn file(&self) -> Option<&SourceFile> {
-        if let Origin::File(file) = &self.origin { Some(file) } else { None }
+        if let ItemOrigin::File(file) = &self.origin { Some(file) } else { None }
     }
 
     pub fn is_on_demand(&self) -> bool {
-        matches!(self.origin, Origin::Partition { is_on_demand: true, .. })
+        matches!(self.origin, ItemOrigin::Partition { is_on_demand: true, .. })
     }
 
     /// Every rank is likely to read an environment, a broadcast folder and the largest files.
@@ -112,7 +112,7 @@ pub fn items(packs: &[Mounted]) -> Vec<Item> {
         let id = xxh3_128_with_seed(&header.pack_id, header.checksum).to_be_bytes();
         let (name, source) = (hex(&id) + ".index-copy", pack.folder.join(INDEX_NAME));
         let length = header.index_bytes;
-        Item { id, name, length, source, origin: Origin::Index, segments: 0..0 }
+        Item { id, name, length, source, origin: ItemOrigin::Index, segments: 0..0 }
     };
     let (mut partitions, mut seen) = (Vec::new(), HashSet::new());
     for pack in packs {
@@ -123,7 +123,7 @@ pub fn items(packs: &[Mounted]) -> Vec<Item> {
                 name: partition.file_name(),
                 length: partition.length.into(),
                 source: pack.folder.join(partition.file_name()),
-                origin: Origin::Partition { record: *partition, is_on_demand },
+                origin: ItemOrigin::Partition { record: *partition, is_on_demand },
                 segments: 0..0,
             });
         }

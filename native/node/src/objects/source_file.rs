@@ -12,7 +12,7 @@ use stoker_protocol::datasets::owned_name;
 use stoker_protocol::datasets::status::Status;
 use stoker_protocol::frames::ItemId;
 
-use super::catalog::{Item, Origin, stripe_bytes};
+use super::catalog::{Item, ItemOrigin, stripe_bytes};
 use crate::disk::staged_file::PIECE_BYTES;
 
 pub struct SourceFile {
@@ -42,7 +42,7 @@ impl SourceFile {
             name: owned_name(&version),
             length: status.size,
             source: as_path(path).into(),
-            origin: Origin::File(Box::new(file)),
+            origin: ItemOrigin::File(Box::new(file)),
             segments: 0..0,
         })
     }

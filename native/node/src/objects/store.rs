@@ -23,7 +23,7 @@ use stoker_protocol::trailer::{COMING_FROM_PEER, COMING_FROM_SOURCE};
 use stoker_protocol::tuning::FAN_OUT;
 
 use super::cache_room::CacheRoom;
-use super::catalog::{Catalog, Item, Origin, Segment, pieces};
+use super::catalog::{Catalog, Item, ItemOrigin, Segment, pieces};
 use super::pacing::Demand;
 use super::placement::Role;
 use super::source_file::SourceFile;
@@ -155,15 +155,15 @@ impl Store {
             let piece = Part { bytes, ..*part };
             match &item.origin {
                 // Readers need the index more than the disk needs its headroom.
-                Origin::Index => {}
-                Origin::Partition { .. } => self.inventory.check_space(piece.length())?,
-                Origin::File(file) if file.is_outdated.load(Relaxed) => {
+                ItemOrigin::Index => {}
+                ItemOrigin::Partition { .. } => self.inventory.check_space(piece.length())?,
+                ItemOrigin::File(file) if file.is_outdated.load(Relaxed) => {
                     return Err(Failure::DiskFull);
                 }
-                Origin::File(_) if part.role == Some(Role::Owner) => {
+                ItemOrigin::File(_) if part.role == Some(Role::Owner) => {
                     self.take_room(piece.length())?
                 }
-                Origin::File(_) => self.take_replica_room(&name, piece.length())?,
+                ItemOrigin::File(_) => self.take_replica_room(&name, piece.length())?,
             }
             let fetched = self.fetch(&piece, verb).map_err(Failure::Source)?;
             let is_wanted_by_peers = part.role == Some(Role::Owner) && self.peers.count() > 1;

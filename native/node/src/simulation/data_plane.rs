@@ -20,7 +20,7 @@ const SAMPLES_IN_UNIT: usize = 8;
 
 /// It grows with the nodes, so that each has `READS_PER_NODE` samples in an epoch.
 #[derive(Clone, Copy)]
-pub enum Dataset {
+pub enum SimulatedData {
     Cached,
     Packed { nodes_per_copy: usize },
 }
@@ -39,7 +39,7 @@ pub struct DataPlane {
 }
 
 impl DataPlane {
-    pub fn new(nodes: usize, dataset: Dataset, seed: u64) -> Self {
+    pub fn new(nodes: usize, dataset: SimulatedData, seed: u64) -> Self {
         let units = (0..nodes * READS_PER_NODE / SAMPLES_IN_UNIT).map(|item| Unit {
             length: 1,
             class: 1,
@@ -47,8 +47,8 @@ impl DataPlane {
         });
         let units = Vec::from_iter(units);
         let placement = match dataset {
-            Dataset::Cached => None,
-            Dataset::Packed { nodes_per_copy } => {
+            SimulatedData::Cached => None,
+            SimulatedData::Packed { nodes_per_copy } => {
                 let room = units.len() / nodes_per_copy.min(nodes);
                 Some(placement::place(&units, &vec![room as u64; nodes]))
             }

@@ -13,7 +13,7 @@ use stoker_protocol::datasets::state::ANY_PATH;
 use stoker_protocol::tuning::{LEASE, MOST_CHANGE_MESSAGES};
 
 use self::control_plane::{ControlPlane, Fault};
-use self::data_plane::{DataPlane, Dataset};
+use self::data_plane::{DataPlane, SimulatedData};
 
 const READS_PER_NODE: usize = 32;
 
@@ -27,7 +27,7 @@ fn growth(label: &str, figure: impl Fn(usize) -> f64) -> f64 {
     many / few
 }
 
-fn messages_per_read(nodes: usize, dataset: Dataset, epochs: usize) -> f64 {
+fn messages_per_read(nodes: usize, dataset: SimulatedData, epochs: usize) -> f64 {
     let job = DataPlane::new(nodes, dataset, 1);
     (0..epochs).for_each(|_| _ = job.epoch());
     assert_eq!(job.source_reads(), nodes * READS_PER_NODE, "each sample leaves its source once");
@@ -37,10 +37,10 @@ fn messages_per_read(nodes: usize, dataset: Dataset, epochs: usize) -> f64 {
 #[test]
 fn a_read_costs_as_many_messages_on_512_nodes_as_on_32() {
     let datasets = [
-        ("a cached file", Dataset::Cached),
-        ("a pack that needs all nodes", Dataset::Packed { nodes_per_copy: usize::MAX }),
-        ("a pack in groups of 8", Dataset::Packed { nodes_per_copy: 8 }),
-        ("a pack that fits on each node", Dataset::Packed { nodes_per_copy: 1 }),
+        ("a cached file", SimulatedData::Cached),
+        ("a pack that needs all nodes", SimulatedData::Packed { nodes_per_copy: usize::MAX }),
+        ("a pack in groups of 8", SimulatedData::Packed { nodes_per_copy: 8 }),
+        ("a pack that fits on each node", SimulatedData::Packed { nodes_per_copy: 1 }),
     ];
     for (label, dataset) in datasets {
         for epochs in [1, 3] {
@@ -71,7 +71,7 @@ fn a_node_has_as_many_control_messages_on_512_nodes_as_on_32() {
 fn a_lost_node_costs_only_its_own_cached_files() {
     const LOST: usize = 77;
     let (mut control, data) =
-        (ControlPlane::started(512, 3), DataPlane::new(512, Dataset::Cached, 3));
+        (ControlPlane::started(512, 3), DataPlane::new(512, SimulatedData::Cached, 3));
     assert!(data.epoch().is_empty());
     control.strike(LOST, Fault::Killed);
     data.kill(LOST);
@@ -86,7 +86,7 @@ fn a_lost_node_costs_only_its_own_cached_files() {
 
 #[test]
 fn a_lost_holder_of_a_pack_has_one_stand_in() {
-    let job = DataPlane::new(512, Dataset::Packed { nodes_per_copy: usize::MAX }, 4);
+    let job = DataPlane::new(512, SimulatedData::Packed { nodes_per_copy: usize::MAX }, 4);
     job.epoch();
     job.kill(300);
     assert!(job.epoch().is_empty());
