@@ -43,7 +43,7 @@ def arrays(reader):
 
 
 def cached_reads(job):
-    """How many reads the cache served, which must be all that the job made."""
+    """How many reads Stoker served, which must be all that the job made."""
     (reads,) = re.findall(r"served 100% of .* in ([\d,]+) reads", job.log)
     return int(reads.replace(",", ""))
 
@@ -86,7 +86,8 @@ def test_hugging_face(reader, environment):
     (sizes,) = re.findall(
         r"of ([\d.]+) MB in [\d,]+ reads, for ([\d.]+) MB from the shared", served.log
     )
-    assert [round(float(mb) / weights_mb) for mb in sizes] == [2, 1]
+    # Each of two nodes maps the weights twice.
+    assert [round(float(mb) / weights_mb) for mb in sizes] == [4, 1]
     assert drained(served) >= 3 * 5
     assert files(served).keys() == files(plain).keys()
     for name in ("checkpoint-30/model.safetensors", "checkpoint-30/optimizer.pt"):
@@ -133,8 +134,7 @@ def test_job_arrays(reader, environment, images):
 @pytest.mark.long
 def test_a_conda_environment(reader, environment, arrays):
     served, plain = reader.follow("A conda environment", environment("frameworks"))
-    (reads,) = re.findall(r"staged .* on 2 nodes .*; ([\d,]+) reads", served.log)
-    assert int(reads.replace(",", "")) - cached_reads(served) > 2 * 1000
+    assert cached_reads(served) > SAMPLES * EPOCHS + 2 * 1000
     ours, theirs = lightning_weights(environment("frameworks"), served, plain)
     assert ours == theirs
 
