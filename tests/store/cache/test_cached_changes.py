@@ -199,6 +199,14 @@ def test_relative_paths_follow_a_working_directory_that_is_renamed(cached):
     cached.shell("read -r _ <small || true; " + script)
 
 
+def test_a_folder_that_was_renamed_from_outside_never_seems_empty(cached):
+    trees.write(cached.folder, {"folder/file": b""})
+    with session(cached) as ask:
+        ask("os.stat('folder')")
+        (cached.folder / "folder").rename(cached.folder / "moved")
+        assert ask("os.listdir('folder')") == "No such file or directory"
+
+
 def test_a_descriptor_can_be_sent_over_a_socket(cached, name):
     code = f"""import os, socket, zlib
 ours, theirs = socket.socketpair()

@@ -117,9 +117,14 @@ fn of_dataset(fd: RawFd, folder: &LiveFile) -> Result<Vec<u8>> {
     let is_served = live::is_served(fd, folder)? && !folder.is_orphaned();
     let real = match is_served.then(|| from_agent(folder, &dataset.absolute(&path))).flatten() {
         Some(listed) => listed,
-        None if !live::give_up(fd, folder)? => Vec::new(),
-        None => fs::seek(borrow(fd), SeekFrom::Start(0))
-            .and_then(|_| listing::read(borrow(fd), usize::MAX))?,
+        // It has been moved or removed, and only in the second case would it be empty.
+        None if !live::give_up(fd, folder)? => return Err(Errno::NOENT),
+        None => match fs::seek(borrow(fd), SeekFrom::Start(0))
+            .and_then(|_| listing::read(borrow(fd), usize::MAX))
+        {
+            Err(Errno::NOENT) => Vec::new(),
+            listed => listed?,
+        },
     };
     let Some((mount, source)) = dataset
         .mount
