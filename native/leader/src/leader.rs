@@ -55,6 +55,7 @@ pub struct Leader<O> {
     samples: u64,
     rounds: Rounds,
     warned: HashSet<String>,
+    purge: Option<String>,
     /// When `stoker status` asked, and who has yet to answer.
     status_query: Option<(Duration, HashSet<AgentId>)>,
 }
@@ -73,6 +74,7 @@ impl<O: Outlet> Leader<O> {
             samples: 0,
             rounds: Rounds::default(),
             warned: HashSet::new(),
+            purge: None,
             status_query: None,
         }
     }
@@ -161,6 +163,10 @@ impl<O: Outlet> Leader<O> {
 
     /// The agents have been told to end.
     pub fn stop(&mut self, now: Duration) {
+        // The interrupt may have caught `stoker run` as it was reading this for the first time.
+        if let Some(error) = self.purge.clone() {
+            self.outlet.event(Event::Purged(error));
+        }
         self.wait_for(Awaited::Summary, self.live(|_| true), now);
     }
 
@@ -279,9 +285,10 @@ impl<O: Outlet> Leader<O> {
 
     /// Before the command starts, `stoker run` is listening. Afterwards it finds the error at its end.
     fn stop_for_purge(&mut self, error: String) {
-        if !self.warned.insert("purged".into()) {
+        if self.purge.is_some() {
             return;
         }
+        self.purge = Some(error.clone());
         match self.awaited {
             Awaited::Nothing => self.outlet.interrupt(),
             Awaited::Summary => {}

@@ -33,6 +33,7 @@ def test_a_slow_peer_is_given_up(spread, fetching):
     script = """staged --capacity "$((2 * THIRD))" -- bash -c '
         on n2 tc qdisc add dev eth0 root tbf rate 200kbit burst 16k latency 200ms
         timeout 60 srun --nodes=1 --ntasks=1 --nodelist=n1 "$PYTHON" "$CLIENTS/check_files.py" "$MOUNT"
+        sleep 4  # A peer that is well again by its first retry is not named.
         on n2 tc qdisc del dev eth0 root'"""
     outcome = spread.run(2, script, fetching=fetching)
     assert len(outcome.checks) == 1
