@@ -10,7 +10,7 @@ LAYERS = {
     "preload": "exports programs paths descriptors store sys",
     "node": "simulation session replies statistics outbox datasets objects net disk events options",
     "packer": "packing compare unpack verify timing source access pack progress interrupt error",
-    "leader": "process status connections leader changes membership",
+    "leader": "process backlog status connections leader changes membership",
 }
 
 

@@ -3,6 +3,8 @@
 #include "interpose.h"
 #include <dlfcn.h>
 #include <errno.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 bool has_started;
@@ -32,6 +34,18 @@ void start_forwarding(void *handle) {
     while (next < __stop_next_definitions) resolve_next(next++);
     dlerror();
     has_started = true;
+}
+
+void offer_sitecustomize(void) {
+    const char *program = program_invocation_short_name;
+    if (strncmp(program, "python", 6) || program[6] == '2') return;
+    const char *folder = getenv("STOKER_SITECUSTOMIZE"), *rest = getenv("PYTHONPATH") ?: "";
+    if (!folder || !*folder || !strncmp(rest, folder, strlen(folder))) return;
+    char *path = malloc(strlen(folder) + strlen(rest) + 2);
+    if (!path) return;
+    strcpy(stpcpy(stpcpy(path, folder), *rest ? ":" : ""), rest);
+    setenv("PYTHONPATH", path, true);
+    free(path);
 }
 
 __attribute__((visibility("hidden"), used)) void *next_vfork(void) {

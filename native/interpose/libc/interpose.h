@@ -38,6 +38,9 @@ void start_forwarding(void *handle);
 /* The definition that the program would call without this library, or null. */
 void *find_next(const char *name, const char *version);
 void *resolve_next(struct next_definition *);
+/* Puts the folder of Stoker's sitecustomize first on a Python's path. That is done as each one
+ * starts, since job scripts often set PYTHONPATH anew. */
+void offer_sitecustomize(void);
 /* Each library defines this. It runs in the parent. */
 void prepare_for_vfork(void);
 #pragma GCC visibility pop

@@ -13,6 +13,8 @@ use rustix::io::{Errno, ioctl_fionbio};
 /// Later connections have higher keys.
 pub type ConnectionKey = u64;
 
+/// The first line of a connection, which shows the token.
+pub const LONGEST_GREETING: usize = 1024;
 const READ_BYTES: usize = 64 << 10;
 
 pub struct Connections {

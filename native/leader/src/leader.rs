@@ -55,7 +55,10 @@ pub struct Leader<O> {
     samples: u64,
     rounds: Rounds,
     warned: HashSet<String>,
-    purge: Option<String>,
+    /// Why the run was stopped.
+    fatal_error: Option<String>,
+    /// The agent that orders a backlog, while there is one.
+    sequencer: Option<AgentId>,
     /// When `stoker status` asked, and who has yet to answer.
     status_query: Option<(Duration, HashSet<AgentId>)>,
 }
@@ -74,7 +77,8 @@ impl<O: Outlet> Leader<O> {
             samples: 0,
             rounds: Rounds::default(),
             warned: HashSet::new(),
-            purge: None,
+            fatal_error: None,
+            sequencer: None,
             status_query: None,
         }
     }
@@ -125,7 +129,9 @@ impl<O: Outlet> Leader<O> {
                     self.outlet.order(&agents, &order);
                 }
             }
-            Report::Purged { error } => self.stop_for_purge(error),
+            Report::Stop { error } => self.stop_for(error),
+            Report::Notice { text } => self.outlet.notice(&text),
+            Report::Backlog { is_waiting } => self.sequencer = is_waiting.then_some(agent),
             Report::Applied { round } => {
                 if self.rounds.note_applied(agent, round, now) {
                     debug!("{} is fenced for a while, since it held a change up", member.host);
@@ -152,6 +158,9 @@ impl<O: Outlet> Leader<O> {
     pub fn step(&mut self, step: RunStep, now: Duration) {
         let (awaited, order) = match step {
             RunStep::Start(launch) => return self.start(launch, now),
+            RunStep::StopBuffering => {
+                return self.outlet.order(&self.live(|_| true), &Order::StopBuffering);
+            }
             RunStep::Finish => (Awaited::Obedience, Order::Finish),
             RunStep::Evict => (Awaited::Obedience, Order::Evict),
         };
@@ -164,8 +173,8 @@ impl<O: Outlet> Leader<O> {
     /// The agents have been told to end.
     pub fn stop(&mut self, now: Duration) {
         // The interrupt may have caught `stoker run` as it was reading this for the first time.
-        if let Some(error) = self.purge.clone() {
-            self.outlet.event(Event::Purged(error));
+        if let Some(error) = self.fatal_error.clone() {
+            self.outlet.event(Event::Stopped(error));
         }
         self.wait_for(Awaited::Summary, self.live(|_| true), now);
     }
@@ -284,17 +293,17 @@ impl<O: Outlet> Leader<O> {
     }
 
     /// Before the command starts, `stoker run` is listening. Afterwards it finds the error at its end.
-    fn stop_for_purge(&mut self, error: String) {
-        if self.purge.is_some() {
+    fn stop_for(&mut self, error: String) {
+        if self.fatal_error.is_some() {
             return;
         }
-        self.purge = Some(error.clone());
+        self.fatal_error = Some(error.clone());
         match self.awaited {
             Awaited::Nothing => self.outlet.interrupt(),
             Awaited::Summary => {}
             _ => (self.awaited, self.laggards) = (Awaited::Nothing, HashSet::new()),
         }
-        self.outlet.event(Event::Purged(error));
+        self.outlet.event(Event::Stopped(error));
     }
 
     fn lose(&mut self, agent: AgentId) {
@@ -304,7 +313,14 @@ impl<O: Outlet> Leader<O> {
         self.group_failed(None);
         let host = &self.members[agent].host;
         let text = format!("the agent on {host} died or hung, and its figures are missing.");
+        let error = format!(
+            "the agent on {host} was lost while files were undrained. The shared folder is as the \
+             job left it some time earlier, so it can resume from what is there."
+        );
         self.warn(format!("lost {host}"), &text);
+        if self.sequencer == Some(agent) {
+            self.stop_for(error);
+        }
         self.members[agent].statistics = None;
         self.part_with(agent, Presence::Lost);
         self.do_without(agent);

@@ -22,11 +22,9 @@ use stoker_protocol::frames::Token;
 use stoker_protocol::tuning::{HEARTBEAT, MOST_STRANGERS, PEER_TIMEOUT, SHORT_TICK, TICK};
 use subtle::ConstantTimeEq;
 
-use crate::connections::{ConnectionKey, Connections};
+use crate::connections::{ConnectionKey, Connections, LONGEST_GREETING};
 use crate::leader::{AgentId, Leader, Outlet};
 use crate::status;
-
-const LONGEST_JOIN: usize = 1024;
 
 /// Who is at the other end of a connection.
 #[derive(Clone, Copy)]
@@ -174,7 +172,7 @@ impl LeaderProcess {
 
     fn read(&mut self, key: ConnectionKey) -> io::Result<()> {
         let wires = &mut self.leader.outlet;
-        let most_bytes = if wires.strangers.contains(&key) { LONGEST_JOIN } else { usize::MAX };
+        let most_bytes = if wires.strangers.contains(&key) { LONGEST_GREETING } else { usize::MAX };
         let Some(lines) = wires.connections.receive(key, most_bytes) else {
             self.hang_up(key);
             return Ok(());

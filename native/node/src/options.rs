@@ -22,6 +22,9 @@ pub struct AgentOptions {
     /// For each source, its folder for writes, if the run has those.
     #[arg(long)]
     pub writes: Vec<PathBuf>,
+    /// A folder to buffer, without links in its path. Its large files are cached too.
+    #[arg(long)]
+    pub buffer: Vec<PathBuf>,
     /// 16 hexadecimal digits.
     #[arg(long)]
     pub run_id: String,
@@ -54,7 +57,7 @@ pub struct AgentOptions {
 impl AgentOptions {
     /// In the order of their numbers.
     pub fn datasets(&self) -> impl Iterator<Item = &PathBuf> {
-        self.cache.iter().chain(&self.source)
+        self.cache.iter().chain(&self.source).chain(&self.buffer)
     }
 
     /// Names what the run stages. Runs with the same contents stage the same files.

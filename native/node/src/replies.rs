@@ -23,6 +23,7 @@ use crate::objects::programs;
 use crate::objects::readahead::Readahead;
 use crate::objects::store::{Failure, Part, Store};
 use crate::objects::whole_file::WholeFile;
+use crate::outbox::Outbox;
 
 /// What the agent's threads share.
 pub struct Services {
@@ -31,6 +32,7 @@ pub struct Services {
     pub files: PackedFiles,
     pub mappings: Mappings,
     pub datasets: Option<&'static Datasets>,
+    pub outbox: Option<&'static Outbox>,
 }
 
 impl Service for Services {
@@ -51,6 +53,11 @@ impl Service for Services {
             },
             Request::STAGE => done(self.stage(request, body)),
             Request::VERIFY => done(self.verify(request, body)),
+            Request::READ_UNDRAINED => {
+                let id = u128::from_le_bytes(request.item) as u64;
+                let bytes = self.outbox.and_then(|it| it.read(id, request.offset, request.length));
+                send_bytes(stream, Served::Staged, bytes.as_deref())
+            }
             Request::CALL => {
                 let answer = self.answer(control::decode(body)?);
                 send_bytes(stream, Served::Staged, answer.map(|it| control::encode(&it)).as_deref())
@@ -87,6 +94,7 @@ impl Services {
                 let source = self.mappings.prepare(&file, MapNeed { is_read, has_source });
                 return Some(Answer::Mapped(source));
             }
+            Call::Output(call) => return Some(Answer::Output(self.outbox?.answer(call))),
             Call::Place { pack, entry } => programs::place(packed(pack, entry)?).is_some(),
             Call::Announce { change } => self.datasets?.announce(change),
         };

@@ -6,74 +6,79 @@
 #include <sys/xattr.h>
 #include <utime.h>
 
-/* `verb` is the coordinator's name for the call, in src/stoker/store/buffer/server.py. */
-static long check_change(struct path_arg *at, enum change change, const char *verb) {
+static long check_change(struct path_arg *at, enum change change, enum output_change ordered) {
     int flags = change == ALTER ? 0 : AT_SYMLINK_NOFOLLOW;
-    return or_else(stoker_buffered(verb, flags, at, NULL), stoker_check_change(at, change));
+    return or_else(stoker_change_output(ordered, flags, at, NULL), stoker_check_change(at, change));
 }
 
-#define CHANGES(change, verb, folder_fd, name, parameters, ...)                 \
+#define CHANGES(change, ordered, folder_fd, name, parameters, ...)                 \
     int name parameters {                                                       \
         PATH_ARG(at, folder_fd, path);                                          \
-        return SERVE(check_change(&at, change, verb), NEXT(name)(__VA_ARGS__)); \
+        return SERVE_UNTIL_CURRENT(check_change(&at, change, ordered),            \
+                                   NEXT(name)(__VA_ARGS__));                    \
     }
-#define BY_PATH(change, verb, name, parameters, ...) \
-    CHANGES(change, verb, AT_FDCWD, name, parameters, at.path, ##__VA_ARGS__)
-#define IN_FOLDER(change, verb, name, parameters, ...) \
-    CHANGES(change, verb, folder, name, parameters, at.folder, at.path, __VA_ARGS__)
-#define ON_DESCRIPTOR(checked, name, parameters, ...)       \
+#define BY_PATH(change, ordered, name, parameters, ...) \
+    CHANGES(change, ordered, AT_FDCWD, name, parameters, at.path, ##__VA_ARGS__)
+#define IN_FOLDER(change, ordered, name, parameters, ...) \
+    CHANGES(change, ordered, folder, name, parameters, at.folder, at.path, __VA_ARGS__)
+#define ON_DESCRIPTOR(checked, file, name, parameters, ...) \
     int name parameters {                                   \
         PATH_ARG(at, fd, "");                               \
         long verdict = (checked);                           \
         if (verdict == PASS) stoker_announce(&at, ALTER);   \
-        return SERVE(verdict, NEXT(name)(fd, __VA_ARGS__)); \
+        return SERVE(verdict, NEXT(name)(file, __VA_ARGS__)); \
     }
 #define UNLESS_MOUNTED stoker_check_alter(fd)
-/* The drain copies only a file's contents, mode and times. */
-#define ON_REAL_FILE or_else(UNLESS_MOUNTED, stoker_spill(fd))
+/* A buffered file has its times on local storage, and all else on the real file. */
+#define REAL_FILE stoker_origin(fd)
 
 #define PATH const char *path
 #define ATTRIBUTE const char *name, const void *value, size_t size, int flags
 #define ALTER_AS_FLAGS_SAY (flags & AT_SYMLINK_NOFOLLOW ? ALTER_LINK : ALTER)
 
-BY_PATH(ALTER, "chmod", chmod, (PATH, mode_t mode), mode)
-BY_PATH(ALTER, "alter", chown, (PATH, uid_t user, gid_t group), user, group)
-BY_PATH(ALTER, "truncate", truncate, (PATH, off_t length), length)
-BY_PATH(ALTER, "chmod", utime, (PATH, const struct utimbuf *times), times)
-BY_PATH(ALTER, "chmod", utimes, (PATH, const struct timeval times[2]), times)
-BY_PATH(ALTER, "alter", setxattr, (PATH, ATTRIBUTE), name, value, size, flags)
-BY_PATH(ALTER, "alter", removexattr, (PATH, const char *name), name)
-BY_PATH(ALTER_LINK, "chmod", lchmod, (PATH, mode_t mode), mode)
-BY_PATH(ALTER_LINK, "alter", lchown, (PATH, uid_t user, gid_t group), user, group)
-BY_PATH(ALTER_LINK, "chmod", lutimes, (PATH, const struct timeval times[2]), times)
-BY_PATH(ALTER_LINK, "alter", lsetxattr, (PATH, ATTRIBUTE), name, value, size, flags)
-BY_PATH(ALTER_LINK, "alter", lremovexattr, (PATH, const char *name), name)
-BY_PATH(CREATE, "mkdir", mkdir, (PATH, mode_t mode), mode)
-BY_PATH(CREATE, "make", mkfifo, (PATH, mode_t mode), mode)
-BY_PATH(REMOVE, "unlink", unlink, (PATH))
-BY_PATH(REMOVE, "rmdir", rmdir, (PATH))
-BY_PATH(REMOVE, "remove", remove, (PATH))
+BY_PATH(ALTER, SET_ATTRIBUTES, chmod, (PATH, mode_t mode), mode)
+BY_PATH(ALTER, SET_ATTRIBUTES, chown, (PATH, uid_t user, gid_t group), user, group)
+BY_PATH(ALTER, REWRITE, truncate, (PATH, off_t length), length)
+BY_PATH(ALTER, SET_TIMES, utime, (PATH, const struct utimbuf *times), times)
+BY_PATH(ALTER, SET_TIMES, utimes, (PATH, const struct timeval times[2]), times)
+BY_PATH(ALTER, SET_ATTRIBUTES, setxattr, (PATH, ATTRIBUTE), name, value, size, flags)
+BY_PATH(ALTER, SET_ATTRIBUTES, removexattr, (PATH, const char *name), name)
+BY_PATH(ALTER_LINK, SET_ATTRIBUTES, lchmod, (PATH, mode_t mode), mode)
+BY_PATH(ALTER_LINK, SET_ATTRIBUTES, lchown, (PATH, uid_t user, gid_t group), user, group)
+BY_PATH(ALTER_LINK, SET_TIMES, lutimes, (PATH, const struct timeval times[2]), times)
+BY_PATH(ALTER_LINK, SET_ATTRIBUTES, lsetxattr, (PATH, ATTRIBUTE), name, value, size, flags)
+BY_PATH(ALTER_LINK, SET_ATTRIBUTES, lremovexattr, (PATH, const char *name), name)
+BY_PATH(CREATE, CLAIM, mkdir, (PATH, mode_t mode), mode)
+BY_PATH(CREATE, CLAIM, mkfifo, (PATH, mode_t mode), mode)
+BY_PATH(REMOVE, UNLINK, unlink, (PATH))
+BY_PATH(REMOVE, REMOVE_FOLDER, rmdir, (PATH))
+BY_PATH(REMOVE, REMOVE_EITHER, remove, (PATH))
 
-IN_FOLDER(ALTER_AS_FLAGS_SAY, "chmod", fchmodat, (int folder, PATH, mode_t mode, int flags), mode, flags)
-IN_FOLDER(ALTER_AS_FLAGS_SAY, "alter", fchownat, (int folder, PATH, uid_t user, gid_t group, int flags),
+IN_FOLDER(ALTER_AS_FLAGS_SAY, SET_ATTRIBUTES, fchmodat, (int folder, PATH, mode_t mode, int flags), mode, flags)
+IN_FOLDER(ALTER_AS_FLAGS_SAY, SET_ATTRIBUTES, fchownat, (int folder, PATH, uid_t user, gid_t group, int flags),
           user, group, flags)
-IN_FOLDER(ALTER_AS_FLAGS_SAY, "chmod", utimensat,
+IN_FOLDER(ALTER_AS_FLAGS_SAY, SET_TIMES, utimensat,
           (int folder, PATH, const struct timespec times[2], int flags), times, flags)
-IN_FOLDER(ALTER, "chmod", futimesat, (int folder, PATH, const struct timeval times[2]), times)
-IN_FOLDER(CREATE, "mkdir", mkdirat, (int folder, PATH, mode_t mode), mode)
-IN_FOLDER(CREATE, "make", mkfifoat, (int folder, PATH, mode_t mode), mode)
-IN_FOLDER(REMOVE, flags & AT_REMOVEDIR ? "rmdir" : "unlink", unlinkat, (int folder, PATH, int flags), flags)
+IN_FOLDER(ALTER, SET_TIMES, futimesat, (int folder, PATH, const struct timeval times[2]), times)
+IN_FOLDER(CREATE, CLAIM, mkdirat, (int folder, PATH, mode_t mode), mode)
+IN_FOLDER(CREATE, CLAIM, mkfifoat, (int folder, PATH, mode_t mode), mode)
+IN_FOLDER(REMOVE, flags & AT_REMOVEDIR ? REMOVE_FOLDER : UNLINK, unlinkat, (int folder, PATH, int flags), flags)
 
-CHANGES(CREATE_LINK, "make", AT_FDCWD, symlink, (const char *target, PATH), target, at.path)
-CHANGES(CREATE_LINK, "make", folder, symlinkat, (const char *target, int folder, PATH), target, at.folder,
-        at.path)
+int symlinkat(const char *target, int folder, PATH) {
+    PATH_ARG(at, folder, path);
+    long queued = stoker_change_output(SYMLINK, 0, &at, &(struct path_arg){.path = target});
+    return SERVE(or_else(queued, stoker_check_change(&at, CREATE_LINK)),
+                 NEXT(symlinkat)(target, at.folder, at.path));
+}
 
-ON_DESCRIPTOR(ON_REAL_FILE, fchown, (int fd, uid_t user, gid_t group), user, group)
-ON_DESCRIPTOR(UNLESS_MOUNTED, futimens, (int fd, const struct timespec times[2]), times)
-ON_DESCRIPTOR(UNLESS_MOUNTED, futimes, (int fd, const struct timeval times[2]), times)
-ON_DESCRIPTOR(ON_REAL_FILE, fsetxattr, (int fd, ATTRIBUTE), name, value, size, flags)
-ON_DESCRIPTOR(ON_REAL_FILE, fremovexattr, (int fd, const char *name), name)
-ON_DESCRIPTOR(stoker_chmod(fd, mode), fchmod, (int fd, mode_t mode), mode)
+int symlink(const char *target, PATH) { return symlinkat(target, AT_FDCWD, path); }
+
+ON_DESCRIPTOR(UNLESS_MOUNTED, REAL_FILE, fchown, (int fd, uid_t user, gid_t group), user, group)
+ON_DESCRIPTOR(UNLESS_MOUNTED, fd, futimens, (int fd, const struct timespec times[2]), times)
+ON_DESCRIPTOR(UNLESS_MOUNTED, fd, futimes, (int fd, const struct timeval times[2]), times)
+ON_DESCRIPTOR(UNLESS_MOUNTED, REAL_FILE, fsetxattr, (int fd, ATTRIBUTE), name, value, size, flags)
+ON_DESCRIPTOR(UNLESS_MOUNTED, REAL_FILE, fremovexattr, (int fd, const char *name), name)
+ON_DESCRIPTOR(stoker_chmod(fd, mode), REAL_FILE, fchmod, (int fd, mode_t mode), mode)
 
 ALIAS(truncate64, truncate);
 
@@ -83,7 +88,7 @@ int make_node(PATH, mode_t mode, dev_t device) __asm__("mknod");
 
 int make_node_at(int folder, PATH, mode_t mode, dev_t device) {
     PATH_ARG(at, folder, path);
-    return SERVE(check_change(&at, CREATE, "make"),
+    return SERVE(check_change(&at, CREATE, CLAIM),
                  KERNEL(SYS_mknodat, at.folder, at.path, mode, device));
 }
 
@@ -110,7 +115,7 @@ static long check_rename(struct path_arg *from, struct path_arg *to) {
 int renameat2(int old_folder, const char *old, int new_folder, const char *new, unsigned flags) {
     PATH_ARG(from, old_folder, old);
     PATH_ARG(to, new_folder, new);
-    return SERVE(or_else(stoker_buffered("rename", flags, &from, &to), check_rename(&from, &to)),
+    return SERVE(or_else(stoker_change_output(RENAME, flags, &from, &to), check_rename(&from, &to)),
                  NEXT(renameat2)(from.folder, from.path, to.folder, to.path, flags));
 }
 
@@ -123,9 +128,7 @@ int rename(const char *old, const char *new) { return renameat2(AT_FDCWD, old, A
 int linkat(int old_folder, const char *old, int new_folder, const char *new, int flags) {
     PATH_ARG(from, old_folder, old);
     PATH_ARG(to, new_folder, new);
-    long queued = stoker_buffered("link", flags, &from, &to);
-    if (queued != PASS || from.turn)
-        return SERVE(queued, NEXT(linkat)(from.folder, from.path, to.folder, to.path, flags));
+    if (SERVE(stoker_change_output(LINK, 0, &from, &to), 0)) return -1;
     long source = stoker_is_served(&from, flags & AT_SYMLINK_FOLLOW ? 0 : AT_SYMLINK_NOFOLLOW, false);
     long target = source < 0 && source != PASS ? source : stoker_check_change(&to, CREATE);
     if (source == PASS) stoker_announce(&from, flags & AT_SYMLINK_FOLLOW ? ALTER : ALTER_LINK);

@@ -13,7 +13,7 @@
     })
 
 int close(int fd) {
-    return SERVE(stoker_close(fd), CLOSING(fd, ONCE_STARTED(NEXT(close)(fd), SYS_close, fd)));
+    return SERVE(stoker_close(fd), ONCE_STARTED(NEXT(close)(fd), SYS_close, fd));
 }
 
 int close_range(unsigned first, unsigned last, int flags) {
@@ -30,15 +30,24 @@ void closefrom(int first) {
     stoker_forget(first < 0 ? 0 : first, INT_MAX);
 }
 
-int dup(int fd) { return SERVE(stoker_fcntl(fd, F_DUPFD, 0), forget_stale(NEXT(dup)(fd))); }
+static int note_duplicate(int fd, int new) {
+    if (new >= 0) stoker_after_duplicate(fd, new);
+    return new;
+}
+
+int dup(int fd) {
+    return note_duplicate(fd, SERVE(stoker_fcntl(fd, F_DUPFD, 0), forget_stale(NEXT(dup)(fd))));
+}
 
 int dup2(int fd, int new) {
+    stoker_before_handing_on(fd);
     long answer = fd == new ? on_success(stoker_check_fd(fd), fd) : stoker_dup3(fd, new, 0);
-    return answer == PASS ? NEXT(dup2)(fd, new) : libc_result(answer);
+    return note_duplicate(fd, answer == PASS ? NEXT(dup2)(fd, new) : libc_result(answer));
 }
 
 int dup3(int fd, int new, int flags) {
-    return SERVE(stoker_dup3(fd, new, flags), NEXT(dup3)(fd, new, flags));
+    stoker_before_handing_on(fd);
+    return note_duplicate(fd, SERVE(stoker_dup3(fd, new, flags), NEXT(dup3)(fd, new, flags)));
 }
 
 int fcntl(int fd, int command, ...) {
@@ -50,11 +59,10 @@ int fcntl(int fd, int command, ...) {
     case F_OFD_GETLK:
     case F_OFD_SETLK:
     case F_OFD_SETLKW: return lock_range(fd, command, argument);
-    default:
-        return SERVE(
-            stoker_fcntl(fd, command, (int)(long)argument),
-            ONCE_STARTED(NEXT(fcntl)(fd, command, argument), SYS_fcntl, fd, command, argument));
     }
+    int result = SERVE(stoker_fcntl(fd, command, (int)(long)argument),
+                       ONCE_STARTED(NEXT(fcntl)(fd, command, argument), SYS_fcntl, fd, command, argument));
+    return command == F_DUPFD || command == F_DUPFD_CLOEXEC ? note_duplicate(fd, result) : result;
 }
 ALIAS(fcntl64, fcntl);
 
@@ -85,8 +93,10 @@ int ioctl(int fd, unsigned long request, ...) {
 int isatty(int fd) {
     return SERVE(on_success(stoker_check_fd(fd), -ENOTTY), NEXT(isatty)(fd)) == 1;
 }
-int fsync(int fd) { return SERVE(stoker_check_packed(fd), NEXT(fsync)(fd)); }
-int fdatasync(int fd) { return SERVE(stoker_check_packed(fd), NEXT(fdatasync)(fd)); }
+
+static long serve_sync(int fd) { return or_else(stoker_check_packed(fd), stoker_before_sync(fd)); }
+int fsync(int fd) { return SERVE(serve_sync(fd), NEXT(fsync)(fd)); }
+int fdatasync(int fd) { return SERVE(serve_sync(fd), NEXT(fdatasync)(fd)); }
 
 /* The receiver of a descriptor gets only what the kernel has behind it. */
 ssize_t sendmsg(int socket, const struct msghdr *message, int flags) {

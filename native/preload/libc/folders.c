@@ -9,7 +9,7 @@ struct listing {
     int mark;
     int fd;
     struct dirent entry;
-    /* A buffered folder has a real descriptor, but the coordinator gives its entries. */
+    /* A buffered folder has a real descriptor, but during a backlog the core gives its entries. */
     char *entries;
     long bytes, position;
 };
@@ -24,7 +24,7 @@ DIR *fdopendir(int fd) {
     struct listing found = {.mark = MARK, .fd = fd};
     long answer = stoker_check_fd(fd);
     if (answer == 0) answer = or_else(stoker_fstat(fd, &status), kernel_call(SYS_fstat, fd, (long)&status, 0, 0, 0, 0));
-    if (answer == PASS && (found.bytes = stoker_list_buffered(fd, &found.entries)) == PASS)
+    if (answer == PASS && (found.bytes = stoker_list_output(fd, &found.entries)) == PASS)
         return NEXT(fdopendir)(fd);
     if (answer != PASS && libc_result(answer < 0 || S_ISDIR(status.st_mode) ? answer : -ENOTDIR) < 0)
         return NULL;
@@ -60,7 +60,10 @@ static struct dirent *next_buffered(struct listing *listing) {
 
 struct dirent *readdir(DIR *folder) {
     struct listing *listing = as_listing(folder);
-    if (!listing) return NEXT(readdir)(folder);
+    while (!listing) {
+        struct dirent *entry = NEXT(readdir)(folder);
+        if (!entry || *entry->d_name != '.' || !stoker_is_own_draft(entry->d_name)) return entry;
+    }
     if (listing->entries) return next_buffered(listing);
     long found = SERVE(stoker_next_entry(listing->fd, &listing->entry), libc_result(-EBADF));
     return found > 0 ? &listing->entry : NULL;
@@ -116,6 +119,7 @@ ssize_t getdents64(int fd, void *out, size_t size) {
         memcpy((char *)out + used, &entry, entry.d_reclen);
         used += entry.d_reclen;
     }
+    if (answer == PASS) stoker_before_kernel_listing(fd);
     return answer == PASS ? KERNEL(SYS_getdents64, fd, out, size)
                           : libc_result(on_success(answer, used));
 }

@@ -28,8 +28,11 @@ __attribute__((constructor)) static void start(void) {
     start_core();
     stoker_before_main();
     start_forwarding(RTLD_NEXT);
+    offer_sitecustomize();
     errno = saved;
 }
+
+__attribute__((destructor)) static void end(void) { stoker_before_exit(); }
 
 /* libc's syscall() is one of the functions that this library replaces. */
 long kernel_call(long number, long a, long b, long c, long d, long e, long f) {

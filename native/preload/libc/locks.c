@@ -1,6 +1,6 @@
 /* flock, fcntl's locks and lockf. The core names a real file to lock in a packed one's place, and
- * the waiting is done here, where a signal can interrupt it. A buffered file is moved to the shared
- * file system first, so that its lock excludes other nodes. */
+ * the waiting is done here, where a signal can interrupt it. A buffered file's lock is taken on
+ * the shared file system too. */
 #include "stoker.h"
 #include <sys/file.h>
 
@@ -8,12 +8,23 @@
 enum { NO_TARGET = -1 };
 
 int flock(int fd, int operation) {
-    int target = fd;
-    long answer =
-        or_else(stoker_spill(fd), stoker_lock_target(fd, FLOCK_API, operation & LOCK_EX, &target));
+    int target = fd, guard = NO_TARGET;
+    long answer = stoker_lock_target(fd, FLOCK_API, operation & LOCK_EX, &target);
     if (answer != PASS && (answer < 0 || target == NO_TARGET)) return libc_result(answer);
+    if (answer == PASS) {
+        enum lock_kind kind = operation & LOCK_EX ? EXCLUSIVE_LOCK : operation & LOCK_SH ? SHARED_LOCK : NO_LOCK;
+        answer = stoker_lock_output(fd, FLOCK_API, kind, &guard);
+        if (answer != PASS && (target = libc_result(answer)) < 0) return -1;
+    }
     stoker_before_lock(target, operation & LOCK_EX);
-    return NEXT(flock)(target, operation);
+    return guard != NO_TARGET && NEXT(flock)(guard, operation) ? -1 : NEXT(flock)(target, operation);
+}
+
+/* The kernel's descriptor that takes the program's fcntl lock on `fd`, or -1. */
+static int range_target(int fd, enum lock_kind kind) {
+    int guard;
+    stoker_before_lock(fd, false);
+    return SERVE(stoker_lock_output(fd, FCNTL_API, kind, &guard), fd < 0 ? libc_result(-EBADF) : fd);
 }
 
 /* The stand-in is empty and its offset never moves, so a range must be counted from the start. */
@@ -32,8 +43,12 @@ static int lock_stand_in(int fd, int target, int command, struct flock *lock, bo
 
 int lock_range(int fd, int command, struct flock *lock) {
     long flags = stoker_fcntl(fd, F_GETFL, 0);
-    if (flags == PASS) stoker_before_lock(fd, false);
-    if (flags == PASS) return SERVE(stoker_spill(fd), NEXT(fcntl)(fd, command, lock));
+    if (flags == PASS && lock) {
+        short type = command == F_GETLK || command == F_OFD_GETLK ? F_RDLCK : lock->l_type;
+        fd = range_target(fd, type == F_WRLCK ? EXCLUSIVE_LOCK : type == F_RDLCK ? SHARED_LOCK : NO_LOCK);
+        if (fd < 0) return -1;
+    }
+    if (flags == PASS) return NEXT(fcntl)(fd, command, lock);
     if (flags < 0 || !lock) return libc_result(on_success(flags, -EFAULT));
     bool is_query = command == F_GETLK || command == F_OFD_GETLK;
     bool exclusive = !is_query && lock->l_type == F_WRLCK;
@@ -52,8 +67,8 @@ int lock_range(int fd, int command, struct flock *lock) {
 /* glibc's own calls an fcntl that cannot be replaced. */
 int lockf(int fd, int operation, off_t length) {
     if (stoker_check_fd(fd) == PASS) {
-        stoker_before_lock(fd, false);
-        return SERVE(stoker_spill(fd), NEXT(lockf)(fd, operation, length));
+        fd = range_target(fd, operation == F_ULOCK ? NO_LOCK : operation == F_TEST ? SHARED_LOCK : EXCLUSIVE_LOCK);
+        return fd < 0 ? -1 : NEXT(lockf)(fd, operation, length);
     }
     struct flock lock = {.l_type = F_WRLCK, .l_whence = SEEK_CUR, .l_len = length};
     switch (operation) {

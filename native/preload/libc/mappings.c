@@ -7,7 +7,7 @@ void *mmap(void *address, size_t length, int protection, int flags, int fd, off_
     bool writes = protection & PROT_WRITE && flags & MAP_SHARED;
     if (flags & MAP_FIXED) stoker_before_remap(address, length, true);
     return (void *)SERVE(or_else(stoker_mmap(address, length, protection, flags, file, offset),
-                                 writes ? stoker_before_write(file, length) : PASS),
+                                 stoker_before_mapping(file, writes)),
                          ONCE_STARTED(NEXT(mmap)(address, length, protection, flags, fd, offset),
                                       SYS_mmap, address, length, protection, flags, fd, offset));
 }

@@ -2,21 +2,22 @@
 #include "stoker.h"
 
 /* Folders are few enough to ask of each whether it is a link into a mount. */
-static inline long serve_open(struct path_arg *at, int flags) {
+static inline long serve_open(struct path_arg *at, int flags, mode_t mode) {
+    at->mode = mode;
     at->follows_outside_link |= (flags & O_DIRECTORY) != 0;
     return stoker_open(at, flags);
 }
 
 int open(const char *path, int flags, ...) {
     mode_t mode = MODE_AFTER(flags);
-    return SERVE_AT(AT_FDCWD, path, serve_open(&at, flags),
+    return SERVE_AT(AT_FDCWD, path, serve_open(&at, flags, mode),
                     forget_stale(ONCE_STARTED(NEXT(open)(at.path, flags, mode), SYS_openat,
                                               AT_FDCWD, at.path, flags, mode)));
 }
 
 int openat(int folder, const char *path, int flags, ...) {
     mode_t mode = MODE_AFTER(flags);
-    return SERVE_AT(folder, path, serve_open(&at, flags),
+    return SERVE_AT(folder, path, serve_open(&at, flags, mode),
                     forget_stale(ONCE_STARTED(NEXT(openat)(at.folder, at.path, flags, mode),
                                               SYS_openat, at.folder, at.path, flags, mode)));
 }

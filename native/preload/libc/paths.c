@@ -3,8 +3,8 @@
 
 ssize_t readlinkat(int folder, const char *path, char *out, size_t size) {
     PATH_ARG(at, folder, path);
-    return SERVE(stoker_readlink(&at, out, size),
-                 KERNEL(SYS_readlinkat, at.folder, at.path, out, size));
+    return SERVE_UNTIL_CURRENT(stoker_readlink(&at, out, size),
+                               KERNEL(SYS_readlinkat, at.folder, at.path, out, size));
 }
 
 ssize_t readlink(const char *path, char *out, size_t size) {

@@ -116,7 +116,7 @@ int posix_spawn_file_actions_addopen(posix_spawn_file_actions_t *actions, int ne
                                      int flags, mode_t mode) {
     PATH_ARG(at, AT_FDCWD, path);
     if (stoker_is_buffered(&at)) {
-        stoker_buffered("straight", 0, &at, NULL);
+        stoker_change_output(REWRITE, 0, &at, NULL);
         return NEXT(posix_spawn_file_actions_addopen)(actions, new, path, flags, mode);
     }
     long fd = stoker_open(&at, flags | O_CLOEXEC);

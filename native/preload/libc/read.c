@@ -57,10 +57,9 @@ ssize_t preadv2(int fd, const struct iovec *parts, int count, off_t offset, int 
 }
 
 /* Like the kernel's, this stops early only at the end of the file or when `to` takes no more. */
-static long copy_between(int from, off_t *from_at, int to, off_t *to_at, size_t length) {
+static long copy_by_reading(int from, off_t *from_at, int to, off_t *to_at, size_t length) {
     enum { BUFFER_BYTES = 256 << 10 };
-    long total = stoker_check_fd(from);
-    if (total < 0) return total;
+    long total = 0;
     off_t start = from_at ? *from_at : lseek(from, 0, SEEK_CUR);
     if (start < 0 && !from_at) return -errno;
     char *buffer = malloc(BUFFER_BYTES);
@@ -81,25 +80,35 @@ static long copy_between(int from, off_t *from_at, int to, off_t *to_at, size_t 
     return answer;
 }
 
-/* Callers ask for far more than there is, and a buffered file would wait for all that room. */
-static long before_copy(int from, int to, size_t length) {
+static long copy_between(int from, off_t *from_at, int to, off_t *to_at, size_t length) {
+    long answer = stoker_check_fd(from);
+    return answer < 0 ? answer : copy_by_reading(from, from_at, to, to_at, length);
+}
+
+/* Callers ask for far more than there is, which would make any file seem large. */
+static long before_copy(int from, const off_t *from_at, int to, const off_t *to_at, size_t length) {
     struct stat source;
-    if (!stoker_before_close(to) || KERNEL(SYS_fstat, from, &source)) return PASS;
-    off_t left = source.st_size - KERNEL(SYS_lseek, from, 0, SEEK_CUR);
-    return stoker_before_write(to, left >= 0 && (size_t)left < length ? (size_t)left : length);
+    if (!stoker_is_watched(to) || KERNEL(SYS_fstat, from, &source)) return PASS;
+    off_t left = source.st_size - (from_at ? *from_at : KERNEL(SYS_lseek, from, 0, SEEK_CUR));
+    return stoker_before_write(to, left >= 0 && (size_t)left < length ? (size_t)left : length,
+                               to_at ? *to_at : CURRENT_OFFSET);
 }
 
 ssize_t sendfile(int to, int from, off_t *from_at, size_t length) {
-    return SERVE(or_else(copy_between(from, from_at, to, NULL, length),
-                         before_copy(from, to, length)),
-                 NEXT(sendfile)(to, from, from_at, length));
+    return SERVE(copy_between(from, from_at, to, NULL, length),
+                 WRITING(to, before_copy(from, from_at, to, NULL, length),
+                         NEXT(sendfile)(to, from, from_at, length)));
 }
 
+/* The kernel may refuse to copy between a file on local storage and a real one. */
 ssize_t copy_file_range(int from, off_t *from_at, int to, off_t *to_at, size_t length,
                         unsigned flags) {
-    return SERVE(or_else(copy_between(from, from_at, to, to_at, length),
-                         before_copy(from, to, length)),
-                 NEXT(copy_file_range)(from, from_at, to, to_at, length, flags));
+    long copied = SERVE(copy_between(from, from_at, to, to_at, length),
+                        WRITING(to, before_copy(from, from_at, to, to_at, length),
+                                NEXT(copy_file_range)(from, from_at, to, to_at, length, flags)));
+    if (copied >= 0 || errno != EXDEV || (stoker_origin(from) == from && stoker_origin(to) == to))
+        return copied;
+    return libc_result(copy_by_reading(from, from_at, to, to_at, length));
 }
 
 /* The caller may be the pipe's only reader, so this must not write more than is sure to fit. */

@@ -69,11 +69,11 @@ XATTR_CALLS(getxattr, listxattr, 0)
 XATTR_CALLS(lgetxattr, llistxattr, AT_SYMLINK_NOFOLLOW)
 
 ssize_t fgetxattr(int fd, const char *name, void *out, size_t size) {
-    return SERVE(on_success(stoker_check_packed(fd), -ENODATA), NEXT(fgetxattr)(fd, name, out, size));
+    return SERVE(on_success(stoker_check_packed(fd), -ENODATA), NEXT(fgetxattr)(stoker_origin(fd), name, out, size));
 }
 
 ssize_t flistxattr(int fd, char *out, size_t size) {
-    return SERVE(stoker_check_packed(fd), NEXT(flistxattr)(fd, out, size));
+    return SERVE(stoker_check_packed(fd), NEXT(flistxattr)(stoker_origin(fd), out, size));
 }
 
 int statfs(const char *path, struct statfs *out) {
@@ -82,7 +82,7 @@ int statfs(const char *path, struct statfs *out) {
 
 int fstatfs(int fd, struct statfs *out) {
     PATH_ARG(at, fd, "");
-    return SERVE(stoker_statfs(&at, AT_EMPTY_PATH, out), NEXT(fstatfs)(fd, out));
+    return SERVE(stoker_statfs(&at, AT_EMPTY_PATH, out), NEXT(fstatfs)(stoker_origin(fd), out));
 }
 
 static long serve_statvfs(struct path_arg *at, int flags, struct statvfs *out) {
@@ -106,7 +106,7 @@ int statvfs(const char *path, struct statvfs *out) {
 
 int fstatvfs(int fd, struct statvfs *out) {
     PATH_ARG(at, fd, "");
-    return SERVE(serve_statvfs(&at, AT_EMPTY_PATH, out), NEXT(fstatvfs)(fd, out));
+    return SERVE(serve_statvfs(&at, AT_EMPTY_PATH, out), NEXT(fstatvfs)(stoker_origin(fd), out));
 }
 
 long pathconf(const char *path, int name) {

@@ -40,8 +40,10 @@ struct path_arg {
     const char *path;
     /* What a dataset's nodes must be told once the call has been made. */
     void *pending;
-    /* Keeps what the path leads to in a buffered folder from being moved during the call. */
-    void *turn;
+    /* What the path was found to lead to in a buffered folder, which may move during the call. */
+    void *look;
+    /* For an open that creates the file. */
+    mode_t mode;
 };
 
 /* The arguments of exec or posix_spawn. */
@@ -53,6 +55,10 @@ struct launch {
 void __chk_fail(void) __attribute__((noreturn));
 
 enum change { ALTER, ALTER_LINK, CREATE, CREATE_LINK, REMOVE, REPLACE, MOVE, WRITE };
+enum output_change {
+    SET_ATTRIBUTES, SET_TIMES, REWRITE, CLAIM, SYMLINK, UNLINK, REMOVE_FOLDER, REMOVE_EITHER, RENAME, LINK
+};
+enum lock_kind { SHARED_LOCK, EXCLUSIVE_LOCK, NO_LOCK };
 enum lookup { BY_PATH, BY_NAME, BY_NAME_OR_SHELL };
 enum lock_api { FLOCK_API, FCNTL_API };
 
@@ -89,14 +95,25 @@ long stoker_getcwd(struct path_arg *);
 void stoker_cwd_changed(void);
 bool stoker_overlaps_mount(const struct path_arg *);
 
-long stoker_buffered(const char *verb, int flags, struct path_arg *, const struct path_arg *second);
-bool stoker_is_buffered(struct path_arg *);
-long stoker_list_buffered(int fd, char **entries);
+long stoker_change_output(enum output_change, int flags, struct path_arg *, struct path_arg *other);
+bool stoker_must_repeat(struct path_arg *);
+bool stoker_is_buffered(const struct path_arg *);
+long stoker_list_output(int fd, char **entries);
 void stoker_free_entries(char *entries, size_t bytes);
-const void *stoker_before_close(int fd);
-long stoker_after_close(const void *buffer);
-long stoker_before_write(int fd, size_t bytes);
-long stoker_spill(int fd);
+bool stoker_is_own_draft(const char *name);
+void stoker_before_kernel_listing(int fd);
+long stoker_before_write(int fd, size_t bytes, off_t offset);
+long stoker_before_truncate(int fd, off_t length);
+bool stoker_after_write(int fd, bool had_no_space);
+bool stoker_is_watched(int fd);
+long stoker_before_sync(int fd);
+long stoker_before_mapping(int fd, bool writes);
+void stoker_before_handing_on(int fd);
+void stoker_after_duplicate(int fd, int new);
+void stoker_before_close(int fd);
+int stoker_origin(int fd);
+long stoker_lock_output(int fd, enum lock_api, enum lock_kind, int *guard);
+void stoker_before_exit(void);
 
 long stoker_check_fd(int fd);
 long stoker_check_packed(int fd);
@@ -167,28 +184,46 @@ static inline long on_success(long answer, long instead) { return answer >= 0 ? 
         earlier == PASS ? (second) : earlier; \
     })
 
-/* The close of a buffered file returns once it has its place in the job's order. */
-#define CLOSING(fd, closed)                                                  \
-    ({                                                                       \
-        const void *buffer = stoker_before_close(fd);                        \
-        long status = (closed);                                              \
-        buffer && !status ? libc_result(stoker_after_close(buffer)) : status; \
+/* The `offset` of a write at the descriptor's own. */
+enum { CURRENT_OFFSET = -1 };
+
+static inline bool is_full(int error) { return error == ENOSPC || error == EDQUOT; }
+
+/* `prepared` may move the file to local storage. A call that finds no room is made again if Stoker
+ * can make some. */
+#define WRITING(fd, prepared, call)                                                        \
+    ({                                                                                     \
+        long verdict, written;                                                             \
+        do {                                                                               \
+            verdict = (prepared);                                                          \
+            written = verdict == PASS || !verdict ? (long)(call) : libc_result(verdict);   \
+        } while (!verdict && stoker_after_write(fd, written == -1 && is_full(errno)));     \
+        written;                                                                           \
     })
 
 static inline void release_path(struct path_arg *at) {
-    if (at->pending || at->turn) stoker_finish_change(at);
+    if (at->pending || at->look) stoker_finish_change(at);
     if (at->is_redirected) stoker_release_path(at);
 }
 
 #define PATH_ARG(name, folder_fd, given) \
     start_if_early();                    \
     struct path_arg name                 \
-        __attribute__((cleanup(release_path))) = {.folder = (folder_fd), .path = (given)}
+        __attribute__((cleanup(release_path))) = {.folder = (folder_fd), .path = (given), .mode = 0666}
 
 #define SERVE(served, forwarded)                                  \
     ({                                                            \
         long answer = (served);                                   \
         answer == PASS ? (long)(forwarded) : libc_result(answer); \
+    })
+
+/* The same for a call on `at` that does no harm if it is made twice. */
+#define SERVE_UNTIL_CURRENT(served, forwarded)          \
+    ({                                                  \
+        long result;                                    \
+        do result = SERVE(served, forwarded);           \
+        while (at.look && stoker_must_repeat(&at));     \
+        result;                                         \
     })
 
 /* Both expressions use `at`. A path that the kernel cannot find may be a link into a mount, so
@@ -206,6 +241,7 @@ static inline void release_path(struct path_arg *at) {
             }                                                                                     \
             outcome = (forwarded);                                                                \
             if (outcome == -1 && errno == EMFILE && stoker_close_parked()) outcome = (forwarded); \
+            if (at.look && stoker_must_repeat(&at)) continue;                                     \
             if (outcome != -1 || errno != ENOENT || at.is_final) break;                           \
             if (at.is_redirected || at.follows_outside_link) break;                               \
         }                                                                                         \

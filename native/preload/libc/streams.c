@@ -70,6 +70,7 @@ FILE *fopen(const char *path, const char *mode) {
                        (real = NEXT(fopen)(at.path, mode)) ? forget_stale(fileno(real)) : -1);
     if (real || fd < 0) return real;
     if (strstr(mode, ",ccs=")) return open_copy(fd, mode, NULL);
+    if (*mode == 'a' && !strchr(mode, '+')) lseek(fd, 0, SEEK_END);
     FILE *stream = fdopen(fd, mode);
     if (!stream) close(fd), errno = ENOMEM;
     return stream;
@@ -93,7 +94,8 @@ FILE *freopen(const char *path, const char *mode, FILE *stream) {
     int old = fileno(stream);
     PATH_ARG(at, AT_FDCWD, path);
     at.follows_outside_link = true;
-    long fd = stoker_open(&at, flags_for(mode));
+    long fd = stoker_is_buffered(&at) ? stoker_change_output(REWRITE, 0, &at, NULL)
+                                      : stoker_open(&at, flags_for(mode));
     if (fd != PASS && libc_result(fd) < 0) return NULL;
     stream = fd == PASS ? NEXT(freopen)(at.path, mode, stream) : open_copy(fd, mode, stream);
     forget_stale(old);
@@ -103,7 +105,9 @@ FILE *freopen(const char *path, const char *mode, FILE *stream) {
 /* stdin may stand on a packed file, and glibc closes it without our knowing. */
 int fclose(FILE *stream) {
     if (is_our_stream(stream)) return NEXT(fclose)(stream);
-    return CLOSING(forget_stale(stream->_fileno), NEXT(fclose)(stream));
+    stoker_before_close(stream->_fileno);
+    forget_stale(stream->_fileno);
+    return NEXT(fclose)(stream);
 }
 
 ALIAS(fopen64, fopen);

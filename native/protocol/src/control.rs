@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::frames::{ItemId, Token};
 use crate::mapping::MapSource;
+use crate::outputs::{OutputCall, Ruling};
 use crate::statistics::{NodeStatistics, Shortfall};
 
 /// A path or an argument, which need not be UTF-8.
@@ -38,6 +39,8 @@ pub enum Call {
     Place { pack: ItemId, entry: u32 },
     /// The job is making this change: an `announcement`, or `ANY_PATH`.
     Announce { change: u64 },
+    /// About a buffered folder.
+    Output(OutputCall),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -60,6 +63,7 @@ pub enum ServedFile {
 pub enum Answer {
     Done,
     Mapped(MapSource),
+    Output(Ruling),
 }
 
 /// All that an agent gets on its standard input, whose end tells it to stop. That keeps the token
@@ -108,9 +112,17 @@ pub enum Report {
     Change {
         change: u64,
     },
-    /// Files that a pack holds were gone from its source before the launch, so the run must stop.
-    Purged {
+    /// The run must stop, since a pack's files are gone from its source, or undrained data is lost.
+    Stop {
         error: String,
+    },
+    /// A line for the job's log.
+    Notice {
+        text: String,
+    },
+    /// From the agent that has the sequencer. While anything waits, its loss is a loss of data.
+    Backlog {
+        is_waiting: bool,
     },
     Applied {
         round: u64,
@@ -128,6 +140,8 @@ pub enum Report {
 pub struct Hello {
     pub host: String,
     pub address: SocketAddr,
+    /// Where it would run the sequencer, if the run has buffered folders.
+    pub sequencer: Option<SocketAddr>,
     pub stages: bool,
     pub room_bytes: u64,
     pub room_rule: String,
@@ -147,6 +161,8 @@ pub enum Order {
     Finish,
     /// Drop the staged files from the page cache.
     Evict,
+    /// Slurm has warned `stoker run` that the job is about to end.
+    StopBuffering,
     SendStatus,
     /// Answers a heartbeat. It follows every `Apply` that was sent before it, so an agent that has a
     /// lease has missed none.
@@ -194,14 +210,15 @@ pub struct LaunchTerms {
     /// The numbers of the datasets that are the same on every node.
     pub datasets: Vec<usize>,
     /// If the run has buffered folders.
-    pub coordinator: Option<Coordinator>,
+    pub buffering: Option<Buffering>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Coordinator {
-    pub address: SocketAddr,
-    pub token: Token,
+pub struct Buffering {
+    pub sequencer: SocketAddr,
+    /// Of all groups.
+    pub agents: usize,
 }
 
 /// The first line from `stoker run` to the leader. The end of its input ends the run.
@@ -245,6 +262,7 @@ pub enum RunStep {
     Start(LaunchTerms),
     Finish,
     Evict,
+    StopBuffering,
 }
 
 /// From the leader to `stoker run` (src/stoker/store/leader.py).
@@ -262,7 +280,7 @@ pub enum Event {
     Obeyed {},
     Failed(String),
     /// It may come at any time, and is the run's error whatever the command's status.
-    Purged(String),
+    Stopped(String),
     Summary(Vec<GroupSummary>),
 }
 

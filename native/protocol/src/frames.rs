@@ -42,6 +42,8 @@ impl Request {
     /// Checks a run of blocks from the block `offset` of a file in the shared pack `item`. The body
     /// is the file's entry.
     pub const VERIFY: Verb = 6;
+    /// Bytes of a buffered file that this node holds. `item` starts with its operation's id.
+    pub const READ_UNDRAINED: Verb = 7;
 
     // The rest have the absolute path of something in a dataset as their body.
     /// From a reader. Returns once the node's `names` have the path's record.

@@ -31,6 +31,19 @@ pub struct NodeStatistics {
     pub switches: BTreeMap<Switch, u64>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cached: Option<CacheStatistics>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub buffer: Option<BufferStatistics>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct BufferStatistics {
+    pub buffered_files: u64,
+    pub buffered_bytes: u64,
+    pub straight_bytes: u64,
+    pub changes: u64,
+    pub drain_s: f64,
+    pub waited_s: f64,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -192,8 +192,43 @@ pub const COPIES_FOR_CHILDREN_BYTES: u64 = 64 << 20;
 /// in this time.
 pub const RING_SEARCHES_IN_A_ROW: u64 = 32;
 pub const RING_SEARCH_MS: u64 = 100;
-/// What a writer may put in a buffered file before it first asks for room.
-pub const FIRST_WRITE_ALLOWANCE_BYTES: i64 = 1 << 20;
+
+// Buffered folders
+
+/// A file is buffered once it has grown past this size quickly.
+pub const LARGE_FILE_BYTES: u64 = 4 << 20;
+/// That is, in this time or with one call. A slower one is a log.
+pub const QUICK_GROWTH: Duration = seconds(4);
+/// A writer reserves local storage this far ahead, and checks that after so many bytes.
+pub const RESERVED_AHEAD_BYTES: u64 = 8 << 20;
+pub const BYTES_BETWEEN_CHECKS: u64 = 1 << 20;
+/// A writer counts as saving for as long as its last reservation would last at this rate.
+pub const SLOWEST_SAVE_BYTES_PER_MS: u64 = 100_000;
+/// An open file whose writer has been idle for the second time goes back to the shared folder. The
+/// first applies while the job waits for it. Going back costs the large file that it is to replace.
+pub const PATIENCE: Range<Duration> = ms(200)..seconds(5);
+pub const PATIENCE_OVER_LARGE_FILE: Range<Duration> = seconds(2)..seconds(60);
+/// Later operations wait for an open file, so it is held no longer than this.
+pub const LONGEST_HELD_OPEN: Duration = seconds(300);
+/// If a node has not acknowledged a new backlog by then, the file is written straight.
+pub const RAISE_TIMEOUT: Duration = seconds(2);
+/// A copy begins once the node's processes have asked nothing for this long, or after a second.
+pub const QUIET_BEFORE_COPY: Duration = ms(100);
+pub const COPIES_AT_ONCE: usize = 2;
+pub const MOST_COMMITS_AT_ONCE: usize = 64;
+/// How long a full or failing shared folder is tried before the job is ended.
+pub const DRAIN_RETRY: Duration = seconds(30);
+/// With no warning signal, a job has only the time from SIGTERM to SIGKILL.
+pub const DEFAULT_LEAD: Duration = seconds(30);
+/// A drain of less than this says more about latency than about bandwidth.
+pub const LEAST_PACED_BYTES: u64 = 64 << 20;
+/// The job is between two saves once it has changed nothing for this long.
+pub const PAUSE_BETWEEN_SAVES: Duration = seconds(2);
+/// A job that is suspended keeps its drafts for so long.
+pub const ABANDONED_DRAFT_AGE: Duration = seconds(24 * 3600);
+pub const MOST_ENTRIES_SWEPT: usize = 2000;
+/// Files on descriptors from this number up are written straight.
+pub const MOST_WATCHED_DESCRIPTORS: usize = 8192;
 
 // The fill's congestion control. Only its own latency shows what other nodes and users are reading.
 

@@ -5,20 +5,6 @@
 
 static bool is_preloaded = true;
 
-/* Puts the folder of Stoker's sitecustomize first on a Python's path. That is done as each one
- * starts, since job scripts often set PYTHONPATH anew. */
-static void offer_sitecustomize(void) {
-    const char *program = program_invocation_short_name;
-    if (strncmp(program, "python", 6) || program[6] == '2') return;
-    const char *folder = getenv("STOKER_SITECUSTOMIZE"), *rest = getenv("PYTHONPATH") ?: "";
-    if (!folder || !*folder || !strncmp(rest, folder, strlen(folder))) return;
-    char *path = malloc(strlen(folder) + strlen(rest) + 2);
-    if (!path) return;
-    strcpy(stpcpy(stpcpy(path, folder), *rest ? ":" : ""), rest);
-    setenv("PYTHONPATH", path, true);
-    free(path);
-}
-
 /* A library that Python has loaded is not among the program's own. */
 __attribute__((constructor)) static void start(void) {
     int saved = errno;

@@ -68,7 +68,7 @@ impl Recorder {
     }
 }
 
-/// Whether `stoker run --buffer` covers this path. src/stoker/store/buffer/folders.py says where.
+/// Whether `stoker run --buffer` covers this path. src/stoker/store/buffers.py says where.
 fn is_buffered(path: &[u8]) -> bool {
     let folder = |number: u32| {
         let mut name = ArrayVec::<u8, 40>::new();

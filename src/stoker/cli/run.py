@@ -8,9 +8,8 @@ import click
 from stoker.cli.options import PATH
 from stoker.errors import StokerError
 from stoker.quantities import parse_size
-from stoker.store import caches, mounts
+from stoker.store import buffers, caches, mounts
 from stoker.store import run as runs
-from stoker.store.buffer import folders
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -26,7 +25,7 @@ from stoker.store.buffer import folders
     "buffered",
     metavar="DIR",
     multiple=True,
-    help="Write this folder's new files on the nodes' disks, and drain them in the job's order.",
+    help="Write this folder's large files on the nodes' disks, and drain them in the job's order.",
 )
 @click.option(
     "--mount",
@@ -99,7 +98,7 @@ def run(
         argv=argv,
         mounts=[mounts.parse(text, is_snapshot=snapshot) for text in mounted],
         caches=caches.outermost(map(caches.parse, cached), os.environ),
-        buffers=folders.outermost(map(folders.parse, buffered), os.environ),
+        buffers=buffers.outermost(map(buffers.parse, buffered), os.environ),
         local=local,
         capacity=None if capacity is None else max(1, parse_size(capacity)),
         stage_first=stage_first,

@@ -63,13 +63,7 @@ def variables(
     environment: Mapping[str, str], caches: Sequence[Cache], prefixes: Sequence[str]
 ) -> dict[str, str]:
     """Add to the caches of any enclosing run. native/preload/src/store/datasets reads them."""
-    result = {}
-    for number, cache in enumerate(caches, _VARIABLES.count(environment)):
-        result[_VARIABLES.key(number, "REAL")] = str(cache.real)
-        result |= {
-            _VARIABLES.key(number, f"FOLDER_{k}"): prefix for k, prefix in enumerate(prefixes)
-        }
-    return result
+    return _VARIABLES.for_folders(environment, (cache.real for cache in caches), prefixes)
 
 
 def packing_advice(caches: Sequence[Cache], nodes: Sequence[NodeStatistics]) -> list[str]:

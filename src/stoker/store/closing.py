@@ -39,6 +39,19 @@ def traffic(nodes: Sequence[NodeStatistics], is_staged: bool) -> str | None:
     return f"{line} The rest went round Stoker: {'; '.join(causes)}." if causes else line
 
 
+def buffering(totals: stats.Fields, folder: Path) -> str:
+    straight = format_size(totals["straight_bytes"])
+    if not (totals["changes"] or totals["buffered_files"] or totals["straight_bytes"]):
+        return f"the job wrote nothing in {folder}. If it should have, check --buffer."
+    if not totals["buffered_files"]:
+        return f"no file was buffered, and {straight} went straight to the folder."
+    return (
+        f"drained {counted(totals['buffered_files'], 'file')} "
+        f"({format_size(totals['buffered_bytes'])}) from the buffer, which spared the job about "
+        f"{totals['avoided_stall_s']:.1f} s. {straight} went straight to the folder."
+    )
+
+
 def repack_advice(mount: Mount, number: int, nodes: Sequence[NodeStatistics]) -> str | None:
     """For the checked mount that is the run's dataset `number`, if the job read past its pack."""
     reads, size = _unpacked(nodes)

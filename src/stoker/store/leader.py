@@ -58,8 +58,8 @@ class Leader:
             "label": _label(folders),
         }
         self._summaries: list[GroupSummary] = []
-        self.purge: str | None = None
-        """Why the leader has stopped the run, if a pack's files are gone from its source."""
+        self.fatal_error: str | None = None
+        """Why the leader has stopped the run, if it has."""
         self._send(request)
 
     def greet(self) -> list[list[Hello]]:
@@ -67,13 +67,13 @@ class Leader:
         hellos: list[list[Hello]] = self._receive("joined")
         return hellos
 
-    def start(self, datasets: Sequence[int], coordinator: Mapping[str, object] | None) -> Shortfall:
+    def start(self, datasets: Sequence[int], buffering: Mapping[str, object] | None) -> Shortfall:
         """Wait until each node has the indexes.
 
-        `datasets` are the numbers of the cached folders and sources that are to be served, and
-        `coordinator` says how to reach that of the buffered ones.
+        `datasets` are the numbers of the folders that are to be served, and `buffering` says which
+        agent orders the changes in the buffered ones.
         """
-        launch = {"launched_ns": time.time_ns(), "datasets": datasets, "coordinator": coordinator}
+        launch = {"launched_ns": time.time_ns(), "datasets": datasets, "buffering": buffering}
         self._send({"start": launch})
         shortfall: Shortfall = self._receive("ready")
         return shortfall
@@ -86,8 +86,14 @@ class Leader:
         self._send("evict")
         self._receive("obeyed")
 
+    def stop_buffering(self) -> None:
+        """A signal handler may call this at any time after `start`."""
+        assert self._process.stdin
+        with contextlib.suppress(OSError, ValueError):
+            os.write(self._process.stdin.fileno(), b'"stop_buffering"\n')
+
     def stop(self) -> list[GroupSummary]:
-        """Wait until each agent has cleaned up. A leader that was killed gives no summary."""
+        """Wait until each agent has drained and cleaned up. A leader that was killed gives no summary."""
         assert self._process.stdin
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.close()
@@ -110,7 +116,7 @@ class Leader:
         for line in self._process.stdout:
             # A leader that is killed may leave half a line.
             for kind, fields in json.loads(line).items() if line.endswith(b"\n") else ():
-                self.purge = fields if kind == "purged" else self.purge
+                self.fatal_error = fields if kind == "stopped" else self.fatal_error
                 yield kind, fields
 
     def _send(self, message: object) -> None:

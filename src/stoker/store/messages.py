@@ -8,6 +8,7 @@ from typing import Literal, NotRequired, TypedDict
 class Hello(TypedDict):
     host: str
     address: str
+    sequencer: str | None
     stages: bool
     room_bytes: int
     room_rule: str
@@ -37,6 +38,15 @@ class CacheStatistics(TypedDict):
     outdated: list[int]
 
 
+class BufferStatistics(TypedDict):
+    buffered_files: int
+    buffered_bytes: int
+    straight_bytes: int
+    changes: int
+    drain_s: float
+    waited_s: float
+
+
 class NodeStatistics(TypedDict):
     host: str
     stage_s: float
@@ -60,6 +70,7 @@ class NodeStatistics(TypedDict):
     unreachable: list[str]
     switches: dict[str, int]
     cached: NotRequired[CacheStatistics]
+    buffer: NotRequired[BufferStatistics]
 
 
 class GroupSummary(TypedDict):

@@ -15,6 +15,8 @@ from stoker.store.numbered import Numbered
 _VARIABLES = Numbered("MOUNT", required="PATH")
 
 IN_PROCESS_PACKAGE = Path(__file__).parents[1] / "runtime" / "inprocess"
+# `offer_sitecustomize` in native/interpose reads it.
+PYTHON_HOOKS = {"STOKER_SITECUSTOMIZE": str(IN_PROCESS_PACKAGE / "python-startup")}
 # Linux refuses to start a program whose environment is too large.
 MAX_FOLDER_LIST_BYTES = 100_000
 

@@ -1,7 +1,7 @@
 """The variables that describe a run's mounts, caches and buffers, such as STOKER_CACHE_0_REAL."""
 
 import itertools
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,3 +21,13 @@ class Numbered:
     def roots(self, environment: Mapping[str, str]) -> list[Path]:
         """Return the paths that enclosing runs serve."""
         return [Path(environment[self.key(n, "REAL")]) for n in range(self.count(environment))]
+
+    def for_folders(
+        self, environment: Mapping[str, str], roots: Iterable[Path], prefixes: Sequence[str]
+    ) -> dict[str, str]:
+        """Add `roots` to those of any enclosing run. `prefixes` lead to the agents' folders."""
+        result = {}
+        for number, root in enumerate(roots, self.count(environment)):
+            result[self.key(number, "REAL")] = str(root)
+            result |= {self.key(number, f"FOLDER_{k}"): it for k, it in enumerate(prefixes)}
+        return result

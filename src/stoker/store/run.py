@@ -10,18 +10,19 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from stoker.cluster import command
 from stoker.cluster.slurm import allocation
+from stoker.cluster.supervisor import Child
 from stoker.errors import StokerError, notice
 from stoker.files import write_atomically
 from stoker.runtime.checkpoint.job import FOLDER_VARIABLE
 from stoker.store import (
+    buffers,
     caches,
     cleaning,
     closing,
@@ -31,18 +32,16 @@ from stoker.store import (
     native,
     stats,
 )
-from stoker.store.buffer import folders
 from stoker.store.caches import Cache
 from stoker.store.leader import Leader
 from stoker.store.messages import GroupSummary, Hello
 from stoker.store.mounts import Mount
 
-if TYPE_CHECKING:
-    from stoker.store.buffer.coordinator import Coordinator
-
 # Without --local, an agent still keeps each node's verified index and its counters.
 DEFAULT_LOCAL = "${TMPDIR:-/tmp}"
 CLEANING_LIMIT_S = 60
+# Slurm warns of the end of a job with one of these.
+WARNINGS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 # After these, whoever ended the command does not want to wait for --keep.
 INTERRUPTED = {128 + number for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)}
 
@@ -92,6 +91,9 @@ def run(request: Request) -> int:
     if not is_real and not launcher.may_be_packed(program, request.mounts):
         return command.refuse(request.argv, FileNotFoundError(2, "No such command"))
     _prepare(request)
+    request = replace(
+        request, caches=[it for it in request.caches if it.real not in request.buffers]
+    )
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     summaries: list[GroupSummary] = []
@@ -99,24 +101,14 @@ def run(request: Request) -> int:
         start = time.perf_counter()
         leader = _start_agents(request, running, summaries)
         groups = leader.greet()
-        coordinator = _coordinator(request, groups[0])
         launch_s = time.perf_counter() - start
-        served = _stage(request, leader, groups[0], coordinator.invitation if coordinator else None)
-        if coordinator and not coordinator.has_agents(sum(map(len, groups))):
-            notice(
-                f"warning: nothing is buffered, since a node cannot reach {coordinator.address}."
-            )
-            coordinator = None
-        environment = _environment(served, coordinator, groups)
+        served = _stage(request, leader, groups)
+        environment = _environment(served, groups)
         if missing := containers.missing_options(request.argv, environment):
             notice(f"warning: {missing}")
         start_s = time.perf_counter() - start
         argv = launcher.command_line(request.argv, request.mounts)
-        if coordinator:
-            status = command.run(argv, environment, coordinator.supervise)
-            coordinator.finish()
-        else:
-            status = command.run(argv, environment)
+        status = command.run(argv, environment, lambda child: _pass_signals(child, leader))
         if request.keep and not request.waits and status not in INTERRUPTED:
             # The command's status stands, whatever becomes of the copy.
             with suppress(StokerError):
@@ -131,27 +123,23 @@ def run(request: Request) -> int:
     return status
 
 
-def _coordinator(request: Request, hellos: Sequence[Hello]) -> Coordinator | None:
-    """`stoker_resumable` needs one even where no node can buffer, to follow the job's saves."""
-    has_room = any(hello["stages"] for hello in hellos)
-    if not request.buffers or not (has_room or FOLDER_VARIABLE in os.environ):
-        return None
-    # Other runs start sooner without it.
-    from stoker.store.buffer.coordinator import Coordinator
-
-    return Coordinator(list(map(str, request.buffers)), hellos[0]["address"])
+def _pass_signals(child: Child, leader: Leader) -> None:
+    child.forward_signals(lambda number: leader.stop_buffering() if number in WARNINGS else None)
 
 
-def _stage(
-    request: Request,
-    leader: Leader,
-    hellos: Sequence[Hello],
-    invitation: Mapping[str, object] | None,
-) -> Request:
+def _stage(request: Request, leader: Leader, groups: Sequence[Sequence[Hello]]) -> Request:
     """Wait for as much of staging as must precede the command, and return what can be served."""
-    datasets: list[Cache | Mount] = [*request.caches, *request.checked]
+    hellos = groups[0]
+    datasets: list[Cache | Mount | Path] = [*request.caches, *request.checked, *request.buffers]
     usable = [number for number, it in enumerate(datasets) if _is_usable(number, it, hellos)]
-    account = leader.start(usable, invitation)
+    kept = [datasets[number] for number in usable]
+    buffered = [folder for folder in request.buffers if folder in kept]
+    buffering = {"sequencer": hellos[0]["sequencer"], "agents": sum(map(len, groups))}
+    if buffered:
+        # Until the command has started, Slurm's warning would end this process.
+        for number in (signal.SIGUSR1, signal.SIGUSR2):
+            signal.signal(number, lambda *_: leader.stop_buffering())
+    account = leader.start(usable, buffering if buffered else None)
     if request.mounts and (staging := [hello for hello in hellos if hello["stages"]]):
         if not request.capacity:
             notice(stats.headroom(staging))
@@ -161,23 +149,27 @@ def _stage(
         leader.finish_staging()
     if request.cold:
         leader.evict()
-    kept = [datasets[number] for number in usable]
     return replace(
         request,
+        buffers=buffered,
         caches=[cache for cache in request.caches if cache in kept],
         mounts=[replace(mount, is_checked=mount in kept) for mount in request.mounts],
     )
 
 
-def _is_usable(number: int, dataset: Cache | Mount, hellos: Sequence[Hello]) -> bool:
+def _is_usable(number: int, dataset: Cache | Mount | Path, hellos: Sequence[Hello]) -> bool:
     """Tell whether the nodes can serve a real folder to each other."""
-    if isinstance(dataset, Cache) and not any(hello["stages"] for hello in hellos):
+    # `stoker_resumable` follows the job's saves even where no node can buffer them.
+    is_followed = isinstance(dataset, Path) and FOLDER_VARIABLE in os.environ
+    if not (isinstance(dataset, Mount) or is_followed or any(hello["stages"] for hello in hellos)):
         return False
     identities = {hello["datasets"][number] for hello in hellos}
     if len(identities) == 1 and None not in identities:
         return True
-    outcome = "it is not cached" if isinstance(dataset, Cache) else "its pack is not checked"
-    notice(f"{dataset.path} is not the same folder on every node, so {outcome}.")
+    outcomes = {Cache: "it is not cached", Mount: "its pack is not checked"}
+    path = dataset if isinstance(dataset, Path) else dataset.path
+    outcome = outcomes.get(type(dataset), "it is not buffered")
+    notice(f"{path} is not the same folder on every node, so {outcome}.")
     return False
 
 
@@ -185,7 +177,7 @@ def _prepare(request: Request) -> None:
     mounts.check_apart(request.mounts, request.caches, request.writes)
     for folder in request.buffers:
         if any(cache.real == folder for cache in request.caches):
-            notice(f"{folder} is buffered, so it is not cached. Give each its own subfolder.")
+            notice(f"{folder} is buffered, so only its large files are cached.")
         if any(folder.is_relative_to(mount.real) for mount in request.mounts):
             raise StokerError(f"{folder} is inside a mount. Give --buffer a folder outside it.")
     if request.writes:
@@ -206,15 +198,17 @@ def _start_agents(request: Request, running: ExitStack, summaries: list[GroupSum
             "each node of this step would read the data for itself. Put stoker before srun: "
             f"{right} {shlex.join(request.argv)}"
         )
-    if job and (job.step_tasks > 1 or (job.node_count == 1 and job.is_on_node)):
+    # A drain needs a step of its own, which outlives the batch shell for the grace period.
+    is_alone = job and job.node_count == 1 and job.is_on_node and not request.buffers
+    if job and (job.step_tasks > 1 or is_alone):
         job = None
     # One more agent serves this host if it is outside the allocation. It stages nothing.
-    plain = Request(request.argv, request.mounts, request.caches, writes=request.writes)
+    plain = Request(
+        request.argv, request.mounts, request.caches, request.buffers, writes=request.writes
+    )
     beside = _agent_command(plain, None) if job and not job.is_on_node else None
     shown = [f"--mount {mount.pack}" for mount in request.mounts]
-    shown += [
-        f"--cache {cache.path}" for cache in request.caches if cache.real not in request.buffers
-    ]
+    shown += [f"--cache {cache.path}" for cache in request.caches]
     shown += [f"--buffer {folder}" for folder in request.buffers]
     leader = Leader(_agent_command(request, job), job, beside, request.interface, shown)
     running.callback(
@@ -233,6 +227,7 @@ def _agent_command(request: Request, job: allocation.Allocation | None) -> list[
         cache=[cache.real for cache in request.caches],
         source=[mount.real for mount in request.checked],
         source_of=checked,
+        buffer=list(request.buffers),
         writes=[writes[number] for number in checked] if writes else None,
         run_id=os.urandom(8).hex(),
         local=request.agent_folder,
@@ -261,19 +256,15 @@ def _stop(
                 with suppress(StokerError, subprocess.TimeoutExpired):
                     cleaning.clean(local, job, spare_kept=True, timeout_s=CLEANING_LIMIT_S)
     finally:
-        if leader.purge:
-            raise StokerError(leader.purge)
+        if leader.fatal_error:
+            raise StokerError(leader.fatal_error)
 
 
-def _environment(
-    request: Request,
-    coordinator: Coordinator | None,
-    groups: Sequence[Sequence[Hello]],
-) -> dict[str, str]:
+def _environment(request: Request, groups: Sequence[Sequence[Hello]]) -> dict[str, str]:
     def distinct(paths: Iterable[list[int] | None]) -> list[str]:
         return sorted({os.fsdecode(bytes(path or [])) for path in paths})
 
-    if not (request.mounts or request.caches or coordinator):
+    if not (request.mounts or request.caches or request.buffers):
         return mounts.with_package(os.environ)
     extracted = None
     if request.extract:
@@ -283,11 +274,8 @@ def _environment(
         extracted = Path(folder)
         notice(f"the files of {request.mounts[0].path} are in $STOKER_DATA, {extracted / '0'}.")
     prefixes = [prefix for hellos in groups for prefix in distinct(h["folder"] for h in hellos)]
-    buffers = coordinator and folders.variables(
-        os.environ, request.buffers, coordinator.address, prefixes
-    )
     return mounts.with_mounts(
-        os.environ | (buffers or {}),
+        os.environ | buffers.variables(os.environ, request.buffers, prefixes),
         request.mounts,
         request.caches,
         prefixes=prefixes,
@@ -319,7 +307,9 @@ def _conclude(
     for advice in caches.packing_advice(request.caches, nodes) if served.caches else ():
         notice(advice)
     has_run = status not in (command.CANNOT_RUN, command.NOT_FOUND)
+    if has_run and "buffer" in totals and served.buffers:
+        notice(closing.buffering(totals["buffer"], served.buffers[0]))
     paths = [mount.path for mount in served.mounts]
-    paths += [cache.path for cache in served.caches if cache.real not in request.buffers]
+    paths += [cache.path for cache in served.caches]
     if has_run and paths and not (totals["reads"] or totals["lost_hosts"] or request.extract):
         notice(closing.without_reads(request.argv, environment, paths[0], status, nodes))

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from stoker.quantities import counted, format_size
-from stoker.store.messages import Hello, NodeStatistics, Shortfall
+from stoker.store.messages import BufferStatistics, Hello, NodeStatistics, Shortfall
 
 FORMAT_VERSION = 1
 READ_KINDS = ("local", "remote", "shared")
@@ -23,7 +23,9 @@ def reads(node: NodeStatistics) -> int:
 
 
 def is_used(node: NodeStatistics) -> bool:
-    return bool(reads(node) or node["submissions"])
+    return bool(
+        reads(node) or node["submissions"] or ("buffer" in node and node["buffer"]["changes"])
+    )
 
 
 def combine(
@@ -31,6 +33,7 @@ def combine(
 ) -> Fields:
     """Make the contents of `--stats`. Each node's `stage_s` began `launch_s` into the run."""
     lost = sorted(lost_hosts)
+    buffers = [node["buffer"] for node in nodes if "buffer" in node]
     return {
         "format_version": FORMAT_VERSION,
         "cache": coldest_claim([*(node["cache"] for node in nodes), *(None for _ in lost)]),
@@ -40,6 +43,19 @@ def combine(
         "reads": sum(map(reads, nodes)),
         "nodes": sorted(nodes, key=lambda node: (len(node["host"]), node["host"])),
         "lost_hosts": lost,
+    } | ({"buffer": _buffer_totals(buffers)} if buffers else {})
+
+
+def _buffer_totals(nodes: Sequence[BufferStatistics]) -> Fields:
+    """The nodes drain side by side, so the slowest gives the stall that the job would have had."""
+    return {
+        "buffered_files": sum(node["buffered_files"] for node in nodes),
+        "buffered_bytes": sum(node["buffered_bytes"] for node in nodes),
+        "straight_bytes": sum(node["straight_bytes"] for node in nodes),
+        "changes": sum(node["changes"] for node in nodes),
+        "avoided_stall_s": max(
+            0, max(it["drain_s"] for it in nodes) - max(it["waited_s"] for it in nodes)
+        ),
     }
 
 

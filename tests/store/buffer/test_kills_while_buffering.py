@@ -3,18 +3,22 @@
 import json
 import random
 import re
+import shutil
 import sys
 from pathlib import Path
 
 import pytest
+import second_jobs
 from running import on_cluster, quoted
 
 SAVER = [sys.executable, Path(__file__).parent / "clients/saver.py"]
 # Every process that this names belongs to the test's own cluster.
 SCRIPT = f"""set -u
+{second_jobs.SHELL_FUNCTIONS}
 on() {{ pgrep --ns "$(<"$CLUSTER_STATE/$1/pid")" --nslist uts "${{@:2}}"; }}
 trial() {{
     mkdir -p "$1/run"
+    start_second "$1/run"
     stoker run --buffer "$1/run" --local '$LOCAL_SCRATCH' -- \\
         srun {quoted(*SAVER)} "$1/run" "$1/record" 2>"$1/log" &
     until [[ -s $1/record ]] || ! kill -0 $!; do sleep 0.01; done
@@ -31,6 +35,7 @@ trial() {{
     [[ $2 != agent ]] || {{ sleep 1; kill -KILL $(on n1 -f saver.py); }} 2>/dev/null
     wait $!
     echo "$? $((SECONDS - started))" >"$1/ending"
+    stop_second "$1/run"
     while pgrep -f saver.py >/dev/null || pgrep -x stoker-native >/dev/null; do sleep 0.05; done
     rm -rf "$CLUSTER_STATE"/n*/local/*
 }}
@@ -52,20 +57,24 @@ def states(record):
 
 
 def is_state(found, state, cut=None):
-    """A writer that is killed closes its file, which is then `cut` short, as without Stoker."""
-    if found.keys() != state.keys():
-        return False
+    """Only claims run ahead, which are folders here. The file that was being written may be `cut`
+    short, as without Stoker."""
     whole = {name: content and content[0] * content[1] for name, content in state.items()}
+    if not whole.keys() <= found.keys() or any(
+        found[n] is not None for n in found.keys() - whole.keys()
+    ):
+        return False
     return all(found[n] == it or (n == cut and it.startswith(found[n])) for n, it in whole.items())
 
 
 def check(folder):
-    paths = (path for path in (folder / "run").rglob("*") if ".stoker-buffer-" not in str(path))
+    second_jobs.check_and_remove(folder / "run")
+    paths = (path for path in (folder / "run").rglob("*") if ".stoker-draft-" not in path.name)
     found = {
         str(p.relative_to(folder / "run")): p.read_text() if p.is_file() else None for p in paths
     }
     calls = list(map(json.loads, (folder / "record").read_text().splitlines()))
-    cuts = [None] * len(calls) + [calls[-1][1] if calls[-1][0] == "write" else None]
+    cuts = [None, *(name if verb == "write" else None for verb, name, _ in calls)]
     passed = list(states(folder / "record"))
     reached = [n for n, state in enumerate(passed) if is_state(found, state, cuts[n])]
     log = (folder / "log").read_text()
@@ -74,6 +83,7 @@ def check(folder):
         assert any(name in state for state in passed[: reached[-1] + 1]), f"{folder}\n{log}"
     status, seconds = map(int, (folder / "ending").read_text().split())
     assert (status != 0, seconds < 60) == (True, True)
+    shutil.rmtree(folder / "run")
     return reached[-1], len(calls)
 
 

@@ -321,7 +321,7 @@ impl Datasets {
     /// For an entry that was gone from the source before the launch.
     pub(super) fn report_if_purged(&self, root: &Root, gone: u32) -> Option<()> {
         let error = root.pack.as_ref()?.purges.objection(root.index()?, gone)?;
-        self.store.events.report(&Report::Purged { error });
+        self.store.events.report(&Report::Stop { error });
         Some(())
     }
 }

@@ -33,6 +33,8 @@ pub struct Root {
     pub keys: Keys,
     pub device: u64,
     is_nfs: bool,
+    /// Only its large files are served.
+    pub is_buffered: bool,
     pub pack: Option<SourcePack>,
     /// Small files that were fetched, and their bytes.
     pub small_files: [AtomicU64; 2],
@@ -80,13 +82,15 @@ impl Root {
         };
         let root = |(number, path): (usize, &PathBuf)| {
             let source = number.checked_sub(options.cache.len());
+            let is_buffered = source.is_some_and(|at| at >= options.source.len());
             Self {
                 number,
                 path: path.as_os_str().as_bytes().into(),
                 keys: Keys::new(path.as_os_str().as_bytes()),
                 device: rustix::fs::stat(path).map_or(0, |stat| Status::from(stat).device),
                 is_nfs: rustix::fs::statfs(path).is_ok_and(|it| it.f_type == NFS_SUPER_MAGIC),
-                pack: source.and_then(|at| source_pack(path, at)),
+                is_buffered,
+                pack: source.filter(|_| !is_buffered).and_then(|at| source_pack(path, at)),
                 small_files: Default::default(),
                 stats: 0.into(),
                 kinds: Mutex::default(),

@@ -127,7 +127,7 @@ impl Datasets {
         if self.owners.first() != Some(&self.node) {
             return;
         }
-        let roots = self.roots.iter().filter(|root| root.pack.is_none());
+        let roots = self.roots.iter().filter(|root| root.pack.is_none() && !root.is_buffered);
         let (large, mut seen) = (Mutex::new(HashMap::new()), HashSet::new());
         let mut listings: Vec<Box<dyn Iterator<Item = (PathBuf, bool)> + Send>> =
             vec![Box::new(roots.map(|root| (as_path(&root.path).into(), false)))];

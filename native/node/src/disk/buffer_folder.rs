@@ -4,7 +4,8 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
-use stoker_protocol::buffer::FILE_NAME;
+use stoker_protocol::outputs::page::FILE_NAME;
+use stoker_protocol::routes::{HEALTH_NAME, PEERS_NAME};
 
 use super::run_folder::{RunFolder, is_own_folder};
 
@@ -13,9 +14,14 @@ pub fn path(run: &RunFolder, host: &str) -> PathBuf {
     folder.push(format!("buffer-{host}"));
     folder.into()
 }
-/// Files that were not drained stay, and so does what makes late writers fail.
+
+/// Files that were not drained stay.
 pub fn remove_if_drained(folder: &Path) {
-    if fs::read_dir(folder).is_ok_and(|entries| entries.count() <= 1) {
+    let is_needless = |entry: fs::DirEntry| {
+        [FILE_NAME, PEERS_NAME, HEALTH_NAME].iter().any(|name| entry.file_name() == *name)
+            || entry.metadata().is_ok_and(|it| it.len() == 0)
+    };
+    if fs::read_dir(folder).is_ok_and(|entries| entries.flatten().all(is_needless)) {
         let _ = fs::remove_dir_all(folder);
     }
 }

@@ -1,251 +1,251 @@
-//! This node's part in `--buffer`: it tells the coordinator (src/stoker/store/buffer) which files
-//! the job has closed, and copies them when it is told to.
+//! This node's part in `--buffer`. It holds the large files that its processes write, copies them to
+//! the shared folder, and carries out its own operations when the sequencer says that their turn has
+//! come.
 
-mod closes;
+mod calls;
+mod commits;
+mod draining;
+mod held_file;
+mod job_events;
+mod link;
 mod mirror;
+mod openers;
+mod stale_names;
+mod sweeping;
 
 use std::collections::HashMap;
-use std::fs::{
-    DirBuilder, File, Permissions, {self},
-};
-use std::io::{
-    BufRead, BufReader, ErrorKind, Write, {self},
-};
-use std::net::TcpStream;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::fs::{self, DirBuilder, File};
+use std::io;
+use std::net::TcpListener;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, Sender};
-use std::sync::{Arc, Mutex};
-use std::thread::spawn;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::{sleep, spawn};
 
-use serde::Deserialize;
-use serde_json::{Value, json};
 use stoker_packer::error::{as_path, show};
-use stoker_protocol::buffer::{FILE_NAME, SIGNAL_BYTES, greeting};
-use stoker_protocol::control::Coordinator;
-use stoker_protocol::tuning::{BUFFER_HEADROOM_PART, PATIENT_TIMEOUT};
+use stoker_protocol::control::{Buffering, Plan};
+use stoker_protocol::datasets::checksum;
+use stoker_protocol::datasets::state::now_ms;
+use stoker_protocol::frames::Token;
+use stoker_protocol::outputs::page::{self, BESIDE, OutputPage};
+use stoker_protocol::outputs::{
+    AgentLine, Directive, Enrolment, Operation, OperationId, SequencerLine, Serial,
+};
+use stoker_protocol::routes::{HEALTH_NAME, PEERS_NAME};
+use stoker_protocol::statistics::BufferStatistics;
+use stoker_protocol::tuning::{SHORT_TICK, TICK};
 
-use self::closes::Closes;
-use self::mirror::{Copying, Mirror};
+use self::draining::Pace;
+use self::held_file::HeldFile;
+use self::link::SequencerLink;
+use self::stale_names::StaleNames;
 use crate::disk::buffer_folder;
-use crate::disk::free_space::{free_bytes, is_in_ram};
+use crate::disk::free_space::is_in_ram;
 use crate::disk::home::Home;
+use crate::disk::local_folder::network_type;
 use crate::disk::run_folder::map_for_good;
 use crate::objects::store::Store;
-
-#[derive(Deserialize)]
-#[serde(tag = "order", rename_all = "lowercase")]
-enum OutboxOrder {
-    /// The job has just created this file, unless that failed.
-    Adopt {
-        name: String,
-        mode: Option<u32>,
-    },
-    Poll {
-        names: Vec<String>,
-    },
-    /// Empties an existing file, to take the contents from now on.
-    Attach {
-        name: String,
-        target: Vec<u8>,
-    },
-    Copy {
-        name: String,
-        target: Vec<u8>,
-        #[serde(flatten)]
-        how: Copying,
-    },
-    Release {
-        name: String,
-    },
-    /// The drain has changed these, so this node's cache of their names is not to be trusted.
-    Lookup {
-        paths: Vec<Vec<u8>>,
-    },
-    /// Makes every writer ask where to write.
-    Alert,
-    Finish,
-}
+use crate::options::AgentOptions;
 
 pub struct Outbox {
     store: &'static Store,
+    /// The buffered folders.
+    roots: Vec<Vec<u8>>,
+    /// On local storage.
     folder: PathBuf,
-    signals: &'static [AtomicU64],
-    /// `None` if this node cannot buffer.
-    closes: Option<Closes>,
+    page: &'static OutputPage,
+    link: SequencerLink,
     /// The room that the job was given bounds the files, and not just the free space.
     is_bounded: bool,
-    files: Mutex<HashMap<String, Arc<Mirror>>>,
-    /// To a thread that closes them, since freeing a large file takes time.
-    freeing: Sender<Arc<Mirror>>,
-    coordinator: Mutex<TcpStream>,
+    files: Mutex<HashMap<OperationId, Arc<HeldFile>>>,
+    stale_names: StaleNames,
+    pace: Pace,
+    /// The job is waiting for the operations up to this one.
+    hurried: AtomicU64,
+    /// When a process last asked anything.
+    called_ms: AtomicU64,
+    /// Flags, as in the page.
+    is_ending: AtomicU64,
+    has_failed: AtomicU64,
 }
 
 impl Outbox {
+    /// The agent whose `listener` has been chosen runs the sequencer too.
     pub fn start(
         store: &'static Store,
-        home: &Home,
-        invitation: &Coordinator,
-        has_capacity: bool,
+        (home, options): (&Home, &AgentOptions),
+        (plan, terms): (&Plan, &Buffering),
+        (listener, token): (TcpListener, Token),
     ) -> io::Result<&'static Self> {
-        let folder = buffer_folder::path(&home.folder, &store.events.host);
-        let stream = TcpStream::connect_timeout(&invitation.address, PATIENT_TIMEOUT / 2)?;
-        stream.set_nodelay(true)?;
-        DirBuilder::new().mode(0o700).create(&folder)?;
-        let mut file =
-            File::options().read(true).write(true).create_new(true).open(folder.join(FILE_NAME))?;
-        // The mapping below keeps the lock for as long as the agent lives.
-        let _ = file.lock();
-        file.write_all(&[&[0; SIGNAL_BYTES], &invitation.token[..]].concat())?;
-        let (freeing, released) = mpsc::channel();
-        spawn(|| released.into_iter().for_each(drop));
-        let buffer = &*Box::leak(Box::new(Self {
-            store,
-            freeing,
-            // SAFETY: the signals are `AtomicU64`.
-            signals: unsafe { map_for_good(&file, SIGNAL_BYTES)? },
-            closes: home.stages.then(|| Closes::watch(&folder, store)).flatten(),
-            is_bounded: has_capacity || is_in_ram(&folder),
-            files: Mutex::default(),
-            coordinator: stream.try_clone()?.into(),
-            folder,
-        }));
-        let hello = json!({
-            "host": store.events.host,
-            "folder": buffer.folder.as_os_str().as_encoded_bytes(),
-            "room_bytes": buffer.room_bytes(),
-        });
-        (&stream).write_all(&greeting(&invitation.token, hello.to_string().as_bytes()))?;
-        spawn(move || {
-            BufReader::new(stream).lines().map_while(Result::ok).for_each(|it| buffer.take(&it))
-        });
-        if let Some(closes) = &buffer.closes {
-            spawn(move || closes.report(|| buffer.send(&json!({}))));
+        let is_first = listener.local_addr()? == terms.sequencer && plan.sweeps;
+        if is_first {
+            let (count, report) = (terms.agents, |report| store.events.report(&report));
+            spawn(move || stoker_leader::backlog::service::serve(&listener, token, count, report));
         }
-        Ok(buffer)
+        let folder = buffer_folder::path(&home.folder, &store.events.host);
+        let page = share_page(&folder, home)?;
+        let can_hold = home.stages && held_file::can_see_closes(&folder);
+        if home.stages && !can_hold {
+            let text =
+                format!("nothing is buffered, since {} allows no leases.", show(&home.local));
+            store.events.warn("no leases", &text);
+        }
+        page.can_hold.store(can_hold.into(), SeqCst);
+        page.is_networked
+            .store(options.buffer.iter().any(|it| network_type(it).is_some()).into(), SeqCst);
+        page.node.store(if plan.sweeps { store.catalog.node as u64 } else { BESIDE }, SeqCst);
+        page.run.store(checksum(&token), SeqCst);
+        page.alive_ms.store(now_ms(), SeqCst);
+
+        let node = if plan.sweeps { store.catalog.node } else { terms.agents - 1 } as u32;
+        let enrolment = Enrolment { token, node, host: store.events.host.clone() };
+        let (link, lines) = SequencerLink::connect(terms.sequencer, &enrolment)?;
+        let (files, stale_names, hurried, called_ms, is_ending, has_failed) = Default::default();
+        let outbox = &*Box::leak(Box::new(Self {
+            store,
+            roots: options.buffer.iter().map(|it| it.as_os_str().as_bytes().into()).collect(),
+            is_bounded: options.capacity.is_some() || is_in_ram(&folder),
+            pace: Pace::new(),
+            folder,
+            page,
+            link,
+            files,
+            stale_names,
+            hurried,
+            called_ms,
+            is_ending,
+            has_failed,
+        }));
+        let (commits, batches) = mpsc::channel();
+        spawn(move || batches.into_iter().for_each(|batch| outbox.commit(batch)));
+        spawn(move || {
+            lines.for_each(|line| outbox.obey(line, &commits));
+            outbox.lose_sequencer();
+        });
+        spawn(|| outbox.keep_alive());
+        if is_first {
+            spawn(|| job_events::follow(outbox));
+            spawn(|| {
+                outbox.roots.iter().for_each(|root| sweeping::remove_abandoned(as_path(root)))
+            });
+        }
+        Ok(outbox)
     }
 
-    pub fn leave(&self) {
+    /// The job is about to end. From now on, every save goes straight to the folder.
+    pub fn close(&self) {
+        self.link.tell(&AgentLine::Close);
+    }
+
+    /// Returns when nothing is undrained on any node, or the backlog has been given up.
+    pub fn finish(&self) {
+        self.close();
+        self.is_ending.store(1, SeqCst);
+        let is_busy = || {
+            self.page.is_closed.load(SeqCst) == 0
+                || self.page.has_backlog()
+                || !self.files().is_empty()
+        };
+        while is_busy() && self.has_failed.load(SeqCst) == 0 {
+            sleep(SHORT_TICK / 10);
+        }
+        job_events::conclude(self);
         buffer_folder::remove_if_drained(&self.folder);
+        if self.folder.exists() {
+            let (host, folder) = (&self.store.events.host, show(&self.folder));
+            self.store
+                .events
+                .warn("undrained", &format!("undrained files are in {host}:{folder}."));
+        }
     }
 
     /// What the node holds for the shared folder.
     pub fn backlog_bytes(&self) -> u64 {
-        let files = self.files.lock().expect("a panic aborts");
-        files.values().filter_map(|it| it.status().ok()).map(|it| it.len()).sum()
+        self.files().values().map(|file| file.local_bytes()).sum()
     }
 
-    fn take(&'static self, line: &str) {
-        let message = serde_json::from_str::<Value>(line).unwrap_or_default();
-        let Ok(order) = OutboxOrder::deserialize(&message) else {
-            let error = format!("the agent on {} got an unknown order", self.store.events.host);
-            return self.send(&json!({ "ticket": message["ticket"], "error": error }));
-        };
-        let takes_long = matches!(order, OutboxOrder::Copy { .. } | OutboxOrder::Attach { .. });
-        let answer = move || {
-            let mut answer = self.obey(order).unwrap_or_else(|cause| json!({ "error": cause }));
-            answer["ticket"] = message["ticket"].clone();
-            self.send(&answer);
-        };
-        if takes_long { _ = spawn(answer) } else { answer() }
+    pub fn statistics(&self) -> BufferStatistics {
+        let (buffered_files, buffered_bytes, drain_s) = self.pace.totals();
+        BufferStatistics {
+            buffered_files,
+            buffered_bytes,
+            straight_bytes: self.page.straight_bytes.load(SeqCst),
+            changes: self.page.changes.load(SeqCst),
+            drain_s,
+            waited_s: self.page.waited_ms.load(SeqCst) as f64 / 1000.0,
+        }
     }
 
-    fn obey(&self, order: OutboxOrder) -> Result<Value, String> {
-        match order {
-            OutboxOrder::Adopt { name, mode } => return self.adopt(name, mode),
-            OutboxOrder::Poll { names } => return self.poll(names),
-            OutboxOrder::Attach { name, target } => self
-                .file(&name)?
-                .attach(as_path(&target))
-                .map_err(|it| self.cannot_drain(&name, &it))?,
-            OutboxOrder::Copy { name, target, how } => {
-                let copied = self.file(&name)?.copy(as_path(&target), &how, &self.folder);
-                copied.map_err(|error| self.cannot_drain(&name, &error))?
+    fn obey(&self, line: SequencerLine, commits: &Sender<Vec<(Serial, Operation)>>) {
+        self.stale_names.refresh(line.committed);
+        self.page.committed.fetch_max(line.committed, SeqCst);
+        match line.directive {
+            Directive::Answer { ticket, ruling } => self.link.deliver(ticket, ruling),
+            Directive::Raise { round } => {
+                // A process that opens a file during the search finds the flag afterwards.
+                self.page.is_raised.store(1, SeqCst);
+                self.link.tell(&AgentLine::Raised { round, open: openers::inodes(&self.roots) });
             }
-            OutboxOrder::Release { name } => {
-                let _ = fs::remove_file(self.folder.join(&name));
-                let released = self.files.lock().expect("a panic aborts").remove(&name);
-                self.closes.iter().for_each(|closes| closes.forget(&name));
-                _ = released.map(|file| self.freeing.send(file));
-            }
-            OutboxOrder::Lookup { paths } => {
-                paths.iter().for_each(|path| look_up_again(as_path(path)))
-            }
-            OutboxOrder::Alert => _ = self.signals[0].fetch_add(1, SeqCst),
-            OutboxOrder::Finish => {
-                let is_drained = self.files.lock().expect("a panic aborts").is_empty();
-                self.signals[1].store(is_drained.into(), SeqCst);
+            Directive::Lower => self.page.is_raised.store(0, SeqCst),
+            Directive::Wake => {}
+            Directive::Hurry { serial } => _ = self.hurried.fetch_max(serial, SeqCst),
+            Directive::Commit(batch) => _ = commits.send(batch),
+            Directive::Close => self.page.is_closed.store(1, SeqCst),
+            Directive::Fail { drafts } => {
+                drafts.iter().for_each(|draft| _ = fs::remove_file(as_path(&draft.0)));
+                self.give_up();
             }
         }
-        Ok(json!({}))
     }
 
-    fn adopt(&self, name: String, mode: Option<u32>) -> Result<Value, String> {
-        let path = self.folder.join(&name);
-        let adopt = || {
-            let given = fs::metadata(&path)?.mode();
-            fs::set_permissions(&path, Permissions::from_mode(0o600))?;
-            let file = File::open(&path)?;
-            file.set_permissions(Permissions::from_mode(mode.unwrap_or(given)))?;
-            io::Result::Ok(Arc::new(Mirror::new(file)))
-        };
-        match adopt() {
-            Ok(file) => _ = self.files.lock().expect("a panic aborts").insert(name.clone(), file),
-            Err(error) if error.kind() == ErrorKind::NotFound => return self.poll(Vec::new()),
-            Err(error) => return Err(self.cannot_drain(&name, &error)),
+    /// With a backlog, the flag stays up, so that no later change overtakes what was lost.
+    fn lose_sequencer(&self) {
+        self.link.hang_up();
+        self.page.is_closed.store(1, SeqCst);
+        if self.page.has_backlog() {
+            self.give_up();
         }
-        self.poll(vec![name])
     }
 
-    /// Lists the files in the order of their closes.
-    fn poll(&self, names: Vec<String>) -> Result<Value, String> {
-        let mut found = Vec::new();
-        for name in names {
-            let file = self.file(&name)?;
-            let is_closed = closes::has_no_writer(&file.source);
-            let status = file.status().map_err(|error| self.cannot_drain(&name, &error))?;
-            let mtime_ns = status.mtime() * 1_000_000_000 + status.mtime_nsec();
-            let fields = json!({ "name": name, "is_closed": is_closed, "size": status.len(),
-                "mode": status.mode(), "mtime_ns": mtime_ns });
-            found.push((name, fields));
+    fn give_up(&self) {
+        self.page.is_closed.store(1, SeqCst);
+        self.files().values().for_each(|file| file.remove_draft());
+        job_events::post(job_events::FAILED);
+        self.has_failed.store(1, SeqCst);
+    }
+
+    fn keep_alive(&self) {
+        let mut activity = job_events::Activity::default();
+        loop {
+            self.page.alive_ms.store(now_ms(), SeqCst);
+            activity.report(self);
+            sleep(2 * TICK);
         }
-        self.closes.iter().for_each(|closes| closes.sort(&mut found));
-        let files = Vec::from_iter(found.into_iter().map(|(_, fields)| fields));
-        Ok(json!({ "files": files, "room_bytes": self.room_bytes() }))
     }
 
-    fn room_bytes(&self) -> u64 {
-        let free = self.closes.as_ref().map_or(0, |_| free_bytes(&self.folder));
-        let free = free - free / BUFFER_HEADROOM_PART;
-        if !self.is_bounded {
-            return free;
-        }
-        free.min(self.store.inventory.spare_bytes().saturating_sub(self.backlog_bytes()))
+    fn file(&self, id: OperationId) -> Option<Arc<HeldFile>> {
+        self.files().get(&id).cloned()
     }
 
-    fn file(&self, name: &str) -> Result<Arc<Mirror>, String> {
-        let file = self.files.lock().expect("a panic aborts").get(name).cloned();
-        file.ok_or_else(|| self.cannot_drain(name, &ErrorKind::NotFound.into()))
-    }
-
-    fn cannot_drain(&self, name: &str, error: &io::Error) -> String {
-        let (cause, host) = (error.to_string(), &self.store.events.host);
-        let cause = cause.split(" (os error").next().unwrap_or_default();
-        format!("cannot drain {} on {host}: {cause}", show(self.folder.join(name)))
-    }
-
-    fn send(&self, message: &Value) {
-        let mut coordinator = self.coordinator.lock().expect("a panic aborts");
-        let _ = coordinator.write_all(format!("{message}\n").as_bytes());
+    fn files(&self) -> MutexGuard<'_, HashMap<OperationId, Arc<HeldFile>>> {
+        self.files.lock().expect("a panic aborts")
     }
 }
 
-/// FUSE asks its server about a name that is to be created, and a link from another file system
-/// then fails. NFS checks a folder's names when the folder is opened.
-fn look_up_again(path: &Path) {
-    let _ = path.parent().map(File::open);
-    let _ = fs::hard_link("/proc/self", path);
-    let _ = path.symlink_metadata();
+/// The folder outlasts the run's own, which goes at SIGTERM, so it has all that a process needs.
+fn share_page(folder: &std::path::Path, home: &Home) -> io::Result<&'static OutputPage> {
+    DirBuilder::new().mode(0o700).create(folder)?;
+    for name in [PEERS_NAME, HEALTH_NAME] {
+        fs::copy(home.folder.path.join(name), folder.join(name))?;
+    }
+    let file = File::create_new(folder.join(page::FILE_NAME))?;
+    // The mapping keeps the lock for as long as the agent lives.
+    let _ = file.lock();
+    // SAFETY: a page is made of `AtomicU64`.
+    let words = unsafe { map_for_good(&file, size_of::<OutputPage>())? };
+    Ok(OutputPage::in_words(words).expect("it was made to fit"))
 }

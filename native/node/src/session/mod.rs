@@ -82,7 +82,10 @@ impl Session {
             // SIGTERM the folder goes at once, before a SIGKILL can strand it, and serving goes on
             // from open files.
             scope.spawn(|| {
-                if signals.forever().any(|signal| ![SIGUSR1, SIGUSR2].contains(&signal)) {
+                let mut warnings = signals.forever().inspect(|_| {
+                    self.staging.get().inspect(|staging| staging.stop_buffering());
+                });
+                if warnings.any(|signal| ![SIGUSR1, SIGUSR2].contains(&signal)) {
                     self.end();
                     folder.remove();
                 }
@@ -102,11 +105,11 @@ impl Session {
         packs: Vec<Mounted>,
         orders: &Receiver<Arrival>,
     ) -> Result<NodeStatistics> {
-        let listener = agent.say_hello()?;
+        let listeners = agent.say_hello()?;
         let Ok(Arrival::Order(Order::Start(plan))) = orders.recv() else {
             fail!("the run ended while staging.");
         };
-        let staging = Staging::begin(agent, packs, plan, listener)?;
+        let staging = Staging::begin(agent, packs, plan, listeners)?;
         let staging = self.staging.get_or_init(|| staging);
         self.events.report(&Report::Ready(statistics::shortfall(staging.catalog())));
         staging.begin_checking();
@@ -150,6 +153,7 @@ impl Session {
                 Order::Start(_) | Order::Finish | Order::Evict => {
                     _ = arrivals.send(Arrival::Order(order))
                 }
+                Order::StopBuffering => _ = self.staging.get().map(Staging::stop_buffering),
                 Order::SendStatus => _ = ask_status.send(()),
                 Order::Lease { .. } | Order::Apply { .. } | Order::Confirm { .. } => {
                     self.changes.obey(&order, &self.events)

@@ -1,6 +1,5 @@
 //! Stages what the node is to hold, beside the job or ahead of it, and says how far that has come.
 
-use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -15,7 +14,7 @@ use stoker_protocol::routes::NOBODY;
 use stoker_protocol::statistics::NodeStatistics;
 use stoker_protocol::tuning::PARTITIONS_CHECKED_AT_START;
 
-use super::start::SettledAgent;
+use super::start::{Listeners, SettledAgent};
 use crate::disk::evict::{self, Eviction};
 use crate::disk::extraction;
 use crate::objects::catalog::{Catalog, Item, Mounted, Segment};
@@ -29,7 +28,6 @@ use crate::statistics;
 pub struct Staging {
     agent: SettledAgent,
     services: &'static Services,
-    outbox: Option<&'static Outbox>,
     sweeps: bool,
     start: Instant,
     progress: Arc<Mutex<StagingProgress>>,
@@ -52,10 +50,10 @@ impl Staging {
         agent: SettledAgent,
         packs: Vec<Mounted>,
         plan: Plan,
-        listener: TcpListener,
+        listeners: Listeners,
     ) -> Result<Self> {
         let start = Instant::now();
-        let services = agent.start_services(packs, &plan, listener)?;
+        let services = agent.start_services(packs, &plan, listeners)?;
         let (store, waits) = (services.store, agent.options.stage_first);
         std::thread::scope(|scope| {
             let most = if waits { usize::MAX } else { PARTITIONS_CHECKED_AT_START };
@@ -66,8 +64,7 @@ impl Staging {
         let worst_eviction =
             agent.options.cold.then(|| evict_shared(&store.catalog)).transpose()?;
         let progress = Arc::new(StagingProgress { worst_eviction, ..Default::default() }.into());
-        let outbox = agent.start_outbox(store, &plan);
-        let staging = Self { agent, services, outbox, sweeps: plan.sweeps, start, progress };
+        let staging = Self { agent, services, sweeps: plan.sweeps, start, progress };
         if !waits {
             let fill = staging.start_fill(false);
             staging.progress().fill = Some(fill);
@@ -127,8 +124,13 @@ impl Staging {
         self.agent.home.reserve(&self.agent.options, store.held_bytes + cache.staged_bytes());
     }
 
+    /// Slurm has warned that the job is about to end.
+    pub fn stop_buffering(&self) {
+        self.services.outbox.inspect(|outbox| outbox.close());
+    }
+
     pub fn conclude(&self) -> NodeStatistics {
-        self.outbox.inspect(|outbox| outbox.leave());
+        self.services.outbox.inspect(|outbox| outbox.finish());
         self.statistics()
     }
 
@@ -144,7 +146,8 @@ impl Staging {
         NodeStatistics {
             staged_bytes: progress.extracted_bytes.unwrap_or(counted.staged_bytes),
             stage_s: progress.ended_s.unwrap_or(self.start.elapsed().as_secs_f64()),
-            backlog_bytes: self.outbox.map_or(0, Outbox::backlog_bytes),
+            backlog_bytes: self.services.outbox.map_or(0, Outbox::backlog_bytes),
+            buffer: self.services.outbox.map(Outbox::statistics),
             cache: eviction.map(|it| it.cache),
             cache_reason: eviction.and_then(|it| it.reason).map(String::from),
             ..counted

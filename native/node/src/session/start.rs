@@ -39,26 +39,38 @@ pub struct SettledAgent {
     pub changes: Arc<Changes>,
 }
 
+/// For requests, and for the sequencer in case this agent is to run it.
+pub struct Listeners(TcpListener, Option<TcpListener>);
+
 impl SettledAgent {
-    pub fn say_hello(&self) -> Result<TcpListener> {
+    pub fn say_hello(&self) -> Result<Listeners> {
         let Self { options, home, events, .. } = self;
         let ip = match options.peers {
             true => interface::address(options.interface.as_deref())?,
             false => Ipv4Addr::LOCALHOST.into(),
         };
-        let listener = TcpListener::bind((ip, 0)).cannot("listen on", ip.to_string())?;
+        let bind = || TcpListener::bind((ip, 0)).cannot("listen on", ip.to_string());
+        let (listener, sequencer) = (bind()?, options.buffer.first().map(|_| bind()).transpose()?);
+        // All agents connect at once, perhaps before this one has been told to serve them.
+        sequencer.iter().for_each(|it| _ = rustix::net::listen(it, i32::MAX));
+        // The job may be the one to create a buffered folder.
+        let identity = |root: &PathBuf| match options.buffer.contains(root) {
+            true => root.ancestors().find_map(datasets::identity),
+            false => datasets::identity(root),
+        };
         let bytes = |path: &PathBuf| Vec::from(path.as_os_str().as_encoded_bytes());
         events.report(&Report::Hello(Box::new(Hello {
             host: events.host.clone(),
             address: listener.local_addr().cannot("listen on", ip.to_string())?,
+            sequencer: sequencer.as_ref().and_then(|it| it.local_addr().ok()),
             stages: home.stages,
             room_bytes: if home.stages { home.room.bytes } else { 0 },
             room_rule: home.room.rule.clone(),
-            datasets: options.datasets().map(|root| datasets::identity(root)).collect(),
+            datasets: options.datasets().map(identity).collect(),
             folder: bytes(&home.folder.prefix),
             extracted: options.extract.then(|| bytes(&self.extraction_folder())),
         })));
-        Ok(listener)
+        Ok(Listeners(listener, sequencer))
     }
 
     /// They last as long as the process, whose end stops their threads.
@@ -66,7 +78,7 @@ impl SettledAgent {
         &self,
         packs: Vec<Mounted>,
         plan: &Plan,
-        listener: TcpListener,
+        Listeners(listener, sequencer): Listeners,
     ) -> Result<&'static Services> {
         let Self { options, home, changes, .. } = self;
         let store = &*Box::leak(Box::new(self.open_store(packs, plan)?));
@@ -77,6 +89,7 @@ impl SettledAgent {
             files: PackedFiles::new(store.catalog.packs.len()),
             mappings: Mappings::new(home.stages),
             datasets: options.datasets().next().map(|_| datasets()).transpose()?,
+            outbox: sequencer.and_then(|it| self.start_outbox(store, plan, it)),
         }));
         server::start(listener, self.token, services).cannot("serve", &home.folder.path)?;
         spawn(|| store.peers.watch());
@@ -85,11 +98,15 @@ impl SettledAgent {
         Ok(services)
     }
 
-    pub fn start_outbox(&self, store: &'static Store, plan: &Plan) -> Option<&'static Outbox> {
-        let (coordinator, has_capacity) =
-            (plan.launch.coordinator.as_ref()?, self.options.capacity.is_some());
+    fn start_outbox(
+        &self,
+        store: &'static Store,
+        plan: &Plan,
+        listener: TcpListener,
+    ) -> Option<&'static Outbox> {
+        let (own, terms) = ((&self.home, &self.options), plan.launch.buffering.as_ref()?);
         let warn = |error: &_| _ = self.events.warn("buffer", &format!("cannot buffer: {error}."));
-        Outbox::start(store, &self.home, coordinator, has_capacity).inspect_err(warn).ok()
+        Outbox::start(store, own, (plan, terms), (listener, self.token)).inspect_err(warn).ok()
     }
 
     pub fn extraction_folder(&self) -> PathBuf {

@@ -280,6 +280,7 @@ impl Outlet for Mailbag {
 
 fn hello(node: usize) -> Hello {
     Hello {
+        sequencer: None,
         host: format!("n{node}"),
         address: SocketAddr::from(([10, 0, 0, 1], node as u16)),
         stages: true,

@@ -19,9 +19,12 @@ use super::file::{OpenFile, Target};
 use super::{asynchronous, handover, locks, table};
 use crate::store::datasets::Dataset;
 use crate::store::datasets::file::{LargeFileReader, LiveContents, LiveFile};
+use crate::store::datasets::link::DatasetLink;
 use crate::store::datasets::names::{Known, Sighting};
 use crate::store::datasets::small_file::{CacheLookup, is_small};
+use crate::store::outputs::undrained::UndrainedReader;
 use crate::store::status;
+use crate::sys::text::{PathBuffer, is_within, own_link, read_link};
 use crate::sys::{borrow, process, tags};
 use crate::{Errno, Result};
 
@@ -140,6 +143,43 @@ pub fn open(
     finish(fd, flags, || is_code(path)).map(Some)
 }
 
+/// For a buffered folder's file that the program has really opened, if other nodes may read it too.
+pub fn cache_large(
+    dataset: &'static Dataset,
+    fd: RawFd,
+    status: Status,
+    flags: i32,
+) -> Result<RawFd> {
+    let is_plain = flags & !PLAIN_FLAGS == 0 && fd < tags::LIMIT && !process::in_vfork_child();
+    let is_cached = |link: &DatasetLink| link.owners.len() > 1 && link.state.admits(&status);
+    let mut absolute = PathBuffer::new();
+    if let Some((link, horizon)) = dataset.horizon().filter(|it| is_plain && is_cached(it.0))
+        && read_link(&own_link(fd), &mut absolute).is_ok()
+        && is_within(&absolute, &dataset.real)
+    {
+        let contents = LiveContents::Large(LargeFileReader::new(link, &absolute, &status));
+        adopt(
+            fd,
+            LiveFile::new(dataset, dataset.relative(&absolute), status, horizon.now, contents),
+            flags,
+        );
+        return finish(fd, flags, || false);
+    }
+    Ok(fd)
+}
+
+/// For a buffered folder's file that another node holds.
+pub fn open_undrained(
+    dataset: &'static Dataset,
+    status: Status,
+    reader: UndrainedReader,
+    flags: i32,
+) -> Result<RawFd> {
+    let file =
+        LiveFile::new(dataset, b"", status, CheckTime(u64::MAX), LiveContents::Undrained(reader));
+    finish(table::open(Target::Live(file), flags)?, flags, || false)
+}
+
 /// For one that the program has really opened. `None` if it is left to the kernel.
 fn unpacked_file(
     dataset: &'static Dataset,
@@ -183,7 +223,7 @@ pub fn open_for_locking(
     Ok(fd)
 }
 
-fn into_program_fd(real: OwnedFd) -> RawFd {
+pub fn into_program_fd(real: OwnedFd) -> RawFd {
     let fd = real.into_raw_fd();
     table::forget(fd, fd);
     fd
@@ -306,6 +346,7 @@ fn or_real(fd: RawFd, live: &LiveFile, got: Result<usize>) -> Result<Option<usiz
         Ok(got) => Ok(Some(got)),
         Err(Errno::AGAIN) if live.is_real.load(Relaxed) => Ok(None),
         Err(error) if !give_up(fd, live)? => Err(error),
+        Err(_) if live.undrained().is_some() => Ok(None),
         Err(_) => {
             live.dataset
                 .link()

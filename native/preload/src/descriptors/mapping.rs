@@ -73,6 +73,9 @@ unsafe fn map_live(
     live: &LiveFile,
     request: &MmapArguments,
 ) -> Result<Option<*mut c_void>> {
+    if live.undrained().is_some() {
+        return live::give_up(fd, live).map(|_| None);
+    }
     let Some(link) = live.dataset.link().filter(|_| !live.is_given_up()) else { return Ok(None) };
     let is_followed = !(live.is_packed_sample() && file.size() <= SMALL_FILE_BYTES);
     let is_followed = is_followed && handover::put_real_behind(fd)?;

@@ -1,7 +1,6 @@
 //! Open files, and the descriptors that stand for them.
 
 pub mod asynchronous;
-pub mod buffered;
 pub mod contents;
 pub mod copies;
 pub mod file;
@@ -18,3 +17,4 @@ pub mod position;
 pub mod shadows;
 pub mod table;
 mod whole;
+pub mod written;

@@ -12,7 +12,9 @@ use crate::descriptors::file::{OpenFile, Target};
 use crate::descriptors::locks::{
     LockApi, {self},
 };
-use crate::descriptors::{asynchronous, handover, listing, live, mapping, parked, shadows, table};
+use crate::descriptors::{
+    asynchronous, handover, listing, live, mapping, parked, shadows, table, written,
+};
 use crate::paths::{announcements, changes};
 use crate::store::{datasets, status};
 use crate::sys::process;
@@ -20,7 +22,10 @@ use crate::{Errno, Result};
 
 #[inline]
 fn with_file(fd: c_int, serve: impl FnOnce(&OpenFile) -> Result<Option<c_long>>) -> c_long {
-    table::file(fd).map_or(PASS, |file| to_c_result(file.and_then(|file| serve(&file))))
+    match table::file(fd) {
+        Some(file) => to_c_result(file.and_then(|file| serve(&file))),
+        None => to_c_result(written::catch_up(fd).map(|()| None)),
+    }
 }
 
 /// Answers 0 for an open descriptor of the library's.
@@ -91,6 +96,11 @@ extern "C" fn stoker_seek(fd: c_int, distance: i64, whence: c_int) -> c_long {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn stoker_fstat(fd: c_int, out: Option<&mut MaybeUninit<libc::stat>>) -> c_long {
+    if let Some(found) = written::status(fd) {
+        return to_c_result(
+            zeroed(out).map(|out| status::real_stat(&found, out)).map(|()| Some(0)),
+        );
+    }
     with_file(fd, |file| {
         match &file.target {
             Target::Packed(node) => status::stat(*node, zeroed(out)?),
@@ -103,12 +113,14 @@ pub extern "C" fn stoker_fstat(fd: c_int, out: Option<&mut MaybeUninit<libc::sta
 
 #[unsafe(no_mangle)]
 extern "C" fn stoker_close(fd: c_int) -> c_long {
+    written::before_close(fd);
     to_c_result(table::close(fd).transpose().map(|closed| closed.map(|()| 0)))
 }
 
 #[unsafe(no_mangle)]
 extern "C" fn stoker_forget(first: c_int, last: c_int) {
     table::forget(first, last);
+    written::watch::forget(first, last);
 }
 
 #[unsafe(no_mangle)]
@@ -175,7 +187,8 @@ extern "C" fn stoker_before_aio(fd: c_int) {
 /// Makes `fd` one that the kernel can read, and passes.
 #[unsafe(no_mangle)]
 extern "C" fn stoker_hand_to_kernel(fd: c_int) -> c_long {
-    let handed = if table::is_ours(fd) { handover::hand_to_kernel(fd) } else { Ok(()) };
+    let handed =
+        if table::is_ours(fd) { handover::hand_to_kernel(fd) } else { written::keep_real(fd) };
     to_c_result(handed.map(|()| None))
 }
 

@@ -1,10 +1,10 @@
 //! The functions that libc/stoker.h declares. Each answers with a result, a negated errno, or
 //! `PASS` if the call is not the library's to serve.
 
-mod buffers;
 mod descriptors;
 mod malloc;
 mod open;
+mod outputs;
 mod path_arg;
 mod paths;
 mod processes;

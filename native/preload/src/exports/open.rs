@@ -7,14 +7,16 @@ use rustix::fs::{self, FileType, Mode, OFlags};
 use stoker_format::Kind;
 use stoker_protocol::datasets::{is_code, join};
 
+use super::outputs::await_backlog_around;
 use super::path_arg::PathArg;
 use super::to_c_result;
 use crate::descriptors::file::{OpenFile, Target};
-use crate::descriptors::{asynchronous, handover, live, locks, table};
+use crate::descriptors::{asynchronous, handover, live, locks, parked, table};
 use crate::paths::changes::{self, Change};
-use crate::paths::{Location, dataset};
+use crate::paths::{Location, dataset, outputs};
 use crate::store::datasets::Dataset;
 use crate::store::node::Inode;
+use crate::store::outputs as roots;
 use crate::sys::text::PathBuffer;
 use crate::sys::{make_folders, process};
 use crate::{Errno, Result};
@@ -81,9 +83,15 @@ fn open(arg: &mut PathArg, flags: OpenFlags) -> Result<Option<RawFd>> {
             Location::Live { dataset, .. } if dataset.mount.is_some() => {
                 dataset.status_for_change(text).and(Err(Errno::ISDIR))
             }
-            Location::Buffered { .. } => arg.ask_coordinator("write", flags.0, None).map(|_| None),
+            Location::Output(root) => arg.in_output(root, text).settle(false).map(|()| None),
             _ => Ok(None),
         };
+    }
+    if flags.must_be_new()
+        && !roots::all().is_empty()
+        && let Some(opened) = outputs::open::stand_in(arg.path(), flags.0, arg.mode)
+    {
+        return opened.map(Some);
     }
     let location =
         arg.locate_with(if flags.keeps_link() { libc::AT_SYMLINK_NOFOLLOW } else { 0 }, text)?;
@@ -99,14 +107,22 @@ fn open(arg: &mut PathArg, flags: OpenFlags) -> Result<Option<RawFd>> {
             return Err(changes::refuse_at(arg.path(), false));
         }
         Location::Absent => return Err(Errno::NOENT),
-        _ if flags.may_change() => arg.announce(Change::Write),
+        Location::Output(root) => {
+            let open = || outputs::open::open(arg.in_output(root, text), flags.0, arg.mode);
+            return match open() {
+                Err(Errno::MFILE) if !process::in_vfork_child() && parked::close_all() => open(),
+                opened => opened,
+            };
+        }
+        _ if flags.may_change() => {
+            matches!(location, Location::Live { .. })
+                .then(|| await_backlog_around(text))
+                .transpose()?;
+            arg.announce(Change::Write);
+        }
         _ => {}
     }
     match location {
-        Location::Buffered { .. } => {
-            let verb = if flags.may_change() { "write" } else { "read" };
-            arg.ask_coordinator(verb, flags.0, None).map(|_| None)
-        }
         Location::Redirected(redirected) if flags.has(libc::O_CREAT) => {
             changes::make_implied_folders(&redirected, arg.path()).map(|()| None)
         }

@@ -5,9 +5,10 @@ use std::ffi::{CStr, CString, c_char, c_int};
 use crate::descriptors::handover;
 use crate::paths::announcements::{self, Pending};
 use crate::paths::changes::Change;
-use crate::paths::{LastLink, Location, buffered, has_hidden_names, locate};
-use crate::store::buffer::{Action, CoordinatorReply, Turn};
+use crate::paths::outputs::{OutputPath, Resolved};
+use crate::paths::{LastLink, Location, has_hidden_names, locate};
 use crate::store::datasets;
+use crate::store::outputs::OutputRoot;
 use crate::sys::text::PathBuffer;
 use crate::{Errno, Result};
 
@@ -24,8 +25,17 @@ pub struct PathArg {
     path: *const c_char,
     /// For `stoker_finish_change`.
     pending: Option<Box<Pending>>,
-    /// The same, for a call in a buffered folder.
-    turn: Option<Box<Turn>>,
+    /// For `stoker_must_repeat`.
+    look: Option<Box<OutputLook>>,
+    /// For an open that creates the file.
+    pub mode: libc::mode_t,
+}
+
+/// Why the kernel is given another path in a buffered folder than the program gave.
+struct OutputLook {
+    found: Resolved,
+    folder: c_int,
+    given: Vec<u8>,
 }
 
 impl PathArg {
@@ -55,26 +65,38 @@ impl PathArg {
         }
     }
 
-    /// `None` outside the buffered folders. Otherwise this is changed to the path to use, if any.
-    #[cold]
-    pub fn ask_coordinator(
+    /// Like `locate_with`, but it changes nothing.
+    pub fn peek(&self, follows: bool, text: &mut PathBuffer) -> Result<Location> {
+        locate(
+            self.folder,
+            self.path(),
+            if follows { LastLink::Follow } else { LastLink::Keep },
+            text,
+        )
+    }
+
+    pub fn in_output<'a>(&self, root: &'static OutputRoot, text: &'a [u8]) -> OutputPath<'a> {
+        let given = Some(self.path()).filter(|it| !it.is_empty()).unwrap_or(b".");
+        OutputPath { root, folder: self.folder, given, absolute: text }
+    }
+
+    /// Gives the kernel the real path of what the job sees in a buffered folder.
+    pub fn look_in_output(
         &mut self,
-        verb: &str,
+        root: &'static OutputRoot,
+        text: &[u8],
         flags: c_int,
-        second: Option<&Self>,
-    ) -> Result<Option<CoordinatorReply>> {
-        self.turn = None;
-        let paths = [Some(&*self), second].into_iter().flatten().map(|it| (it.folder, it.path()));
-        let last =
-            if self.follows_outside_link { LastLink::FollowAnywhere } else { LastLink::Keep };
-        let mut reply = buffered::ask(verb, flags.into(), &Vec::from_iter(paths), last)?;
-        if let Some(reply) = &mut reply {
-            if reply.action == Action::Use {
-                self.redirect(&reply.path)?;
-            }
-            self.turn = reply.turn.take();
-        }
-        Ok(reply)
+    ) -> Result<()> {
+        let found = self.in_output(root, text).find(flags & libc::AT_SYMLINK_NOFOLLOW == 0)?;
+        let Some(found) = found else { return Ok(()) };
+        self.redirect_while_current(found.real()?.into(), found)
+    }
+
+    /// If what was `found` moves during the call, that is made again.
+    pub fn redirect_while_current(&mut self, real: Vec<u8>, found: Resolved) -> Result<()> {
+        self.look =
+            Some(Box::new(OutputLook { found, folder: self.folder, given: self.path().into() }));
+        self.redirect(&real)
     }
 
     /// For calls that make or remove the last name, whatever slashes follow it.
@@ -134,8 +156,15 @@ fn is_moved(location: &Location) -> bool {
 
 #[unsafe(no_mangle)]
 extern "C" fn stoker_finish_change(arg: &mut PathArg) {
-    arg.turn = None;
+    arg.look = None;
     arg.pending.take().into_iter().for_each(|pending| pending.finish());
+}
+
+/// If so, `arg` is as the program gave it again.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_must_repeat(arg: &mut PathArg) -> bool {
+    let look = arg.look.take().filter(|it| it.found.is_current() == Ok(false));
+    look.filter(|it| arg.redirect(&it.given).is_ok()).map(|it| arg.folder = it.folder).is_some()
 }
 
 #[unsafe(no_mangle)]

@@ -5,20 +5,20 @@ use std::mem::MaybeUninit;
 
 use stoker_format::Kind;
 use stoker_format::layout::MAX_PATH_BYTES;
-use stoker_protocol::datasets::status::{NS_PER_S, Status};
+use stoker_protocol::datasets::status::Status;
 
 use super::descriptors::{stoker_check_alter, stoker_fstat};
 use super::path_arg::PathArg;
 use super::{PASS, buffer, to_c_result, zeroed};
-use crate::descriptors::{handover, table};
+use crate::descriptors::{handover, table, written};
 use crate::paths::changes::{self, Change};
 use crate::paths::cwd::{self, Cwd};
+use crate::paths::outputs::settle_working_folder;
 use crate::paths::{Location, dataset};
-use crate::store::buffer::{self, Action};
 use crate::store::datasets::names::Known;
 use crate::store::datasets::{self, Dataset};
 use crate::store::node::Inode;
-use crate::store::{mounts, status};
+use crate::store::{mounts, outputs, status};
 use crate::sys::text::{PathBuffer, is_within};
 use crate::{Errno, Result};
 
@@ -51,7 +51,7 @@ fn look(
         Location::Packed(node) => serve(node).map(Some),
         Location::Live { dataset, .. } => serve_live(dataset, text),
         Location::Absent => Err(Errno::NOENT),
-        Location::Buffered { .. } => arg.ask_coordinator("look", flags, None).map(|_| None),
+        Location::Output(root) => arg.look_in_output(root, text, flags).map(|()| None),
         _ => Ok(None),
     }))
 }
@@ -73,7 +73,10 @@ extern "C" fn stoker_stat(
     flags: c_int,
     out: Option<&mut MaybeUninit<libc::stat>>,
 ) -> c_long {
-    if flags & libc::AT_EMPTY_PATH != 0 && arg.path().is_empty() && table::is_ours(arg.folder) {
+    if flags & libc::AT_EMPTY_PATH != 0
+        && arg.path().is_empty()
+        && (table::is_ours(arg.folder) || written::origin(arg.folder) != arg.folder)
+    {
         return stoker_fstat(arg.folder, out);
     }
     let text = &mut PathBuffer::new();
@@ -89,7 +92,9 @@ extern "C" fn stoker_stat(
                     );
                 }
                 Ok(Location::Absent) => Err(Errno::NOENT),
-                Ok(Location::Buffered { .. }) => buffered_status(arg, flags),
+                Ok(Location::Output(root)) => {
+                    arg.in_output(root, text).status(flags & libc::AT_SYMLINK_NOFOLLOW == 0)
+                }
                 Ok(Location::Live { dataset, .. }) if flags & !PLAIN_STAT_FLAGS == 0 => {
                     known_status(dataset, text, flags)
                 }
@@ -98,19 +103,6 @@ extern "C" fn stoker_stat(
         };
     let fill = |found: Status| zeroed(out).map(|out| status::real_stat(&found, out)).map(|()| 0);
     to_c_result(found.and_then(|found| found.map(fill).transpose()))
-}
-
-/// For a file whose contents have not reached the shared file system yet.
-#[cold]
-fn buffered_status(arg: &mut PathArg, flags: c_int) -> Result<Option<Status>> {
-    let data = arg.ask_coordinator("look", flags, None)?.map(|reply| reply.data);
-    let Some(Ok(numbers)) = data.map(|it| bytemuck::try_pod_read_unaligned::<[i64; 4]>(&it)) else {
-        return Ok(None);
-    };
-    let ([size, mode, seconds, fraction], real) = (numbers, rustix::fs::stat(arg.path())?.into());
-    let (size, modified_ns) =
-        (size as u64, seconds.saturating_mul(NS_PER_S).saturating_add(fraction));
-    Ok(Some(Status { size, blocks: size.div_ceil(512), mode: mode as u32, modified_ns, ..real }))
 }
 
 #[unsafe(no_mangle)]
@@ -129,6 +121,7 @@ extern "C" fn stoker_statx(
     let is_by_descriptor = flags & libc::AT_EMPTY_PATH != 0 && arg.path().is_empty();
     if is_by_descriptor
         && flags & libc::AT_STATX_FORCE_SYNC != 0
+        && written::origin(arg.folder) == arg.folder
         && handover::node(arg.folder).is_none()
     {
         return PASS;
@@ -214,10 +207,10 @@ unsafe extern "C" fn stoker_readlink(arg: &mut PathArg, out: *mut u8, size: usiz
                     link.pack.index.link_target(link.entry()).into()
                 }
                 Location::Packed(_) => return Err(Errno::INVAL),
-                Location::Buffered { .. } => {
+                Location::Output(root) => {
                     return arg
-                        .ask_coordinator("look", libc::AT_SYMLINK_NOFOLLOW, None)
-                        .map(|_| None);
+                        .look_in_output(root, text, libc::AT_SYMLINK_NOFOLLOW)
+                        .map(|()| None);
                 }
                 Location::Absent => return Err(Errno::NOENT),
                 _ => return Ok(None),
@@ -234,13 +227,14 @@ unsafe extern "C" fn stoker_readlink(arg: &mut PathArg, out: *mut u8, size: usiz
 #[unsafe(no_mangle)]
 extern "C" fn stoker_realpath(arg: &mut PathArg) -> c_long {
     arg.follows_outside_link = true;
-    to_c_result(arg.locate(0).and_then(|location| {
+    let text = &mut PathBuffer::new();
+    to_c_result(arg.locate_with(0, text).and_then(|location| {
         let path = match location {
             Location::Packed(node) => node.path(),
             Location::Absent => return Err(Errno::NOENT),
-            Location::Buffered { .. } => match arg.ask_coordinator("realpath", 0, None)? {
-                Some(reply) if reply.action == Action::Done => reply.path,
-                _ => return Ok(None),
+            Location::Output(root) => match arg.in_output(root, text).find(true)? {
+                Some(found) => found.path,
+                None => return Ok(None),
             },
             Location::Redirected(redirected) => match redirected.written_under {
                 Some(mount) => mount.written_path(arg.path())?,
@@ -287,10 +281,14 @@ extern "C" fn stoker_announce(arg: &mut PathArg, change: Change) {
 #[unsafe(no_mangle)]
 extern "C" fn stoker_chdir(arg: &mut PathArg, flags: c_int) -> c_long {
     arg.follows_outside_link = true;
-    let is_buffered =
-        !buffer::all().is_empty() && matches!(arg.locate(flags), Ok(Location::Buffered { .. }));
-    if is_buffered {
-        return to_c_result(arg.ask_coordinator("settle", 0, None).map(|_| None));
+    let text = &mut PathBuffer::new();
+    if outputs::has_backlog()
+        && let Ok(Location::Output(root)) = arg.locate_with(flags, text)
+    {
+        let found = arg.in_output(root, text).find(true);
+        let settled =
+            found.and_then(|it| it.map_or(Ok(()), |it| it.link.await_operation(it.touched)));
+        return to_c_result(settled.map(|()| None));
     }
     with_node(arg, flags, |node| cwd::enter(node).map(|()| 0))
 }
@@ -303,6 +301,7 @@ extern "C" fn stoker_cwd_changed() {
 /// Answers 0, and redirects `arg` to the working directory.
 #[unsafe(no_mangle)]
 extern "C" fn stoker_getcwd(arg: &mut PathArg) -> c_long {
+    settle_working_folder();
     match mounts::all().first().filter(|_| !cwd::is_real()).map(|_| cwd::current()) {
         Some(Ok(Cwd::Served(node))) => to_c_result(arg.redirect(&node.path()).map(|()| Some(0))),
         Some(Err(error)) => to_c_result(Err(error)),
@@ -316,5 +315,5 @@ extern "C" fn stoker_overlaps_mount(arg: &PathArg) -> bool {
     let path = arg.path().strip_suffix(b"/").unwrap_or(arg.path());
     mounts::all().iter().any(|mount| mount.is_below(path) || is_within(path, &mount.real))
         || datasets::all().iter().any(|it| is_within(path, &it.real) || is_within(&it.real, path))
-        || buffer::overlapping(path).is_some()
+        || outputs::all().iter().any(|it| is_within(path, &it.real) || is_within(&it.real, path))
 }

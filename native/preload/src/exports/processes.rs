@@ -6,11 +6,11 @@ use std::ptr::null;
 use stoker_interpose::submission;
 use stoker_protocol::counters::Counter;
 
-use crate::descriptors::{fork, handover};
+use crate::descriptors::{fork, handover, written};
 use crate::paths::cwd;
 use crate::programs::unseen;
 use crate::programs::variables::restore;
-use crate::store::{buffer, datasets, environment, mounts, status};
+use crate::store::{datasets, environment, mounts, outputs, status};
 use crate::sys::process;
 
 /// # Safety
@@ -24,8 +24,9 @@ unsafe extern "C" fn stoker_init(library: *const c_char, variables: *mut *const 
     }
     status::remember_owner();
     mounts::read_environment();
-    buffer::read_environment();
+    outputs::read_environment();
     datasets::read_environment();
+    written::watch::start();
     // SAFETY: the string is as the caller promises. The handlers are plain functions, and a
     // preloaded library is never unloaded.
     unsafe {
@@ -66,6 +67,7 @@ extern "C" fn prepare_for_vfork() {
 
 #[unsafe(no_mangle)]
 extern "C" fn stoker_before_spawn() {
+    written::before_launch();
     if !process::in_vfork_child() {
         handover::prepare_for_child();
     }
@@ -73,6 +75,7 @@ extern "C" fn stoker_before_spawn() {
 
 #[unsafe(no_mangle)]
 extern "C" fn stoker_before_exec() {
+    written::before_launch();
     if !process::in_vfork_child() {
         handover::prepare_for_exec();
     }

@@ -10,10 +10,10 @@ use stoker_interpose::submission;
 use super::path_arg::PathArg;
 use super::processes::variables as words;
 use super::to_c_result;
-use crate::paths::{Location, buffered};
+use crate::paths::{Location, outputs};
 use crate::programs::launch::Launch;
-use crate::programs::load;
 use crate::programs::variables::{Word, word};
+use crate::programs::{load, unseen};
 use crate::store::mounts;
 use crate::{Errno, Result};
 
@@ -50,18 +50,23 @@ unsafe extern "C" fn stoker_plan_launch(
         return to_c_result(Ok(None));
     }
     // SAFETY: as the caller promises.
-    buffered::settle(unsafe { CStr::from_ptr(call.path) }.to_bytes());
+    let (path, search_path) = unsafe {
+        (
+            CStr::from_ptr(call.path).to_bytes(),
+            search_path.as_ref().map(|it| CStr::from_ptr(it).to_bytes()),
+        )
+    };
+    unseen::drain_for_program(path, (lookup != PathSearch::Path).then_some(search_path));
     if mounts::all().is_empty() || submission::is_submitter() {
         return to_c_result(Ok(None));
     }
     // SAFETY: as the caller promises.
-    let (mut launch, search_path) = unsafe {
-        let launch = Launch {
-            path: CStr::from_ptr(call.path).to_bytes().into(),
+    let mut launch = unsafe {
+        Launch {
+            path: path.into(),
             argv: words(call.argv).map(Cow::Borrowed).collect(),
             variables: words(call.environment).map(Cow::Borrowed).collect(),
-        };
-        (launch, search_path.as_ref().map(|text| CStr::from_ptr(text).to_bytes()))
+        }
     };
     let has_met_mount = lookup != PathSearch::Path && launch.search(search_path);
     to_c_result(launch.prepare(lookup == PathSearch::NameOrShell).map(|has_changed| {
@@ -149,7 +154,9 @@ fn plan_load(
     caller: usize,
     stub: &mut c_int,
 ) -> Result<Option<c_long>> {
-    buffered::settle(arg.path());
+    if arg.path().contains(&b'/') {
+        outputs::settle(arg.path());
+    }
     if mounts::all().is_empty() || arg.path().is_empty() {
         return Ok(None);
     }

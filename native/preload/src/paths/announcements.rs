@@ -172,7 +172,7 @@ fn announce_recalled(dataset: &Dataset, link: &DatasetLink, path: &[u8], may_wri
     }
 }
 
-fn announce(link: &DatasetLink, inode: u64, may_write: bool) {
+pub fn announce(link: &DatasetLink, inode: u64, may_write: bool) {
     live::open_for_real(Some(inode));
     link.announce(announcement(inode, may_write));
 }

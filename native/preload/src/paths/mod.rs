@@ -4,12 +4,12 @@
 //! a link or by `..`, so it is walked once and its folder is remembered as being outside.
 
 pub mod announcements;
-pub mod buffered;
 pub mod changes;
 pub mod cwd;
 pub mod dataset;
 mod folder_cache;
 mod inside;
+pub mod outputs;
 mod outside;
 mod walk;
 
@@ -25,14 +25,12 @@ use stoker_protocol::datasets::status::Status;
 use self::cwd::Cwd;
 use self::inside::DescentEnd;
 use crate::descriptors::{handover, live};
-use crate::store::buffer::{
-    BufferedRoot, {self},
-};
 use crate::store::datasets::{self, Dataset};
 use crate::store::mounts::{
     Mount, {self},
 };
 use crate::store::node::Inode;
+use crate::store::outputs::{self as roots, OutputRoot};
 use crate::sys::borrow;
 use crate::sys::text::{PathBuffer, append, own_link, parent_of, read_link};
 use crate::{Errno, Result};
@@ -52,11 +50,8 @@ pub enum Location {
         dataset: &'static Dataset,
         is_diverted: bool,
     },
-    /// The coordinator must follow the path. `PathBuffer` has a real folder, a slash and the rest.
-    Buffered {
-        buffer: &'static BufferedRoot,
-        folder_bytes: usize,
-    },
+    /// `PathBuffer` has an absolute path that has no link up to the buffered folder.
+    Output(&'static OutputRoot),
 }
 
 pub struct Redirected {
@@ -82,7 +77,7 @@ pub fn locate(
     last: LastLink,
     redirected: &mut PathBuffer,
 ) -> Result<Location> {
-    if mounts::all().is_empty() && datasets::all().is_empty() && buffer::all().is_empty()
+    if mounts::all().is_empty() && datasets::all().is_empty() && roots::all().is_empty()
         || path.is_empty()
         || path.len() > MAX_PATH_BYTES
     {
@@ -103,6 +98,12 @@ pub fn locate(
         append(redirected, &start)?;
         return walk::walk_diverted(path, last, redirected);
     }
+    // A link from outside may lead to a file that the kernel would find empty.
+    let last = if last == LastLink::Follow && roots::has_backlog() {
+        LastLink::FollowAnywhere
+    } else {
+        last
+    };
     let base = match (path[0], folder) {
         (b'/', _) => Cwd::ROOT,
         (_, libc::AT_FDCWD) => cwd::current()?,
@@ -157,7 +158,7 @@ fn from_node(
 /// Whether the job sees any name that the kernel does not, to which a link could lead.
 #[inline]
 pub fn has_hidden_names() -> bool {
-    !buffer::all().is_empty()
+    roots::has_backlog()
         || mounts::all().iter().any(|it| it.source.is_none() || it.writes.is_some())
 }
 
@@ -196,7 +197,7 @@ fn from_real_descriptor(
     let last = narrow_last_link(folder, path, last);
     let may_lead_in = last == LastLink::FollowAnywhere
         || !datasets::all().is_empty()
-        || !buffer::all().is_empty()
+        || !roots::all().is_empty()
         || names(path).any(is_on_way_to_mount);
     let is_folder = || {
         let found = rustix::fs::fstat(borrow(folder)).map(Status::from);
@@ -227,12 +228,12 @@ fn narrow_last_link(folder: RawFd, path: &[u8], last: LastLink) -> LastLink {
     if last == LastLink::FollowAnywhere && !is_link() { LastLink::Follow } else { last }
 }
 
-fn is_on_way_to_mount(name: &[u8]) -> bool {
+pub fn is_on_way_to_mount(name: &[u8]) -> bool {
     let is_in = |root: &[u8]| names(root).any(|on_way| on_way == name);
     !name.is_empty()
         && (mounts::all().iter().any(|mount| is_in(&mount.real))
             || datasets::all().iter().any(|dataset| is_in(&dataset.real))
-            || buffer::all().iter().any(|buffer| is_in(&buffer.real)))
+            || roots::all().iter().any(|root| is_in(&root.real)))
 }
 
 fn names(path: &[u8]) -> impl Iterator<Item = &[u8]> {

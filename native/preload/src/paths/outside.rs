@@ -8,14 +8,12 @@ use super::{
     read_link, walk,
 };
 use crate::descriptors::handover;
-use crate::store::buffer::{
-    BufferedRoot, {self},
-};
 use crate::store::datasets::{self, Dataset};
 use crate::store::mounts::{
     Mount, {self},
 };
 use crate::store::node::Inode;
+use crate::store::outputs::{self, OutputRoot};
 use crate::sys::text::is_within;
 use crate::{Errno, Result};
 
@@ -36,8 +34,8 @@ pub enum WalkEnd<'a> {
         dataset: &'static Dataset,
         rest: &'a [u8],
     },
-    Buffered {
-        buffer: &'static BufferedRoot,
+    Output {
+        root: &'static OutputRoot,
         rest: &'a [u8],
     },
     /// At a link, whose target is in the buffer.
@@ -117,18 +115,17 @@ pub fn advance<'a>(
 
 /// Of a buffered folder and a dataset, the inner counts.
 fn in_real_root<'a>(here: &[u8], rest: &'a [u8], last: LastLink) -> Option<WalkEnd<'a>> {
-    let Some(buffer) = buffer::all().iter().find(|buffer| is_within(here, &buffer.real)) else {
-        return in_dataset(here, rest, last);
-    };
+    let Some(root) = outputs::holding(here) else { return in_dataset(here, rest, last) };
+    if matches!(first_name(rest), Some((b"..", _))) {
+        return None;
+    }
     let next = [here, first_name(rest).unwrap_or_default().0].join(&b'/');
-    let caches = datasets::all()
-        .iter()
-        .map(|dataset| &dataset.real)
-        .filter(|it| it.len() > buffer.real.len());
+    let caches =
+        datasets::all().iter().map(|dataset| &dataset.real).filter(|it| it.len() > root.real.len());
     let mut inner = caches.chain(mounts::all().iter().map(|mount| &mount.real));
-    match inner.any(|root| is_within(root, &next) || is_within(here, root)) {
+    match inner.any(|it| is_within(it, &next) || is_within(here, it)) {
         true => in_dataset(here, rest, last),
-        false => Some(WalkEnd::Buffered { buffer, rest }),
+        false => Some(WalkEnd::Output { root, rest }),
     }
 }
 
@@ -141,7 +138,7 @@ fn in_dataset<'a>(here: &[u8], rest: &'a [u8], last: LastLink) -> Option<WalkEnd
                 || datasets::all()
                     .iter()
                     .any(|it| it.real.len() > here.len() && is_within(&it.real, here))
-                || buffer::all().iter().any(|it| is_within(&it.real, here)));
+                || outputs::all().iter().any(|it| is_within(&it.real, here)));
     (!may_leave).then_some(WalkEnd::Live { dataset, rest })
 }
 

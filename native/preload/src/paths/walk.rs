@@ -7,7 +7,7 @@ use super::{
     names, outside, parent_of,
 };
 use crate::store::node::Inode;
-use crate::store::{datasets, mounts};
+use crate::store::{datasets, mounts, outputs};
 use crate::{Errno, Result};
 
 const MAX_LINKS: usize = 40;
@@ -96,7 +96,9 @@ impl PathWalk<'_> {
     fn step_outside(&mut self, path: &[u8], next: &mut PathBuffer) -> Result<Option<Location>> {
         let rest = match outside::advance(self.here, path, self.last, next, &mut self.diverted)? {
             outside::WalkEnd::End => {
-                let is_outside = !self.diverted && datasets::holding(self.here).is_none();
+                let is_outside = !self.diverted
+                    && datasets::holding(self.here).is_none()
+                    && outputs::holding(self.here).is_none();
                 self.key.filter(|_| is_outside).inspect(|key| key.remember());
                 return self.end_outside(if path.ends_with(b"/") { b"/" } else { b"" }).map(Some);
             }
@@ -104,10 +106,9 @@ impl PathWalk<'_> {
             outside::WalkEnd::Live { dataset, rest } => {
                 return dataset::arrive(dataset, self.here, rest, self.diverted).map(Some);
             }
-            outside::WalkEnd::Buffered { buffer, rest } => {
-                let folder_bytes = self.here.len();
+            outside::WalkEnd::Output { root, rest } => {
                 append(self.here, b"/").and_then(|()| append(self.here, rest))?;
-                return Ok(Some(Location::Buffered { buffer, folder_bytes }));
+                return Ok(Some(Location::Output(root)));
             }
             outside::WalkEnd::Link { rest } => {
                 self.here.truncate(parent_of(self.here).len());
@@ -162,6 +163,10 @@ impl PathWalk<'_> {
             datasets::holding(self.here).filter(|_| names(rest).all(|it| it != b".."))
         {
             return dataset::arrive(dataset, self.here, rest, self.diverted);
+        }
+        // On the way to a dataset within it.
+        if let Some(root) = outputs::holding(self.here).filter(|_| !self.diverted) {
+            return append(self.here, rest).map(|()| Location::Output(root));
         }
         if !self.diverted {
             return Ok(Location::Outside);

@@ -98,6 +98,19 @@ pub fn read(file: &OwnedFd) -> Option<Dynamic> {
     Some(Dynamic { needed: texts(DT_NEEDED).collect(), rpath, runpath })
 }
 
+/// Whether the program whose file begins with `start` names no loader.
+pub fn is_static(start: &[u8]) -> bool {
+    let header = start.get(..size_of::<ElfHeader>()).map(bytemuck::pod_read_unaligned::<ElfHeader>);
+    header.filter(|it| it.identity == IDENTITY).is_some_and(|header| {
+        let table = start.get(header.segments_at as usize..).unwrap_or_default();
+        let segments =
+            table.chunks_exact(size_of::<ProgramHeader>()).take(header.segment_count.into());
+        segments
+            .map(bytemuck::pod_read_unaligned::<ProgramHeader>)
+            .all(|it| it.kind != libc::PT_INTERP)
+    })
+}
+
 fn records<T: Pod>(file: &OwnedFd, offset: u64, count: usize) -> Option<Vec<T>> {
     let mut records = zeroed(Some(count).filter(|&n| n <= MOST_BYTES / size_of::<T>())?).ok()?;
     read_exact_at(file, bytemuck::cast_slice_mut(&mut records), offset).ok().map(|()| records)

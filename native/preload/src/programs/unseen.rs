@@ -1,18 +1,29 @@
 //! Programs whose changes the library cannot see: static and Go programs, and those that work on other
-//! nodes. When one has ended, every node looks at its datasets' folders again.
+//! nodes. When one has ended, every node looks at its datasets' folders again. Nor can they
+//! see a backlog, so that is drained before they start.
 //!
 //! Each program counts as one from its launch, until the library starts in it.
 
 use std::sync::atomic::Ordering::SeqCst;
 
-use rustix::process::{Pid, getpid, test_kill_process};
+use rustix::fs::fstat;
+use rustix::io::pread;
+use rustix::process::{Pid, getpid, getppid, test_kill_process};
 use stoker_interpose::submission;
 use stoker_protocol::datasets::state::ANY_PATH;
+use stoker_protocol::datasets::{join, split};
 
+use super::elf;
+use super::search::{self, Found};
 use crate::Errno;
-use crate::store::datasets;
+use crate::descriptors::file::{OpenFile, Target};
+use crate::paths::outputs::settle;
+use crate::store::{datasets, outputs};
 
 const REMOTE: [&[u8]; 5] = [b"srun", b"ssh", b"sbatch", b"mpirun", b"mpiexec"];
+/// These hand work to other hosts too.
+const SUBMITTING: [&[u8]; 4] = [b"salloc", b"scontrol", b"scancel", b"rsh"];
+const PAGE_BYTES: usize = 4096;
 const GO_NOTE: &[u8] = b"\x04\0\0\0Go\0\0";
 
 /// `pid` is this process's own before exec, or a child's that may have started already.
@@ -60,13 +71,72 @@ pub fn announce_ended() {
     }
 }
 
+/// Before `name` is run. `search_path` is given if it is to be searched for.
+pub fn drain_for_program(name: &[u8], search_path: Option<Option<&[u8]>>) {
+    if !outputs::has_backlog() {
+        return;
+    }
+    let path = match search_path.filter(|_| !name.contains(&b'/')) {
+        Some(folders) => {
+            let each = folders.unwrap_or_default().split(|&byte| byte == b':');
+            each.for_each(|folder| settle(&join(folder, name)));
+            search::command(name, folders).path
+        }
+        None => name.into(),
+    };
+    settle(&path);
+    let program =
+        split(&path).1.split(|byte| !byte.is_ascii_alphanumeric()).next().unwrap_or_default();
+    if REMOTE.contains(&program) || SUBMITTING.contains(&program) || is_blind(&path, true) {
+        drain();
+    }
+}
+
+/// At the exit of a process that such a program has started, and may be waiting for.
+pub fn drain_for_parent() {
+    let parent = outputs::has_backlog().then(getppid).flatten();
+    if parent
+        .is_some_and(|pid| is_blind(format!("/proc/{}/exe", pid.as_raw_pid()).as_bytes(), false))
+    {
+        drain();
+    }
+}
+
+fn drain() {
+    outputs::backlogs().for_each(|link| _ = link.drain());
+}
+
+/// Whether the program at `path` runs without the library, or makes its own system calls.
+fn is_blind(path: &[u8], may_be_script: bool) -> bool {
+    let mut start = vec![0; PAGE_BYTES];
+    let (mode, read) = match search::find(path) {
+        Ok(Found::Packed(node)) => {
+            (0, OpenFile::new(Target::Packed(node), libc::O_RDONLY).read_at(0, &mut start))
+        }
+        Ok(Found::Real(path)) => match elf::open(&path) {
+            Some(file) => {
+                (fstat(&file).map_or(0, |it| it.st_mode), pread(&file, &mut start[..], 0))
+            }
+            None => return false,
+        },
+        Err(_) => return false,
+    };
+    let start = &start[..read.unwrap_or(0)];
+    if let Some(line) = start.strip_prefix(b"#!") {
+        let interpreter = line.split(u8::is_ascii_whitespace).find(|word| !word.is_empty());
+        return may_be_script && interpreter.is_some_and(|it| is_blind(it, false));
+    }
+    mode & (libc::S_ISUID | libc::S_ISGID) != 0
+        || elf::is_static(start)
+        || memchr::memmem::find(start, GO_NOTE).is_some()
+}
+
 fn own_pid() -> u32 {
     getpid().as_raw_pid() as u32
 }
 
 /// Go's linker puts its note in the page that holds the program's headers.
 fn is_go() -> bool {
-    const PAGE_BYTES: usize = 4096;
     // SAFETY: the call takes an integer.
     let page = unsafe { libc::getauxval(libc::AT_PHDR) } as usize / PAGE_BYTES * PAGE_BYTES;
     // SAFETY: the kernel has mapped the headers, and so all of their page.

@@ -1,8 +1,7 @@
 """Turns on the timing of unchanged PyTorch and Keras scripts, wherever the recorder is loaded."""
 
-from stoker.store.mounts import IN_PROCESS_PACKAGE
+from stoker.store.mounts import PYTHON_HOOKS
 
 
 def variables(is_on: bool) -> dict[str, str]:
-    """native/recorder/libc/start.c reads the result."""
-    return {"STOKER_SITECUSTOMIZE": str(IN_PROCESS_PACKAGE / "python-startup") if is_on else ""}
+    return (PYTHON_HOOKS if is_on else {}) | {"STOKER_STEP_TIMING": "1" if is_on else ""}

@@ -29,7 +29,6 @@ def path():
 
 
 def data():
-    # A large file holds the drain up, so that later calls find a backlog.
     return rng.randbytes(100) * rng.choice([0, 1, 1, 50, 50, 3000, 3000, 60_000])
 
 
@@ -114,6 +113,12 @@ def in_folder():
         os.chdir("/")
 
 
+def names(folder, pattern):
+    """Without those of a second job, whose drafts lie at the top."""
+    found = (os.path.relpath(it, folder) for it in folder.glob(pattern))
+    return sorted(it for it in found if not it.startswith(("second", ".stoker-draft-")))
+
+
 def tool(*words):
     return subprocess.run(words, stderr=subprocess.DEVNULL, check=False).returncode
 
@@ -131,6 +136,11 @@ CALLS = [
     lambda: writers.append(os.dup(writer())),
     lambda: os.truncate(path(), rng.randrange(5000)),
     lambda: path().touch(),
+    lambda: (chosen := path()).rename(chosen.with_name(rng.choice("abc"))) and None,
+    lambda: (chosen := path()).rename(chosen.with_name(rng.choice("abc"))) and None,
+    lambda: os.fstat(writer()).st_size,
+    lambda: os.ftruncate(writer(), rng.choice([0, 100, 5_000_000])),
+    lambda: str(path().readlink()),
     lambda: path().unlink(),
     lambda: path().unlink(),
     lambda: path().rmdir(),
@@ -141,7 +151,7 @@ CALLS = [
     lambda: os.path.relpath(os.path.realpath(path()), root),
     lambda: path().chmod(rng.choice([0o700, 0o755, 0o744])),
     lambda: sorted(found.name for found in path().iterdir()),
-    lambda: sorted(str(found.relative_to(root)) for found in root.rglob("*")),
+    lambda: names(root, "**/*"),
     lambda: tool(*rng.choice([["cp", "-T"], ["mv", "-T"]]), path(), path()),
     lambda: tool("rm", "-r", path()),
 ]
@@ -150,6 +160,9 @@ for number in range(count):
     rng.seed(f"{seed} {number}")
     kind = rng.randrange(len(CALLS))
     if rng.randrange(RANKS) == RANK:
+        # A large file holds the drain up, so that most calls find a backlog.
+        if rng.random() < 0.4:
+            (root / f"ballast-{number % 3}").write_bytes(b"1" * 4_200_000)
         print(number, kind, end=" ")
         try:
             result = CALLS[kind]()

@@ -29,7 +29,12 @@ def do(rank, verb, name, argument=None):
 for step in range(1, 10_000):
     do(0, "mkdir", f"tmp-{step}")
     for rank in (1, 0):
-        do(rank, "write", f"tmp-{step}/shard-{rank}", [f"{step}.{rank} ", 300_000 if rank else 9])
+        do(
+            rank,
+            "write",
+            f"tmp-{step}/shard-{rank}",
+            [f"{step}.{rank} ", 1_100_000 if rank or step % 2 else 9],
+        )
     do(0, "write", f"tmp-{step}/marker", [str(step), 1])
     do(1, "rename", f"tmp-{step}", f"step-{step}")
     do(0, "write", "latest", [str(step), 1])

@@ -13,6 +13,7 @@ use super::Dataset;
 pub use super::large_file::LargeFileReader;
 use super::names::{Known, Sighting};
 use crate::store::node::Inode;
+use crate::store::outputs::undrained::UndrainedReader;
 use crate::sys::files::read_exact_at;
 use crate::{Errno, Result};
 
@@ -44,6 +45,7 @@ pub enum LiveContents {
     /// A finding, and then the bytes.
     Fetched(Vec<u8>),
     Large(LargeFileReader),
+    Undrained(UndrainedReader),
     Folder,
     /// It is empty, or is read by the kernel.
     Unread,
@@ -86,6 +88,11 @@ impl LiveFile {
         if let Subject::Other(other) = &self.subject { Some(&other.2) } else { None }
     }
 
+    #[inline]
+    pub fn undrained(&self) -> Option<&UndrainedReader> {
+        if let LiveContents::Undrained(reader) = self.contents()? { Some(reader) } else { None }
+    }
+
     pub fn is_packed_sample(&self) -> bool {
         matches!(self.subject, Subject::Packed(_, record) if record.follows_folder())
     }
@@ -105,6 +112,9 @@ impl LiveFile {
     /// Whether it is known to be the real file's version still, without a further look.
     #[inline]
     pub fn holds(&self) -> bool {
+        if self.undrained().is_some() {
+            return !self.is_real.load(Relaxed);
+        }
         self.dataset.horizon().is_some_and(|(link, horizon)| {
             horizon.admits(self.checked()) && !link.state.is_changed(self.status().inode)
         })
@@ -114,7 +124,11 @@ impl LiveFile {
     #[cold]
     pub fn holds_still(&self, real: impl FnOnce() -> Option<Status>) -> bool {
         let (checked, status) = (self.checked.load(Relaxed), self.status());
-        let Some(link) = self.dataset.link().filter(|_| checked != GIVEN_UP) else { return false };
+        let Some(link) =
+            self.dataset.link().filter(|_| checked != GIVEN_UP && self.undrained().is_none())
+        else {
+            return false;
+        };
         if checked == ORPHANED || link.state.is_changed(status.inode) {
             return checked == ORPHANED;
         }
@@ -153,13 +167,13 @@ impl LiveFile {
     /// For a file that is not packed. `out` must not reach past the end. EAGAIN if the caller is to
     /// read the real file.
     pub fn read(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        let link = self.dataset.link().ok_or(Errno::AGAIN)?;
+        let link = || self.dataset.link().ok_or(Errno::AGAIN);
         match self.contents().ok_or(Errno::BADF)? {
             LiveContents::Folder => Err(Errno::ISDIR),
             LiveContents::Unread if self.is_real.load(Relaxed) => Err(Errno::AGAIN),
             _ if out.is_empty() => Ok(()),
             LiveContents::InTable { at } => {
-                link.with_contents(|it| read_exact_at(it, out, at + offset))
+                link()?.with_contents(|it| read_exact_at(it, out, at + offset))
             }
             LiveContents::Fetched(finding) => {
                 out.copy_from_slice(
@@ -167,13 +181,17 @@ impl LiveFile {
                 );
                 Ok(())
             }
-            LiveContents::Large(large) => large.read(link, offset, out).ok_or(Errno::AGAIN),
+            LiveContents::Large(large) => large.read(link()?, offset, out).ok_or(Errno::AGAIN),
+            LiveContents::Undrained(reader) => reader.read(offset, out).ok_or(Errno::AGAIN),
             LiveContents::Unread => Err(Errno::AGAIN),
         }
     }
 
     /// `None` if its path leads to another file now.
     pub fn open_real(&self, access: OFlags) -> Result<Option<OwnedFd>> {
+        if let Some(reader) = self.undrained() {
+            return reader.open_real().map(Some);
+        }
         let flags = access | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
         let real = match fs::open(self.dataset.absolute(&self.path()), flags, Mode::empty()) {
             Err(error) if stoker_protocol::client::is_transient(error) => return Err(error),

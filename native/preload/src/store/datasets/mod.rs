@@ -19,8 +19,9 @@ use stoker_protocol::datasets::status::Status;
 use stoker_protocol::datasets::{Keys, below, join};
 
 use self::link::DatasetLink;
+use crate::store::agent;
 use crate::store::mounts::{self, Mount};
-use crate::store::{agent, buffer};
+use crate::store::outputs::{self, OutputRoot};
 use crate::sys::text::is_within;
 
 pub struct Dataset {
@@ -39,6 +40,8 @@ pub struct Dataset {
 }
 
 static DATASETS: OnceBox<Vec<Dataset>> = OnceBox::new();
+/// For the large files of each buffered folder. No path leads to these.
+static OF_OUTPUTS: OnceBox<Vec<Dataset>> = OnceBox::new();
 
 /// Empty until the library has started.
 #[inline]
@@ -58,11 +61,14 @@ pub fn read_environment() {
     let checked = mounts::all().iter().filter(|mount| mount.source.is_some());
     let checked = checked.map(|it| (it.real.clone(), it.origin.prefixes.clone(), Some(it)));
     let (roots, mut datasets) = (Vec::from_iter(checked.chain(cached)), Vec::<Dataset>::new());
-    for (real, prefixes, mount) in &roots {
+    let buffered = Vec::from_iter(
+        outputs::all().iter().map(|it| (it.real.clone(), it.prefixes.clone(), None)),
+    );
+    for (real, prefixes, mount) in roots.iter().chain(&buffered) {
         let same_run = datasets.iter().find(|other| other.prefixes == *prefixes);
         let snapshots = mounts::all().iter().filter(|it| it.source.is_none()).map(|it| &it.real);
         let others = roots.iter().map(|it| &it.0).filter(|&it| it != real).chain(snapshots);
-        let mut others = others.chain(buffer::all().iter().map(|it| &it.real));
+        let mut others = others.chain(outputs::all().iter().map(|it| &it.real));
         datasets.push(Dataset {
             real: real.clone(),
             keys: Keys::new(real),
@@ -73,7 +79,12 @@ pub fn read_environment() {
             device: 0.into(),
         });
     }
+    let _ = OF_OUTPUTS.set(Box::new(datasets.split_off(roots.len())));
     let _ = DATASETS.set(Box::new(datasets));
+}
+
+pub fn of_output(root: &OutputRoot) -> &'static Dataset {
+    &OF_OUTPUTS.get().expect("the library has started")[root.number]
 }
 
 /// The innermost dataset that is or holds `path`, which has no links.

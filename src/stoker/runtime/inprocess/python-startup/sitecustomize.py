@@ -1,7 +1,8 @@
-"""Times a job's imports, and has PyTorch and Keras timed once the job itself imports them.
+"""Hands a job's frameworks to Stoker's hooks once the job imports them, and times its imports.
 
-The recorder puts this folder on the path of each Python that starts. That Python may be older than
-3.9 and may be no training at all, so this file has old syntax and imports nothing new.
+The recorder, and the library under `--buffer`, put this folder on the path of each Python that starts.
+That Python may be older than 3.9 and may be no training at all, so this file has old syntax and
+imports nothing new.
 """
 
 import _thread
@@ -11,7 +12,7 @@ import time
 
 _HERE = os.path.dirname(__file__)  # noqa: PTH120
 # Each framework's module, with the module of stoker.runtime.timing and the function that time it.
-_HOOKS = {
+_TIMERS = {
     "torch.serialization": ("pytorch", "time_saves"),
     "torch.utils.data.dataloader": ("pytorch", "time_loaders"),
     "tensorflow.python.data.ops.iterator_ops": ("tf_data", "time_iterators"),
@@ -30,21 +31,27 @@ _HOOKS = {
     "jax._src.compiler": ("compilers", "time_compiling"),
     "numba.core.compiler": ("compilers", "time_compiling"),
 }
+_IS_TIMED = bool(os.environ.get("STOKER_STEP_TIMING"))
+# The same for all hooks, with modules of stoker.runtime.
+_HOOKS = {name: ("timing." + it[0], it[1]) for name, it in _TIMERS.items() if _IS_TIMED}
+if "STOKER_BUFFER_0_REAL" in os.environ:
+    _HOOKS["safetensors._safetensors_rust"] = ("safetensors_saves", "rename_visibly")
 # Shorter imports are added up, so that a small program never loads Stoker's modules.
 _REPORTED_NS = 100_000_000
 
 
 def _call(module: str, function: str, *arguments: object) -> None:
-    """Call into stoker.runtime.timing. A failure costs only the timing."""
+    """Call into stoker.runtime. A failure costs only the hooks."""
     package = os.path.dirname(_HERE)  # noqa: PTH120
     sys.path.insert(0, package)
     try:
-        found = __import__("stoker.runtime.timing." + module, fromlist=[function])
+        found = __import__("stoker.runtime." + module, fromlist=[function])
         getattr(found, function)(*arguments)
     except Exception as error:  # noqa: BLE001
         _HOOKS.clear()
-        if module != "reports":
-            print(f"stoker: warning: steps are not timed: {error!r}.", file=sys.stderr)
+        if module != "timing.reports":
+            loss = "steps are not timed" if "timing" in module else "safetensors is not buffered"
+            print(f"stoker: warning: {loss}: {error!r}.", file=sys.stderr)
     finally:
         sys.path.remove(package)
 
@@ -57,7 +64,9 @@ def _watch_imports() -> None:
     def find_and_load(name: str, *rest: object) -> object:
         nonlocal is_importing, unreported_ns
         is_new = name not in sys.modules
-        is_outermost = is_new and not is_importing and _thread.get_ident() == main_thread
+        is_outermost = (
+            _IS_TIMED and is_new and not is_importing and _thread.get_ident() == main_thread
+        )
         if is_outermost:
             is_importing, start_ns = True, time.time_ns()
         try:
@@ -67,7 +76,7 @@ def _watch_imports() -> None:
             if is_outermost:
                 unreported_ns += time.time_ns() - start_ns
                 if unreported_ns >= _REPORTED_NS:
-                    _call("reports", "imported", unreported_ns)
+                    _call("timing.reports", "imported", unreported_ns)
                     unreported_ns = 0
             return module
         finally:
@@ -92,7 +101,7 @@ _leave_the_path()
 if sys.version_info >= (3, 9) and hasattr(sys.modules["_frozen_importlib"], "_find_and_load"):
     _watch_imports()
     if "STOKER_SUBSET" in os.environ:
-        _call("subset", "thin_listings")
+        _call("timing.subset", "thin_listings")
 # Now the user's own runs. If there is none, Python takes the ImportError as it always does.
 del sys.modules["sitecustomize"]
 import sitecustomize  # noqa: F401

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from stoker.errors import StokerError
-from stoker.store import caches, packs
+from stoker.store import caches, mounts, packs
 from stoker.store.numbered import Numbered
 
 _VARIABLES = Numbered("BUFFER")
@@ -39,16 +39,9 @@ def outermost(folders: Iterable[Path], environment: Mapping[str, str]) -> list[P
 
 
 def variables(
-    environment: Mapping[str, str], folders: Sequence[Path], address: str, prefixes: Sequence[str]
+    environment: Mapping[str, str], folders: Sequence[Path], prefixes: Sequence[str]
 ) -> dict[str, str]:
-    """native/preload/src/store/buffer.rs reads the result."""
-    result: dict[str, str] = {}
-    for number, folder in enumerate(folders, _VARIABLES.count(environment)):
-        result |= {
-            _VARIABLES.key(number, "REAL"): str(folder),
-            _VARIABLES.key(number, "ADDRESS"): address,
-        }
-        result |= {
-            _VARIABLES.key(number, f"FOLDER_{k}"): f"{it}buffer-" for k, it in enumerate(prefixes)
-        }
-    return result
+    """native/preload/src/store/outputs reads the result."""
+    return _VARIABLES.for_folders(environment, folders, prefixes) | (
+        mounts.PYTHON_HOOKS if folders else {}
+    )

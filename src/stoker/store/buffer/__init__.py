@@ -1,1 +1,0 @@
-"""`--buffer`: the job writes to local storage, and the real folder follows in the same order."""
