@@ -42,7 +42,7 @@ lint: checkout
 	cd native && ../$(TOOLS) cargo clippy --locked --quiet --all-targets -- --deny warnings
 
 bench: checkout
-	@scripts/setup train bench imports race dlio
+	@scripts/setup train bench frameworks jax imports race dlio
 	$(TOOLS) python tests/bench $(ONLY)
 
 # One round of the race's first job. `make bench ONLY=race` runs all of it.

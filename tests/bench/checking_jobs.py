@@ -1,12 +1,11 @@
 """The halves of checking.py's benchmarks that run in an allocation. Each prints one JSON object."""
 
 import json
-import re
 import sys
 import time
 
 from harness import CLIENTS, interleave, run
-from link import CACHED, DATA, SHARED, STAGED, job, limit_link, make_pack, publish, remount
+from link import CACHED, DATA, STAGED, job, limit_link, make_pack, master_requests, publish, remount
 
 ROUNDS = 5
 NO_PAUSE = 1e9
@@ -54,15 +53,11 @@ def many_files(folders=1300):
 def walks(folder):
     publish(folder)
 
-    def sent():
-        statistics = run("srun", "cat", SHARED / ".stats").decode()
-        return sum(map(int, re.findall(r"master\.packets_sent: (\d+)", statistics)))
-
     def requests(*before):
         remount()
-        earlier = sent()
+        earlier = master_requests()
         run(*before, sys.executable, "-c", WALKER, DATA)
-        return sent() - earlier
+        return master_requests() - earlier
 
     ranks = ["srun", "--overcommit", "--ntasks=32"]
     ways = {"one": ["srun", "--nodes=1", "--ntasks=1"], "direct": ranks, "cache": CACHED + ranks}

@@ -5,6 +5,7 @@ The links between nodes are not limited. This can be imported only on the cluste
 
 import json
 import os
+import re
 import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -94,3 +95,9 @@ def job(*words, clean_up=None):
         }
 
     return measure
+
+
+def master_requests():
+    """How many the nodes have sent to the metadata server since they mounted it."""
+    statistics = run("srun", "cat", SHARED / ".stats").decode()
+    return sum(map(int, re.findall(r"master\.packets_sent: (\d+)", statistics)))

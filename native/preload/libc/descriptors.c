@@ -40,13 +40,13 @@ int dup(int fd) {
 }
 
 int dup2(int fd, int new) {
-    stoker_before_handing_on(fd);
+    stoker_use_real_file(fd);
     long answer = fd == new ? on_success(stoker_check_fd(fd), fd) : stoker_dup3(fd, new, 0);
     return note_duplicate(fd, answer == PASS ? NEXT(dup2)(fd, new) : libc_result(answer));
 }
 
 int dup3(int fd, int new, int flags) {
-    stoker_before_handing_on(fd);
+    stoker_use_real_file(fd);
     return note_duplicate(fd, SERVE(stoker_dup3(fd, new, flags), NEXT(dup3)(fd, new, flags)));
 }
 
@@ -77,6 +77,7 @@ static long serve_ioctl(int fd, unsigned request, int *argument) {
         return stoker_fcntl(fd, F_SETFD, request == FIOCLEX ? FD_CLOEXEC : 0);
     if (request == FIONBIO) return set_blocking(fd, argument);
     if (request == TCGETS || request == TIOCGWINSZ) return on_success(stoker_check_fd(fd), -ENOTTY);
+    if (request != FIONREAD) stoker_use_real_file(fd);
     struct stat status;
     long answer = stoker_check_packed(fd);
     if (answer < 0 || (answer = stoker_fstat(fd, &status)) < 0) return answer;

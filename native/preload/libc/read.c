@@ -52,6 +52,7 @@ ssize_t preadv(int fd, const struct iovec *parts, int count, off_t offset) {
 }
 
 ssize_t preadv2(int fd, const struct iovec *parts, int count, off_t offset, int flags) {
+    if (flags) stoker_use_real_file(fd);
     return SERVE(read_vectored(fd, parts, count, offset == -1 ? NULL : &offset),
                  NEXT(preadv2)(fd, parts, count, offset, flags));
 }

@@ -108,7 +108,7 @@ bool stoker_after_write(int fd, bool had_no_space);
 bool stoker_is_watched(int fd);
 long stoker_before_sync(int fd);
 long stoker_before_mapping(int fd, bool writes);
-void stoker_before_handing_on(int fd);
+void stoker_use_real_file(int fd);
 void stoker_after_duplicate(int fd, int new);
 void stoker_before_close(int fd);
 int stoker_origin(int fd);

@@ -32,6 +32,7 @@ ssize_t pwritev(int fd, const struct iovec *parts, int count, off_t offset) {
 }
 
 ssize_t pwritev2(int fd, const struct iovec *parts, int count, off_t offset, int flags) {
+    if (flags) stoker_use_real_file(fd);
     return WRITING(fd, check_parts(fd, parts, count, offset),
                    NEXT(pwritev2)(fd, parts, count, offset, flags));
 }
@@ -52,6 +53,12 @@ int ftruncate(int fd, off_t length) {
                  WRITING(fd, stoker_before_truncate(fd, length), NEXT(ftruncate)(fd, length)));
 }
 
+int fallocate(int fd, int mode, off_t offset, off_t length) {
+    if (mode & ~FALLOC_FL_KEEP_SIZE) stoker_use_real_file(fd);
+    return WRITING(fd, stoker_before_write(fd, length > 0 && !mode ? length : 0, offset),
+                   NEXT(fallocate)(fd, mode, offset, length));
+}
+
 int posix_fallocate(int fd, off_t offset, off_t length) {
     long error = WRITING(fd, stoker_before_write(fd, length > 0 ? length : 0, offset),
                          NEXT(posix_fallocate)(fd, offset, length));
@@ -62,4 +69,5 @@ ALIAS(pwrite64, pwrite);
 ALIAS(pwritev64, pwritev);
 ALIAS(pwritev64v2, pwritev2);
 ALIAS(ftruncate64, ftruncate);
+ALIAS(fallocate64, fallocate);
 ALIAS(posix_fallocate64, posix_fallocate);

@@ -212,8 +212,9 @@ pub const PATIENCE_OVER_LARGE_FILE: Range<Duration> = seconds(2)..seconds(60);
 pub const LONGEST_HELD_OPEN: Duration = seconds(300);
 /// If a node has not acknowledged a new backlog by then, the file is written straight.
 pub const RAISE_TIMEOUT: Duration = seconds(2);
-/// A copy begins once the node's processes have asked nothing for this long, or after a second.
-pub const QUIET_BEFORE_COPY: Duration = ms(100);
+/// A copy begins once the job has added nothing to the backlog for the first time, or else after the
+/// second. The rest of a save goes faster with the links and the cores to itself.
+pub const WAIT_BEFORE_COPY: Range<Duration> = ms(200)..seconds(3);
 pub const COPIES_AT_ONCE: usize = 2;
 pub const MOST_COMMITS_AT_ONCE: usize = 64;
 /// How long a full or failing shared folder is tried before the job is ended.

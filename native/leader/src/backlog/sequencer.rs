@@ -11,7 +11,9 @@ use stoker_protocol::outputs::{
     AgentLine, Change, Directive, Operation, OperationId, Query, RawPath, Ruling, SequencerLine,
     Serial,
 };
-use stoker_protocol::tuning::{MOST_COMMITS_AT_ONCE, PAUSE_BETWEEN_SAVES, RAISE_TIMEOUT};
+use stoker_protocol::tuning::{
+    MOST_COMMITS_AT_ONCE, PAUSE_BETWEEN_SAVES, RAISE_TIMEOUT, WAIT_BEFORE_COPY,
+};
 
 use super::log::{EntryState, InFlight, LogEntry, OperationLog, lineage};
 use super::saves::DurableSave;
@@ -42,6 +44,9 @@ pub struct Sequencer<O> {
     known: HashMap<OperationId, Serial>,
     waiters: BTreeSet<(Serial, u32)>,
     hurried: Serial,
+    /// The files up to this one may be copied, and the job last added one then.
+    released: Serial,
+    pushed_at: Duration,
     save: DurableSave,
     has_saved: bool,
     has_saved_behind: bool,
@@ -63,6 +68,8 @@ impl<O: SequencerOutlet> Sequencer<O> {
             known: HashMap::new(),
             waiters: BTreeSet::new(),
             hurried: 0,
+            released: 0,
+            pushed_at: Duration::ZERO,
             save: DurableSave::default(),
             has_saved: false,
             has_saved_behind: false,
@@ -132,6 +139,11 @@ impl<O: SequencerOutlet> Sequencer<O> {
             && (unanswered.is_empty() || self.is_closed || now - *since > RAISE_TIMEOUT)
         {
             self.end_raise(now);
+        }
+        if self.released < self.log.last() && now - self.pushed_at > WAIT_BEFORE_COPY.start {
+            let (after, serial) = (self.released, self.log.last());
+            self.released = serial;
+            self.tell_holders(after, serial, &Directive::Copy { serial });
         }
         self.commit_next();
         let committed = self.log.committed();
@@ -250,6 +262,8 @@ impl<O: SequencerOutlet> Sequencer<O> {
             }
             Some((serial, entry)) => {
                 (entry.node, entry.is_held, entry.state) = (node, true, EntryState::Unready);
+                (self.released, self.pushed_at) = (self.released.min(serial - 1), now);
+                self.hurried = self.hurried.min(serial - 1);
                 return Ok(Ruling::Queued(serial));
             }
             // It was a draft a moment ago.
@@ -278,6 +292,7 @@ impl<O: SequencerOutlet> Sequencer<O> {
 
     fn push(&mut self, entry: LogEntry) -> Ruling {
         let id = entry.id;
+        self.pushed_at = entry.made_at;
         let serial = self.log.push(entry);
         self.known.insert(id, serial);
         Ruling::Queued(serial)
@@ -303,13 +318,16 @@ impl<O: SequencerOutlet> Sequencer<O> {
 
     fn hurry(&mut self, node: u32, serial: Serial) -> Ruling {
         self.waiters.insert((serial, node));
-        let unready =
-            self.log.between(self.hurried, serial).filter(|it| it.state == EntryState::Unready);
-        for holder in BTreeSet::from_iter(unready.map(|entry| entry.node)) {
-            self.send(holder, Directive::Hurry { serial });
-        }
+        self.tell_holders(self.hurried, serial, &Directive::Hurry { serial });
         self.hurried = self.hurried.max(serial);
         Ruling::Wait(serial)
+    }
+
+    fn tell_holders(&mut self, after: Serial, last: Serial, directive: &Directive) {
+        let unready = self.log.between(after, last).filter(|it| it.state == EntryState::Unready);
+        for holder in BTreeSet::from_iter(unready.map(|entry| entry.node)) {
+            self.send(holder, directive.clone());
+        }
     }
 
     fn raise(&mut self, now: Duration) {

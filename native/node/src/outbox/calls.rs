@@ -24,7 +24,6 @@ use crate::disk::open_files::descriptor_budget;
 
 impl Outbox {
     pub fn answer(&'static self, call: OutputCall) -> Ruling {
-        self.called_ms.store(now_ms(), SeqCst);
         match call {
             OutputCall::Ask(Query::Queue(change)) => self.queue(change),
             OutputCall::Ask(Query::Hold { id, real, inode, bytes }) => {
@@ -135,6 +134,7 @@ impl Outbox {
             return self.wait_for_room(file.serial.load(SeqCst), bytes);
         }
         if bytes > 0 {
+            self.written_ms.store(now_ms(), SeqCst);
             file.busy_until_ms.store(now_ms() + bytes / SLOWEST_SAVE_BYTES_PER_MS, SeqCst);
         }
         Ruling::Done

@@ -10,7 +10,7 @@ use stoker_protocol::datasets::state::now_ms;
 use stoker_protocol::outputs::{AgentLine, Serial};
 use stoker_protocol::tuning::{
     COPIES_AT_ONCE, DEFAULT_LEAD, HEARTBEAT, LARGE_FILE_BYTES, LEAST_PACED_BYTES,
-    LONGEST_HELD_OPEN, PATIENCE, PATIENCE_OVER_LARGE_FILE, QUIET_BEFORE_COPY, SHORT_TICK, TICK,
+    LONGEST_HELD_OPEN, PATIENCE, PATIENCE_OVER_LARGE_FILE, SHORT_TICK, TICK, WAIT_BEFORE_COPY,
 };
 
 use super::held_file::HeldFile;
@@ -97,10 +97,15 @@ impl Outbox {
         let (closed_at, mut bytes) = (Instant::now(), 0);
         if let Some(contents) = file.contents().filter(|_| is_closed) {
             bytes = contents.metadata().map_or(0, |it| it.len());
-            // The rest of the save goes faster with the link and the cores to itself.
-            let is_saving =
-                || now_ms() < self.called_ms.load(SeqCst) + QUIET_BEFORE_COPY.as_millis() as u64;
-            while is_saving() && !self.is_hurried(file) && closed_at.elapsed() < HEARTBEAT {
+            let is_saving = || {
+                self.released.load(SeqCst) < file.serial.load(SeqCst)
+                    || now_ms()
+                        < self.written_ms.load(SeqCst) + WAIT_BEFORE_COPY.start.as_millis() as u64
+            };
+            while is_saving()
+                && !self.is_hurried(file)
+                && closed_at.elapsed() < WAIT_BEFORE_COPY.end
+            {
                 sleep(SHORT_TICK);
             }
             // One that fails is tried again in its turn, when earlier deletions have made room.

@@ -66,8 +66,10 @@ pub struct Outbox {
     pace: Pace,
     /// The job is waiting for the operations up to this one.
     hurried: AtomicU64,
-    /// When a process last asked anything.
-    called_ms: AtomicU64,
+    /// The files up to this one may be copied.
+    released: AtomicU64,
+    /// When a writer last asked for room.
+    written_ms: AtomicU64,
     /// Flags, as in the page.
     is_ending: AtomicU64,
     has_failed: AtomicU64,
@@ -104,7 +106,8 @@ impl Outbox {
         let node = if plan.sweeps { store.catalog.node } else { terms.agents - 1 } as u32;
         let enrolment = Enrolment { token, node, host: store.events.host.clone() };
         let (link, lines) = SequencerLink::connect(terms.sequencer, &enrolment)?;
-        let (files, stale_names, hurried, called_ms, is_ending, has_failed) = Default::default();
+        let (files, stale_names, hurried, released, written_ms, is_ending, has_failed) =
+            Default::default();
         let outbox = &*Box::leak(Box::new(Self {
             store,
             roots: options.buffer.iter().map(|it| it.as_os_str().as_bytes().into()).collect(),
@@ -116,7 +119,8 @@ impl Outbox {
             files,
             stale_names,
             hurried,
-            called_ms,
+            released,
+            written_ms,
             is_ending,
             has_failed,
         }));
@@ -193,6 +197,7 @@ impl Outbox {
             Directive::Lower => self.page.is_raised.store(0, SeqCst),
             Directive::Wake => {}
             Directive::Hurry { serial } => _ = self.hurried.fetch_max(serial, SeqCst),
+            Directive::Copy { serial } => _ = self.released.fetch_max(serial, SeqCst),
             Directive::Commit(batch) => _ = commits.send(batch),
             Directive::Close => self.page.is_closed.store(1, SeqCst),
             Directive::Fail { drafts } => {

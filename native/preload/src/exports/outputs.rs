@@ -256,9 +256,10 @@ extern "C" fn stoker_before_mapping(fd: c_int, writes: bool) -> c_long {
     }
 }
 
-/// `dup2` is how a descriptor is handed to another program.
+/// Before `dup2`, which hands a descriptor to another program, and before a call that local storage may
+/// not take as the real file system does.
 #[unsafe(no_mangle)]
-extern "C" fn stoker_before_handing_on(fd: c_int) {
+extern "C" fn stoker_use_real_file(fd: c_int) {
     if watch::get(fd).is_some_and(|watch| watch.usage() == Use::Local) {
         let _ = moving::go_back(fd);
     }

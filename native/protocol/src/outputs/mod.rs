@@ -306,6 +306,10 @@ pub enum Directive {
     Hurry {
         serial: Serial,
     },
+    /// The job has paused, so copies of the files up to this one no longer slow its save.
+    Copy {
+        serial: Serial,
+    },
     Commit(Vec<(Serial, Operation)>),
     Close,
     /// The backlog is given up. One node is told the real paths of its drafts, to remove them.

@@ -59,8 +59,9 @@ pub fn before_write(fd: RawFd, bytes: u64, position: WritePosition) -> Result<bo
 }
 
 fn prepare(fd: RawFd, watch: &Watch, bytes: u64, position: WritePosition) -> Result<bool> {
+    let written_bytes = if matches!(position, WritePosition::Nowhere) { 0 } else { bytes };
     if let usage @ (Use::Unknown | Use::Fresh) = watch.usage() {
-        let before = watch.bytes.fetch_add(bytes, Relaxed);
+        let before = watch.bytes.fetch_add(written_bytes, Relaxed);
         if before == 0 {
             watch.since_ms.store(now_ms(), Relaxed);
         }
@@ -78,11 +79,8 @@ fn prepare(fd: RawFd, watch: &Watch, bytes: u64, position: WritePosition) -> Res
         Use::InPlace => await_backlog(watch)?,
         _ => {}
     }
-    let is_counted = !matches!(position, WritePosition::Nowhere);
-    if let (Use::Fresh | Use::Straight, Some(link), true) =
-        (watch.usage(), watch.link(), is_counted)
-    {
-        link.page.straight_bytes.fetch_add(bytes, Relaxed);
+    if let (Use::Fresh | Use::Straight, Some(link)) = (watch.usage(), watch.link()) {
+        link.page.straight_bytes.fetch_add(written_bytes, Relaxed);
     }
     Ok((watch.usage() != Use::Other).then(|| watch.begin_write()).is_some())
 }

@@ -72,7 +72,12 @@ pub fn consider(fd: RawFd, watch: &Watch, growth: &Growth) {
     let mut tries = (0..TRIES * usize::from(may_move)).map(|_| try_move(fd, root, link, growth));
     let is_moved = tries.find(|it| *it != Err(Errno::STALE)) == Some(Ok(true));
     match (is_moved, growth.is_fresh) {
-        (true, true) => _ = link.page.straight_bytes.fetch_sub(growth.before, Relaxed),
+        (true, true) => {
+            _ = link
+                .page
+                .straight_bytes
+                .fetch_update(Relaxed, Relaxed, |it| Some(it.saturating_sub(growth.before)));
+        }
         (false, false) => _ = link.page.straight_bytes.fetch_add(growth.before, Relaxed),
         _ => {}
     }
