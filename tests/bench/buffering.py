@@ -21,10 +21,23 @@ def buffer(bench):
         require_environment(name)
     for name in FORMATS:
         got = on_nodes(1, "formats", name)
-        bench.ratio(f"{name}, over a save to /dev/shm", got["buffered"], got["memory"], "s", most=1.25)
-        bench.ratio(f"{name} to the slow tier, over it", got["direct"], got["buffered"][: len(got["direct"])], "s")
+        bench.ratio(
+            f"{name}, over a save to /dev/shm", got["buffered"], got["memory"], "s", most=1.25
+        )
+        bench.ratio(
+            f"{name} to the slow tier, over it",
+            got["direct"],
+            got["buffered"][: len(got["direct"])],
+            "s",
+        )
         if "async" in got:
-            bench.ratio("dcp.save, over async_save without Stoker", got["buffered"], got["async"], "s", most=1)
+            bench.ratio(
+                "dcp.save, over async_save without Stoker",
+                got["buffered"],
+                got["async"],
+                "s",
+                most=1,
+            )
 
 
 def buffered_trainer(bench):
@@ -34,7 +47,10 @@ def buffered_trainer(bench):
     trainer = [ROOT / ".envs/frameworks/bin/python", CLIENTS / "hugging_face_saves.py", folder]
     run("stoker", "run", f"--buffer={folder}", "--local=/dev/shm", f"--stats={stats}", *trainer)
     totals = json.loads(stats.read_text())["buffer"]
-    buffered, written = totals["buffered_bytes"] / 1e6, (totals["buffered_bytes"] + totals["straight_bytes"]) / 1e6
+    buffered, written = (
+        totals["buffered_bytes"] / 1e6,
+        (totals["buffered_bytes"] + totals["straight_bytes"]) / 1e6,
+    )
     bench.ratio("buffered, over all", [buffered], [written], "MB", least=0.95)
 
 
@@ -53,7 +69,9 @@ def buffered_shards(bench):
     small, large = got["small"], got["large"]
     allowed = [1.05 * seconds + 0.5 for seconds in small["direct"]]
     bench.ratio("256 kB shards, over direct", small["buffered"], small["direct"], "s")
-    bench.ratio("the same, over 1.05 times direct and 0.5 s", small["buffered"], allowed, "s", most=1)
+    bench.ratio(
+        "the same, over 1.05 times direct and 0.5 s", small["buffered"], allowed, "s", most=1
+    )
     bench.ratio("8 MB shards, over direct", large["buffered"], large["direct"], "s", most=0.333)
 
 

@@ -28,7 +28,10 @@ def formats(name):
         run("srun", "rm", "-r", folder)
         return got
 
-    ways = {"memory": lambda: stalls("/dev/shm/saves"), "buffered": lambda: stalls(next(FOLDERS), is_buffered=True)}
+    ways = {
+        "memory": lambda: stalls("/dev/shm/saves"),
+        "buffered": lambda: stalls(next(FOLDERS), is_buffered=True),
+    }
     if name == "dcp":
         ways["async"] = lambda: stalls(next(FOLDERS), "dcp_async")
     got = interleave(ways, 2) | {"direct": [stalls(next(FOLDERS))]}
@@ -38,12 +41,17 @@ def formats(name):
 def small_work():
     def measure(work, is_buffered):
         (folder := next(FOLDERS)).mkdir()
-        earlier, client = master_requests(), [sys.executable, CLIENTS / "small_work.py", work, folder]
+        earlier, client = (
+            master_requests(),
+            [sys.executable, CLIENTS / "small_work.py", work, folder],
+        )
         seconds = run_json(*buffered(folder) * is_buffered, "srun", *client)
         return {"seconds": seconds, "requests": master_requests() - earlier}
 
     def compare(work):
-        return interleave({"direct": lambda: measure(work, False), "buffered": lambda: measure(work, True)})
+        return interleave(
+            {"direct": lambda: measure(work, False), "buffered": lambda: measure(work, True)}
+        )
 
     return {work: compare(work) for work in ("files", "rewrites", "logs", "exists", "git")}
 
@@ -53,14 +61,23 @@ def shards():
 
     def stalls(size, is_buffered):
         (folder := next(FOLDERS)).mkdir()
-        saver = ["srun", "--ntasks-per-node=1", sys.executable, CLIENTS / "sharded_saves.py", folder, size]
+        saver = [
+            "srun",
+            "--ntasks-per-node=1",
+            sys.executable,
+            CLIENTS / "sharded_saves.py",
+            folder,
+            size,
+        ]
         got = run_json(*buffered(folder) * is_buffered, *saver)
         assert [path.stat().st_size for path in folder.glob("step-*/*")] == [size] * 192
         run("rm", "-r", folder)
         return got
 
     def compare(size):
-        return interleave({"direct": lambda: stalls(size, False), "buffered": lambda: stalls(size, True)}, 3)
+        return interleave(
+            {"direct": lambda: stalls(size, False), "buffered": lambda: stalls(size, True)}, 3
+        )
 
     return {"small": compare(256 << 10), "large": compare(8_000_000)}
 

@@ -53,6 +53,10 @@ def drained(job):
     return sum(map(int, re.findall(r"drained (\d+) files .* from the buffer", job.log)))
 
 
+def saves_only_small_files(job):
+    return bool(re.search(r"no file was buffered, and [1-9].* went straight", job.log))
+
+
 def files(job):
     return trees.snapshot(job.out, times=False)
 
@@ -72,7 +76,7 @@ def test_every_recipe_has_a_test():
 def test_pytorch_ddp(reader, environment, images):
     served, plain = reader.follow("PyTorch DDP", environment("bench"))
     assert cached_reads(served) == SAMPLES * EPOCHS
-    assert drained(served) == EPOCHS
+    assert saves_only_small_files(served)
     assert files(served) == files(plain)
 
 
@@ -88,7 +92,7 @@ def test_hugging_face(reader, environment):
     )
     # Each of two nodes maps the weights twice.
     assert [round(float(mb) / weights_mb) for mb in sizes] == [4, 1]
-    assert drained(served) >= 3 * 5
+    assert drained(served) == 3 * 2
     assert files(served).keys() == files(plain).keys()
     for name in ("checkpoint-30/model.safetensors", "checkpoint-30/optimizer.pt"):
         assert files(served)[name] == files(plain)[name]
@@ -107,7 +111,7 @@ def test_hugging_face(reader, environment):
 def test_lightning(reader, environment, arrays):
     served, plain = reader.follow("Lightning", environment("frameworks"))
     assert cached_reads(served) >= SAMPLES * EPOCHS
-    assert drained(served) >= 2 * EPOCHS
+    assert saves_only_small_files(served)
     by_template = served.submit_again(reader.last_commands("Lightning"))
     by_template = replace(by_template, out=served.out.with_name("long"))
     first, *others = lightning_weights(environment("frameworks"), served, plain, by_template)
@@ -126,7 +130,7 @@ def test_mapped_token_files(reader, environment):
 def test_job_arrays(reader, environment, images):
     served, plain = reader.follow("Job arrays", environment("train"))
     assert served.log.count(f"{SAMPLES * EPOCHS:,} reads: 100% local") == 3
-    assert drained(served) == 3 * EPOCHS
+    assert saves_only_small_files(served)
     assert files(served) == files(plain)
     assert len({path.read_bytes() for path in served.out.glob("*/weights.npy")}) == 3
 
@@ -156,5 +160,5 @@ def test_containers(reader, environment, images):
     }
     served, plain = reader.follow("Containers", environment("bench"), nodes=1, env=env)
     assert cached_reads(served) == SAMPLES * EPOCHS
-    assert drained(served) == EPOCHS
+    assert saves_only_small_files(served)
     assert files(served) == files(plain)

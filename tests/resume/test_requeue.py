@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import second_jobs
 import trees
 from running import ROOT, TRAIN_PYTHON, frameworks_python, on_cluster, run
 
@@ -198,7 +199,8 @@ def test_horovod_hits_its_time_limit_and_ends_with_the_same_weights_on_other_nod
 @pytest.mark.long
 @pytest.mark.parametrize("trainer", ["hugging_face", "lightning", "distributed"])
 def test_an_unchanged_trainer_resumes_as_without_stoker(tmp_path, trainer):
-    script = f"""
+    script = f"""{second_jobs.SHELL_FUNCTIONS}
+        mkdir run; start_second run
         train=({frameworks_python()} "$CLIENTS/trainers.py" {trainer})
         drained=(--nodes=2 checkpoint.sbatch --drain run -- "${{train[@]}}" {{out}})
         job=$(HOLD_AT=12 submit first "${{drained[@]}}" 20)
@@ -211,6 +213,7 @@ def test_an_unchanged_trainer_resumes_as_without_stoker(tmp_path, trainer):
         await_all >/dev/null
         submit second "${{drained[@]}}" 30 >/dev/null
         await_all >/dev/null
+        stop_second run
         submit plain --nodes=2 checkpoint.sbatch plain -- "${{train[@]}}" {{out}} 30 >/dev/null
         await_all"""
     jobs = run_jobs(tmp_path, 2, script, timeout=900)
@@ -220,6 +223,8 @@ def test_an_unchanged_trainer_resumes_as_without_stoker(tmp_path, trainer):
         ("COMPLETED", 0),
     ], log
     assert re.findall(r"started at (\d+)", log) == ["0", "10", "20"]
+    assert log.count("is durable") >= 3
+    second_jobs.check_and_remove(tmp_path / "run")
     # Lightning's own handler saves that one.
     ours = {name for name in trees.snapshot(tmp_path / "run") if not name.startswith("hpc_ckpt")}
     assert ours == trees.snapshot(tmp_path / "plain").keys()

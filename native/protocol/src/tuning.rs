@@ -206,7 +206,7 @@ pub const BYTES_BETWEEN_CHECKS: u64 = 1 << 20;
 pub const SLOWEST_SAVE_BYTES_PER_MS: u64 = 100_000;
 /// An open file whose writer has been idle for the second time goes back to the shared folder. The
 /// first applies while the job waits for it. Going back costs the large file that it is to replace.
-pub const PATIENCE: Range<Duration> = ms(200)..seconds(5);
+pub const PATIENCE: Range<Duration> = ms(200)..seconds(10);
 pub const PATIENCE_OVER_LARGE_FILE: Range<Duration> = seconds(2)..seconds(60);
 /// Later operations wait for an open file, so it is held no longer than this.
 pub const LONGEST_HELD_OPEN: Duration = seconds(300);

@@ -20,7 +20,7 @@ splitter = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, "<end>")
 splitter.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
 tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=splitter, eos_token="<end>")
 tokenizer.save_pretrained(snapshot)
-shape = {"n_embd": 128, "n_layer": 1, "n_head": 2, "n_positions": 64}
+shape = {"n_embd": 320, "n_layer": 1, "n_head": 2, "n_positions": 64}
 config = transformers.GPT2Config(
     vocab_size=len(vocabulary), bos_token_id=0, eos_token_id=0, **shape
 )

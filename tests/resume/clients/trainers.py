@@ -1,6 +1,7 @@
 """trainers.py TRAINER FOLDER STEPS: three trainers, used as their manuals say, with no Stoker.
 
-Each saves every 5 steps and keeps two. With $HOLD_AT, the first run idles there until it is ended.
+Each saves every 5 steps and keeps two. The checkpoints are large enough to be buffered.
+With $HOLD_AT, the first run idles there until it is ended.
 """
 
 import os
@@ -36,7 +37,7 @@ def hugging_face():
         def on_step_begin(self, args, state, control, **_):
             on_step(state.global_step)
 
-    shape = {"n_embd": 32, "n_layer": 1, "n_head": 2, "vocab_size": 1000, "n_positions": 64}
+    shape = {"n_embd": 32, "n_layer": 1, "n_head": 2, "vocab_size": 40_000, "n_positions": 64}
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config(**shape))
     data = [{"input_ids": ids, "labels": ids} for ids in (rows * 999).long()]
     arguments = transformers.TrainingArguments(
@@ -58,7 +59,7 @@ def lightning():
     class Model(lightning.LightningModule):
         def __init__(self):
             super().__init__()
-            self.layer = torch.nn.Linear(64, 64)
+            self.layer = torch.nn.Linear(64, 20_000)
 
         def training_step(self, batch):
             on_step(self.global_step, lambda: self.trainer.received_sigterm)
@@ -94,7 +95,7 @@ def distributed():
         )
 
     dist.init_process_group("gloo")
-    state = {f"rank-{dist.get_rank()}": torch.zeros(100_000), "step": 0}
+    state = {f"rank-{dist.get_rank()}": torch.zeros(1_200_000), "step": 0}
     if saved():
         dcp.load(state, checkpoint_id=saved()[-1])
     while state["step"] < steps:

@@ -1,6 +1,7 @@
 //! Takes each held file from its close to the shared folder, on a thread of its own.
 
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Condvar, Mutex, MutexGuard};
 use std::thread::sleep;
@@ -146,12 +147,15 @@ impl Outbox {
                 true => file.has_local_writer(),
                 false => file.replaces_large && openers::has_writer(&self.roots, file.inode),
             };
-            let size = (is_open && !is_local).then(|| file.origin.metadata().ok()).flatten();
-            if let Some(size) =
-                size.map(|it| it.len()).filter(|&it| it > noted_bytes + LARGE_FILE_BYTES)
-            {
-                noted_bytes = size;
-                file.busy_until_ms.store(now_ms(), SeqCst);
+            // Where memory is short, one write may take many seconds.
+            let written = file.local.get().filter(|_| is_local).map_or(&file.origin, |it| &it.1);
+            let extent = is_open
+                .then(|| written.metadata().ok())
+                .flatten()
+                .map(|it| it.len() + 512 * it.blocks());
+            if let Some(bytes) = extent.filter(|&it| it > noted_bytes + LARGE_FILE_BYTES) {
+                noted_bytes = bytes;
+                file.busy_until_ms.fetch_max(now_ms(), SeqCst);
             }
             if !is_open || self.is_overdue(file) || start.elapsed() > LONGEST_HELD_OPEN {
                 *is_settled = true;
