@@ -199,8 +199,10 @@ pub const RING_SEARCH_MS: u64 = 100;
 pub const LARGE_FILE_BYTES: u64 = 4 << 20;
 /// That is, in this time or with one call. A slower one is a log.
 pub const QUICK_GROWTH: Duration = seconds(4);
-/// A writer reserves local storage this far ahead, and checks that after so many bytes.
-pub const RESERVED_AHEAD_BYTES: u64 = 8 << 20;
+/// A writer reserves local storage ahead by this part of what it has written, within these bounds, and
+/// checks that after so many bytes.
+pub const RESERVED_AHEAD_PART: u64 = 8;
+pub const RESERVED_AHEAD_BYTES: Range<u64> = 3 << 20..16 << 20;
 pub const BYTES_BETWEEN_CHECKS: u64 = 1 << 20;
 /// A writer counts as saving for as long as its last reservation would last at this rate.
 pub const SLOWEST_SAVE_BYTES_PER_MS: u64 = 100_000;

@@ -43,6 +43,8 @@ def buffering(totals: stats.Fields, folder: Path) -> str:
     straight = format_size(totals["straight_bytes"])
     if not (totals["changes"] or totals["buffered_files"] or totals["straight_bytes"]):
         return f"the job wrote nothing in {folder}. If it should have, check --buffer."
+    if not (totals["buffered_files"] or totals["straight_bytes"]):
+        return "no file was buffered. The job may have written its files elsewhere, and moved them."
     if not totals["buffered_files"]:
         return f"no file was buffered, and {straight} went straight to the folder."
     return (

@@ -13,6 +13,7 @@ from running import (
     in_mount_namespace,
     on_cluster,
     python,
+    quoted,
     refusal,
     run,
     stoker,
@@ -356,3 +357,44 @@ def test_a_save_that_is_undrained_at_scancel_arrives():
     limit = ROOT / "scripts/cluster/limit-link"
     done = on_cluster(1, "bash", "-ec", script, limit, shared_fs=True, timeout=120)
     assert done.stdout.split() == ["0", "latest", "model", str(40 << 20)]
+
+
+def test_a_new_sqlite_database_works_behind_a_backlog(folder):
+    code = """import sqlite3
+database = sqlite3.connect("x.db")
+database.executescript("create table t(a); insert into t values(1); insert into t values(2)")
+print(*database.execute("select sum(a) from t").fetchone())"""
+    assert shell(folder, f"large shard; {quoted(*python(code))}").stdout == "3\n"
+    assert sorted(trees.snapshot(folder)) == ["shard", "x.db"]
+
+
+def test_tar_finds_nothing_changing_under_it(folder):
+    shell(
+        folder,
+        "mkdir step; large step/shard 30M; tar c step | { sleep 1; cat; } >../step.tar; exit $PIPESTATUS",
+    )
+    assert folder.with_name("step.tar").stat().st_size > 30 << 20
+
+
+def test_a_reader_of_a_small_file_sees_it_rewritten(folder):
+    assert (
+        shell(folder, "echo 1 >state; exec 4<state; large shard; echo 22 >state; cat <&4").stdout
+        == "22\n"
+    )
+
+
+def test_only_holes_stay_holes(folder):
+    shell(folder, "large zeros; dd if=/dev/zero of=sparse bs=5M count=1 seek=4 status=none")
+    assert [(folder / name).stat().st_blocks * 512 // LARGE for name in ("zeros", "sparse")] == [
+        1,
+        1,
+    ]
+
+
+def test_an_undrained_file_is_no_newer_than_a_later_one():
+    script = """cd "$SHARED_FS"; stoker run --buffer . --local /dev/shm -- srun bash -ec \\
+        'dd if=/dev/zero of=first bs=5M count=1; touch second; [[ ! first -nt second ]]'"""
+    assert (
+        "drained 1 file"
+        in on_cluster(1, "salloc", "-Q", "bash", "-ec", script, shared_fs=True).stderr
+    )

@@ -13,7 +13,8 @@ use stoker_protocol::datasets::split;
 use stoker_protocol::datasets::state::now_ms;
 use stoker_protocol::datasets::status::Status;
 use stoker_protocol::outputs::{
-    Change, LocalStatus, OperationId, OutputCall, Query, RawPath, Ruling, Serial, drafts,
+    AgentLine, Change, LocalStatus, NewDraft, OperationId, OutputCall, Query, RawPath, Ruling,
+    Serial, drafts,
 };
 use stoker_protocol::tuning::{BUFFER_HEADROOM_PART, SLOWEST_SAVE_BYTES_PER_MS};
 
@@ -67,10 +68,15 @@ impl Outbox {
 
     fn queue(&'static self, change: Box<Change>) -> Ruling {
         let (id, draft) = (change.id, change.draft.as_ref());
-        if draft.and_then(|it| it.replaces).is_some_and(|it| openers::has_writer(&self.roots, it)) {
+        // A reader of a large file does better to keep its version than to hold the save up.
+        let is_in_use = |draft: &NewDraft| match draft.replaces {
+            Some(old) if draft.awaits_close => openers::has_writer(&self.roots, old),
+            old => old.is_some_and(|it| openers::count(&self.roots, it) > 0),
+        };
+        if draft.is_some_and(is_in_use) {
             return Ruling::Refused;
         }
-        let open = |it: &stoker_protocol::outputs::NewDraft| {
+        let open = |it: &NewDraft| {
             HeldFile::open(self.page.run.load(SeqCst), id, (&it.real.0, it.inode), true)
         };
         let awaited = draft.filter(|it| it.awaits_close && self.file(id).is_none());
@@ -104,16 +110,21 @@ impl Outbox {
         let open = || HeldFile::open(self.page.run.load(SeqCst), id, (&real.0, inode), false);
         let file = known.clone().map_or_else(|| open().map(Arc::new), Ok)?;
         let is_settled = file.is_settled.lock().expect("a panic aborts");
-        if *is_settled || openers::count(&self.roots, inode) > 1 {
+        if *is_settled {
             return Ok(Ruling::Refused);
         }
         let ruling = self.ask(Query::Hold { id, real, inode, bytes });
-        if let Ruling::Queued(serial) = ruling {
+        let Ruling::Queued(serial) = ruling else { return Ok(ruling) };
+        // Whoever opens it from now on is told where the contents are.
+        let is_shared = openers::count(&self.roots, inode) > 1;
+        if is_shared {
+            self.link.tell(&AgentLine::Released { id });
+        } else {
             _ = file.local.set((path, local));
-            file.busy_until_ms.store(now_ms(), SeqCst);
-            known.is_none().then(|| self.adopt(file.clone(), serial));
         }
-        Ok(ruling)
+        file.busy_until_ms.store(now_ms(), SeqCst);
+        known.is_none().then(|| self.adopt(file.clone(), serial));
+        Ok(if is_shared { Ruling::Refused } else { ruling })
     }
 
     fn adopt(&'static self, file: Arc<HeldFile>, serial: Serial) {
@@ -162,7 +173,8 @@ impl Outbox {
         if !self.is_bounded {
             return free;
         }
-        free.min(self.store.inventory.spare_bytes().saturating_sub(self.backlog_bytes()))
+        let taken_bytes = self.files().values().map(|file| file.local_bytes()).sum();
+        free.min(self.store.inventory.spare_bytes().saturating_sub(taken_bytes))
     }
 
     fn local_status(&self, id: OperationId, is_read: bool) -> Option<LocalStatus> {

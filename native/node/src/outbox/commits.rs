@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use stoker_packer::error::{as_path, show};
 use stoker_protocol::datasets::split;
-use stoker_protocol::outputs::{AgentLine, Operation, Serial};
+use stoker_protocol::outputs::{AgentLine, Operation, Serial, drafts};
 use stoker_protocol::tuning::{DRAIN_RETRY, HEARTBEAT};
 
 use super::Outbox;
@@ -110,9 +110,18 @@ impl Outbox {
     }
 }
 
-/// Whether somebody else has made the operation pointless. The job would have gone on.
+/// Whether somebody else has made the operation pointless, so that the job would have gone on. A draft
+/// that is missing from its folder is no such case: nobody would have removed it under its real name.
 fn is_overtaken(operation: &Operation, error: &io::Error) -> bool {
     use ErrorKind::*;
-    matches!(error.kind(), NotFound | NotADirectory | StaleNetworkFileHandle)
-        || matches!(operation, Operation::Remove { .. }) && error.kind() == DirectoryNotEmpty
+    let is_gone = matches!(error.kind(), NotFound | NotADirectory | StaleNetworkFileHandle);
+    match operation {
+        Operation::Rename { from, .. }
+            if split(&from.0).1.starts_with(drafts::PREFIX.as_bytes()) =>
+        {
+            is_gone && !as_path(split(&from.0).0).is_dir()
+        }
+        Operation::Remove { .. } => is_gone || error.kind() == DirectoryNotEmpty,
+        _ => is_gone,
+    }
 }

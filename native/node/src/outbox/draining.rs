@@ -142,7 +142,8 @@ impl Outbox {
         let (start, mut noted_bytes) = (Instant::now(), 0);
         loop {
             let mut is_settled = file.is_settled.lock().expect("a panic aborts");
-            let is_local = file.local.get().is_some() && !file.is_spilled.load(SeqCst);
+            let is_used = file.is_in_use.load(SeqCst) || file.has_local_writer();
+            let is_local = is_used && !file.is_spilled.load(SeqCst);
             let is_open = match is_local {
                 true => file.has_local_writer(),
                 false => file.replaces_large && openers::has_writer(&self.roots, file.inode),

@@ -197,7 +197,10 @@ impl HeldFile {
         if is_unused && self.draft().is_ok_and(is_alike) {
             self.fill_draft()?;
             self.date_draft()?;
-            return Ok(renameat(&self.folder, &self.draft_name[..], &self.folder, name)?);
+            match renameat(&self.folder, &self.draft_name[..], &self.folder, name) {
+                Err(rustix::io::Errno::NOENT) => {}
+                renamed => return Ok(renamed?),
+            }
         }
         // Another node may be reading it.
         let _ = self.fill_draft();

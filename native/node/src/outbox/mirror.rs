@@ -4,6 +4,8 @@ use std::fs::File;
 use std::io;
 use std::os::unix::fs::FileExt;
 
+use rustix::fs::{SeekFrom, seek};
+use rustix::io::Errno;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::objects::catalog::pieces;
@@ -31,10 +33,12 @@ impl Mirror {
         let known = self.digests.chunks_mut(CHUNK_BYTES as usize / PAGE_BYTES);
         for (piece, digests) in pieces(0..size, CHUNK_BYTES).zip(known) {
             let chunk = &mut space[..(piece.end - piece.start) as usize];
-            read_padded(source, piece.start, chunk)?;
-            if digests.iter().all(|&it| it == 0) && chunk.iter().all(|&byte| byte == 0) {
+            let is_hole = seek(source, SeekFrom::Data(piece.start))
+                .map_or_else(|error| error == Errno::NXIO, |at| at >= piece.end);
+            if is_hole && digests.iter().all(|&it| it == 0) {
                 continue;
             }
+            read_padded(source, piece.start, chunk)?;
             let pages = chunk.chunks(PAGE_BYTES).map(xxh3_64).zip(digests);
             let changed =
                 Vec::from_iter(pages.map(|(now, was)| std::mem::replace(was, now) != now));

@@ -25,9 +25,10 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::sync::mpsc::{self, Sender};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::{sleep, spawn};
+use std::time::Instant;
 
 use stoker_packer::error::{as_path, show};
-use stoker_protocol::control::{Buffering, Plan};
+use stoker_protocol::control::{Buffering, Plan, Report};
 use stoker_protocol::datasets::checksum;
 use stoker_protocol::datasets::state::now_ms;
 use stoker_protocol::frames::Token;
@@ -37,7 +38,7 @@ use stoker_protocol::outputs::{
 };
 use stoker_protocol::routes::{HEALTH_NAME, PEERS_NAME};
 use stoker_protocol::statistics::BufferStatistics;
-use stoker_protocol::tuning::{SHORT_TICK, TICK};
+use stoker_protocol::tuning::{HEARTBEAT, SHORT_TICK, TICK};
 
 use self::draining::Pace;
 use self::held_file::HeldFile;
@@ -154,7 +155,13 @@ impl Outbox {
                 || self.page.has_backlog()
                 || !self.files().is_empty()
         };
+        let mut notice_at =
+            (self.page.node.load(SeqCst) == 0).then(|| Instant::now() + 3 * HEARTBEAT);
         while is_busy() && self.has_failed.load(SeqCst) == 0 {
+            if notice_at.take_if(|at| Instant::now() > *at).is_some() {
+                let text = "the command has ended. Waiting for the buffer to drain.".into();
+                self.store.events.report(&Report::Notice { text });
+            }
             sleep(SHORT_TICK / 10);
         }
         job_events::conclude(self);
@@ -169,7 +176,8 @@ impl Outbox {
 
     /// What the node holds for the shared folder.
     pub fn backlog_bytes(&self) -> u64 {
-        self.files().values().map(|file| file.local_bytes()).sum()
+        let size = |file: &Arc<HeldFile>| Some(file.contents()?.metadata().ok()?.len());
+        self.files().values().filter_map(size).sum()
     }
 
     pub fn statistics(&self) -> BufferStatistics {

@@ -23,6 +23,8 @@ use crate::store::{datasets, outputs};
 const REMOTE: [&[u8]; 5] = [b"srun", b"ssh", b"sbatch", b"mpirun", b"mpiexec"];
 /// These hand work to other hosts too.
 const SUBMITTING: [&[u8]; 4] = [b"salloc", b"scontrol", b"scancel", b"rsh"];
+/// GNU tar fails if a folder or a file gets a new ctime while it is read, as the drain gives them.
+const ARCHIVERS: [&[u8]; 2] = [b"tar", b"gtar"];
 const PAGE_BYTES: usize = 4096;
 const GO_NOTE: &[u8] = b"\x04\0\0\0Go\0\0";
 
@@ -87,7 +89,7 @@ pub fn drain_for_program(name: &[u8], search_path: Option<Option<&[u8]>>) {
     settle(&path);
     let program =
         split(&path).1.split(|byte| !byte.is_ascii_alphanumeric()).next().unwrap_or_default();
-    if REMOTE.contains(&program) || SUBMITTING.contains(&program) || is_blind(&path, true) {
+    if [&REMOTE[..], &SUBMITTING, &ARCHIVERS].concat().contains(&program) || is_blind(&path, true) {
         drain();
     }
 }

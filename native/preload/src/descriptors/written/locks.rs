@@ -99,15 +99,21 @@ fn claim(
         return Ok(());
     }
     let fds = moving::descriptors_like(fd);
-    if (own.size, old_bytes) == (0, 0)
-        && watch.usage() != Use::Local
-        && moving::share_one_offset(fd, &fds)?
-        && let Ok(real) = open_old(fs::fcntl_getfl(borrow(fd))? | OFlags::CREATE)
-        && link.ask(Query::Cancel { id, inode: own.inode })? == Ruling::Done
+    if (own.size, old_bytes) != (0, 0)
+        || watch.usage() == Use::Local
+        || !moving::share_one_offset(fd, &fds)?
     {
-        moving::put_behind(&fds, real.as_fd());
-        let _ = fs::unlink(draft);
-        return Ok(());
+        return link.await_operation(serial);
     }
-    link.await_operation(serial)
+    // A new file keeps its inode, by which SQLite knows it.
+    let is_linked = fs::link(draft, &old.0[..]).is_ok();
+    match open_old(fs::fcntl_getfl(borrow(fd))?) {
+        Ok(real) if link.ask(Query::Cancel { id, inode: own.inode })? == Ruling::Done => {
+            moving::put_behind(&fds, real.as_fd());
+        }
+        _ if is_linked => link.await_operation(serial)?,
+        _ => return link.await_operation(serial),
+    }
+    let _ = fs::unlink(draft);
+    Ok(())
 }

@@ -11,7 +11,7 @@ use rustix::fd::RawFd;
 use rustix::fs;
 use stoker_protocol::datasets::split;
 use stoker_protocol::datasets::state::now_ms;
-use stoker_protocol::datasets::status::Status;
+use stoker_protocol::datasets::status::{NS_PER_S, Status};
 use stoker_protocol::outputs::drafts;
 use stoker_protocol::tuning::{LARGE_FILE_BYTES, QUICK_GROWTH};
 
@@ -180,13 +180,20 @@ pub fn origin(fd: RawFd) -> RawFd {
 pub fn status(fd: RawFd) -> Option<Status> {
     watch::get(fd).filter(|it| matches!(it.usage(), Use::Local | Use::LocalReader))?;
     let _ = catch_up(fd);
+    let local = watch::get(fd)?.local.get().filter(|it| it.is_behind(fd))?;
+    if local.status.is_some() {
+        return local.status;
+    }
     let real = Some(origin(fd)).filter(|&it| it != fd).and_then(|it| fs::fstat(borrow(it)).ok())?;
     let Status { size, accessed_ns, modified_ns, .. } = fs::fstat(borrow(fd)).ok()?.into();
     Some(with_contents(real.into(), size, [accessed_ns, modified_ns]))
 }
 
 /// The status of an empty real file whose contents a node holds.
-pub fn with_contents(real: Status, size: u64, [accessed_ns, modified_ns]: [i64; 2]) -> Status {
+pub fn with_contents(real: Status, size: u64, times_ns: [i64; 2]) -> Status {
+    // Where the file system counts whole seconds, it must not look newer than later files.
+    let step_ns = if real.changed_ns % NS_PER_S == 0 { NS_PER_S } else { 1 };
+    let [accessed_ns, modified_ns] = times_ns.map(|time| time - time.rem_euclid(step_ns));
     let (blocks, links) = (size.div_ceil(512), real.links.max(1));
     Status { size, blocks, links, accessed_ns, modified_ns, ..real }
 }

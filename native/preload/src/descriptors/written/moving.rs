@@ -11,7 +11,7 @@ use stoker_protocol::datasets::status::Status;
 use stoker_protocol::datasets::{join, split};
 use stoker_protocol::outputs::{OperationId, OutputCall, Query, Ruling, drafts};
 use stoker_protocol::tuning::{
-    BYTES_BETWEEN_CHECKS, LARGE_FILE_BYTES, RESERVED_AHEAD_BYTES, TRIES,
+    BYTES_BETWEEN_CHECKS, LARGE_FILE_BYTES, RESERVED_AHEAD_BYTES, RESERVED_AHEAD_PART, TRIES,
 };
 
 use super::watch::{self, LocalFile, Use, Watch};
@@ -129,7 +129,8 @@ fn switch(
             return Ok(false);
         }
         let identity = watch::identity(local.as_raw_fd()).ok_or(Errno::IO)?;
-        let file = Arc::new(LocalFile { id, identity, origin: private_copy(borrow(fd))? });
+        let file =
+            Arc::new(LocalFile { id, identity, origin: private_copy(borrow(fd))?, status: None });
         let origin = borrow(file.origin.get().ok_or(Errno::BADF)?);
         let size = copy_contents(fd, local.as_fd())?;
         fs::seek(local, SeekFrom::Start(fs::tell(origin)?))?;
@@ -209,8 +210,10 @@ pub fn reserve(fd: RawFd, watch: &Watch, bytes: u64, position: WritePosition) ->
         return Ok(());
     }
     let (Some(link), Some(local)) = (watch.link(), watch.local.get()) else { return Ok(()) };
+    let ahead_bytes =
+        (start / RESERVED_AHEAD_PART).clamp(RESERVED_AHEAD_BYTES.start, RESERVED_AHEAD_BYTES.end);
     let (from, end) =
-        (if adjoins { last } else { start }, start.saturating_add(bytes + RESERVED_AHEAD_BYTES));
+        (if adjoins { last } else { start }, start.saturating_add(bytes + ahead_bytes));
     let is_granted =
         link.call(OutputCall::Room { id: local.id, bytes: end - from })? == Ruling::Done;
     let allocate = || fs::fallocate(borrow(fd), FallocateFlags::KEEP_SIZE, from, end - from);

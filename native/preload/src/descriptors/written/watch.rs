@@ -10,6 +10,7 @@ use bytemuck::Zeroable;
 use once_cell::race::OnceBox;
 use rustix::fd::RawFd;
 use rustix::fs;
+use stoker_protocol::datasets::status::Status;
 use stoker_protocol::outputs::OperationId;
 use stoker_protocol::tuning::{MOST_WATCHED_DESCRIPTORS, PEER_TIMEOUT};
 
@@ -69,6 +70,8 @@ pub struct LocalFile {
     pub identity: [u64; 2],
     /// What the program opened. It keeps the program's locks.
     pub origin: PrivateFd,
+    /// For a reader, which must not think that the drain has changed the file.
+    pub status: Option<Status>,
 }
 
 /// An `Arc` that the duplicates of a descriptor share.

@@ -224,17 +224,12 @@ impl OpenCall<'_> {
         {
             return self.link.await_operation(holder.serial).map(|()| None);
         }
+        let (real, times_ns) =
+            (found.status.ok_or(Errno::NOENT)?, [local.accessed_ns, local.modified_ns]);
+        let status = written::with_contents(real, local.size, times_ns);
         let opened = match self.link.is_own_node(holder.node) {
-            true => self.read_own(found, holder, &local.path.0),
-            false => {
-                let real = found.status.ok_or(Errno::NOENT)?;
-                let status = written::with_contents(
-                    real,
-                    local.size,
-                    [local.accessed_ns, local.modified_ns],
-                );
-                self.read_remote(found, holder, status)
-            }
+            true => self.read_own(found, holder, status, &local.path.0),
+            false => self.read_remote(found, holder, status),
         };
         match opened {
             Err(error) if error == Errno::NOENT || !found.is_current()? => Ok(None),
@@ -242,14 +237,25 @@ impl OpenCall<'_> {
         }
     }
 
-    fn read_own(&self, found: &Resolved, holder: Holder, local: &[u8]) -> Result<RawFd> {
+    fn read_own(
+        &self,
+        found: &Resolved,
+        holder: Holder,
+        status: Status,
+        local: &[u8],
+    ) -> Result<RawFd> {
         let origin = private_copy(fs::open(found.real()?, self.flags, Mode::empty())?)?;
         let file = fs::open(local, self.flags, Mode::empty())?;
         let identity = watch::identity(file.as_raw_fd()).ok_or(Errno::IO)?;
         let fd = live::into_program_fd(file);
         let watch = watch::begin(fd, self.path.root, Use::LocalReader);
         watch.inspect(|it| {
-            it.local.set(Some(Arc::new(LocalFile { id: holder.id, identity, origin })))
+            it.local.set(Some(Arc::new(LocalFile {
+                id: holder.id,
+                identity,
+                origin,
+                status: Some(status),
+            })))
         });
         Ok(fd)
     }
