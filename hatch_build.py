@@ -75,7 +75,9 @@ def link_library(crate: Path, library: Path, *extra_flags: str) -> Path:
     """Cargo cannot export symbols that C defines, so the C compiler does the linking."""
     sources = [*crate.glob("libc/*.c"), *crate.parent.glob("interpose/libc/*.c")]
     inputs = [*sorted(sources), library.with_name(f"libstoker_{crate.name}.a")]
-    run_compiler(*LINK_FLAGS, *extra_flags, "-o", library, *inputs, "-ldl", "-lpthread", "-lm")
+    # Each library that it names is mapped into every process of a job.
+    needed = ["-ldl", "-lpthread", "-Wl,--as-needed", "-lm"]
+    run_compiler(*LINK_FLAGS, *extra_flags, "-o", library, *inputs, *needed)
     return library
 
 

@@ -22,7 +22,7 @@ warn() { scancel --batch --signal=USR1 "$1"; }
 await_all() {
     while [[ $(squeue --noheader) ]]; do
         pending=$(squeue --noheader --states=PENDING --format=%i)
-        sleep 2
+        sleep 4
         for job in $pending; do
             scontrol update JobId="$job" StartTime=now 2>/dev/null || true
         done

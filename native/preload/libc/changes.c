@@ -1,8 +1,11 @@
 /* Calls that change files. Under a mount they fail, or go to the folder for writes. In a
  * cached folder they are announced to the other nodes, and in a buffered one they are queued. */
 #include "stoker.h"
+#include <stddef.h>
 #include <stdio.h>
+#include <sys/socket.h>
 #include <sys/time.h>
+#include <sys/un.h>
 #include <sys/xattr.h>
 #include <utime.h>
 
@@ -102,6 +105,18 @@ int __xmknodat(int layout __attribute__((unused)), int folder, PATH, mode_t mode
 
 int __xmknod(int layout, PATH, mode_t mode, dev_t *device) {
     return __xmknodat(layout, AT_FDCWD, path, mode, device);
+}
+
+/* A socket's name is a claim. The kernel must find no waiting operation on it. */
+int bind_socket(int fd, const struct sockaddr *address, socklen_t length) __asm__("bind");
+int bind_socket(int fd, const struct sockaddr *address, socklen_t length) {
+    const struct sockaddr_un *named = (const struct sockaddr_un *)address;
+    size_t start = offsetof(struct sockaddr_un, sun_path);
+    if (named && length > start && length <= sizeof *named && named->sun_family == AF_UNIX) {
+        PATH_ARG(at, AT_FDCWD, strndupa(named->sun_path, length - start));
+        if (stoker_change_output(CLAIM, 0, &at, NULL) == -EEXIST) return libc_result(-EADDRINUSE);
+    }
+    return NEXT_NAMED(bind_socket, "bind", NULL)(fd, address, length);
 }
 
 /* Between a mount and the outside these give EXDEV, so that callers copy instead. */

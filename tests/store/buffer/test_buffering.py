@@ -398,3 +398,15 @@ def test_an_undrained_file_is_no_newer_than_a_later_one():
         "drained 1 file"
         in on_cluster(1, "salloc", "-Q", "bash", "-ec", script, shared_fs=True).stderr
     )
+
+
+def test_a_removal_behind_a_backlog_dates_its_folder_and_frees_its_name_for_a_socket(folder):
+    trees.write(folder, {"old": b""})
+    code = """import os, socket
+open("shard", "wb").write(bytes(5_000_000))
+os.utime(".", (0, 0))
+os.remove("old")
+print(os.stat(".").st_mtime > 0)
+socket.socket(socket.AF_UNIX).bind("old")"""
+    assert stoker(*words(folder), *python(code), cwd=folder).stdout == "True\n"
+    assert (folder / "old").is_socket()

@@ -6,7 +6,7 @@ use std::time::Duration;
 use stoker_protocol::datasets::below;
 use stoker_protocol::outputs::{Holder, Operation, OperationId, Place, Serial};
 
-pub struct LogEntry {
+pub struct BacklogEntry {
     pub id: OperationId,
     pub operation: Operation,
     /// It carries the operation out, since its file system client knows the names best.
@@ -31,7 +31,7 @@ pub enum EntryState {
 
 #[derive(Default)]
 pub struct OperationLog {
-    entries: BTreeMap<Serial, LogEntry>,
+    entries: BTreeMap<Serial, BacklogEntry>,
     by_path: BTreeMap<Vec<u8>, BTreeSet<Serial>>,
     by_id: HashMap<OperationId, Serial>,
     issued: Serial,
@@ -52,7 +52,7 @@ fn moved(path: &[u8], from: &[u8], to: &[u8]) -> Option<Vec<u8>> {
 }
 
 impl OperationLog {
-    pub fn push(&mut self, entry: LogEntry) -> Serial {
+    pub fn push(&mut self, entry: BacklogEntry) -> Serial {
         self.issued += 1;
         for path in entry.operation.paths() {
             self.by_path.entry(path.into()).or_default().insert(self.issued);
@@ -62,7 +62,7 @@ impl OperationLog {
         self.issued
     }
 
-    pub fn remove(&mut self, serial: Serial) -> Option<LogEntry> {
+    pub fn remove(&mut self, serial: Serial) -> Option<BacklogEntry> {
         let entry = self.entries.remove(&serial)?;
         for path in entry.operation.paths() {
             if self.by_path.get_mut(path).is_some_and(|it| it.remove(&serial) && it.is_empty()) {
@@ -73,19 +73,19 @@ impl OperationLog {
         Some(entry)
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = (Serial, &LogEntry)> {
+    pub fn iter(&self) -> impl Iterator<Item = (Serial, &BacklogEntry)> {
         self.entries.iter().map(|(&serial, entry)| (serial, entry))
     }
 
-    pub fn iter_mut(&mut self) -> impl Iterator<Item = (Serial, &mut LogEntry)> {
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = (Serial, &mut BacklogEntry)> {
         self.entries.iter_mut().map(|(&serial, entry)| (serial, entry))
     }
 
-    pub fn between(&self, after: Serial, last: Serial) -> impl Iterator<Item = &LogEntry> {
+    pub fn between(&self, after: Serial, last: Serial) -> impl Iterator<Item = &BacklogEntry> {
         self.entries.range(after + 1..).take_while(move |it| *it.0 <= last).map(|it| it.1)
     }
 
-    pub fn find(&mut self, id: OperationId) -> Option<(Serial, &mut LogEntry)> {
+    pub fn find(&mut self, id: OperationId) -> Option<(Serial, &mut BacklogEntry)> {
         let serial = *self.by_id.get(&id)?;
         Some((serial, self.entries.get_mut(&serial)?))
     }
@@ -176,7 +176,7 @@ impl OperationLog {
         self.by_path.range([folder, b"/"].concat()..[folder, b"0"].concat())
     }
 
-    fn settled(&self, serial: Serial) -> Result<&LogEntry, InFlight> {
+    fn settled(&self, serial: Serial) -> Result<&BacklogEntry, InFlight> {
         Some(&self.entries[&serial])
             .filter(|it| it.state != EntryState::Begun)
             .ok_or(InFlight(serial))

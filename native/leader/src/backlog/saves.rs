@@ -6,7 +6,7 @@ use indicatif::DecimalBytes;
 use stoker_protocol::datasets::below;
 use stoker_protocol::outputs::Operation;
 
-use super::log::{LogEntry, lineage};
+use super::log::{BacklogEntry, lineage};
 
 #[derive(Default)]
 pub struct DurableSave {
@@ -19,7 +19,7 @@ pub struct DurableSave {
 }
 
 impl DurableSave {
-    pub fn add(&mut self, entry: &LogEntry) {
+    pub fn add(&mut self, entry: &BacklogEntry) {
         self.made_at = self.made_at.max(entry.made_at);
         let target = entry.operation.target();
         if entry.bytes > 0 {

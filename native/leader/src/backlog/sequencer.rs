@@ -8,14 +8,14 @@ use log::debug;
 use stoker_protocol::control::Report;
 use stoker_protocol::datasets::join;
 use stoker_protocol::outputs::{
-    AgentLine, Change, Directive, Operation, OperationId, Query, RawPath, Ruling, SequencerLine,
-    Serial,
+    AgentLine, Directive, Operation, OperationId, Query, QueuedChange, RawPath, Ruling,
+    SequencerLine, Serial,
 };
 use stoker_protocol::tuning::{
     MOST_COMMITS_AT_ONCE, PAUSE_BETWEEN_SAVES, RAISE_TIMEOUT, WAIT_BEFORE_COPY,
 };
 
-use super::log::{EntryState, InFlight, LogEntry, OperationLog, lineage};
+use super::log::{BacklogEntry, EntryState, InFlight, OperationLog, lineage};
 use super::saves::DurableSave;
 
 /// Neither may wait.
@@ -222,8 +222,13 @@ impl<O: SequencerOutlet> Sequencer<O> {
         })
     }
 
-    fn queue(&mut self, node: u32, change: Change, now: Duration) -> Result<Ruling, InFlight> {
-        let Change { id, operation, seen, draft } = change;
+    fn queue(
+        &mut self,
+        node: u32,
+        change: QueuedChange,
+        now: Duration,
+    ) -> Result<Ruling, InFlight> {
+        let QueuedChange { id, operation, seen, draft } = change;
         if let Some(&serial) = self.known.get(&id) {
             return Ok(Ruling::Queued(serial));
         }
@@ -242,7 +247,16 @@ impl<O: SequencerOutlet> Sequencer<O> {
         let is_draft = draft.is_some();
         self.open.extend(draft.map(|it| (it.inode, HashMap::from([(node, true)]))));
         let (is_held, bytes, made_at) = (false, 0, now);
-        Ok(self.push(LogEntry { id, operation, node, is_draft, is_held, state, bytes, made_at }))
+        Ok(self.push(BacklogEntry {
+            id,
+            operation,
+            node,
+            is_draft,
+            is_held,
+            state,
+            bytes,
+            made_at,
+        }))
     }
 
     fn hold(
@@ -273,7 +287,16 @@ impl<O: SequencerOutlet> Sequencer<O> {
         let Some(path) = self.log.follow(real)? else { return Ok(Ruling::Refused) };
         let (operation, state) = (Operation::Fill { path: RawPath(path) }, EntryState::Unready);
         let (is_draft, is_held, bytes, made_at) = (false, true, 0, now);
-        Ok(self.push(LogEntry { id, operation, node, is_draft, is_held, state, bytes, made_at }))
+        Ok(self.push(BacklogEntry {
+            id,
+            operation,
+            node,
+            is_draft,
+            is_held,
+            state,
+            bytes,
+            made_at,
+        }))
     }
 
     fn cancel(&mut self, node: u32, id: OperationId, inode: u64) -> Ruling {
@@ -290,7 +313,7 @@ impl<O: SequencerOutlet> Sequencer<O> {
         Ruling::Done
     }
 
-    fn push(&mut self, entry: LogEntry) -> Ruling {
+    fn push(&mut self, entry: BacklogEntry) -> Ruling {
         let id = entry.id;
         self.pushed_at = entry.made_at;
         let serial = self.log.push(entry);
@@ -370,9 +393,10 @@ impl<O: SequencerOutlet> Sequencer<O> {
         let first = self.log.iter().next().map(|(_, it)| (it.node, it.state));
         match first.filter(|_| !self.has_failed) {
             Some((node, EntryState::Ready)) => {
-                let is_due =
-                    |(_, it): &(_, &mut LogEntry)| (it.node, it.state) == (node, EntryState::Ready);
-                let begin = |(serial, entry): (_, &mut LogEntry)| {
+                let is_due = |(_, it): &(_, &mut BacklogEntry)| {
+                    (it.node, it.state) == (node, EntryState::Ready)
+                };
+                let begin = |(serial, entry): (_, &mut BacklogEntry)| {
                     entry.state = EntryState::Begun;
                     (serial, entry.operation.clone())
                 };
@@ -420,7 +444,7 @@ impl<O: SequencerOutlet> Sequencer<O> {
              can resume from what is there."
         );
         self.outlet.report(Report::Stop { error });
-        let real = |(serial, entry): (Serial, &LogEntry)| {
+        let real = |(serial, entry): (Serial, &BacklogEntry)| {
             let draft = entry.operation.paths().next().filter(|_| entry.is_draft)?;
             self.log.trace(draft, serial, |_| {}).ok()?.real
         };

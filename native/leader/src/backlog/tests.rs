@@ -6,21 +6,21 @@ use std::time::Duration;
 use stoker_protocol::control::{Report, decode, encode};
 use stoker_protocol::datasets::below;
 use stoker_protocol::outputs::{
-    AgentLine, Change, Directive, Operation, Query, RawPath, Ruling, SequencerLine,
+    AgentLine, Directive, Operation, Query, QueuedChange, RawPath, Ruling, SequencerLine,
 };
 use stoker_protocol::tuning::RAISE_TIMEOUT;
 
-use super::log::{EntryState, LogEntry, OperationLog};
+use super::log::{BacklogEntry, EntryState, OperationLog};
 use super::sequencer::{Sequencer, SequencerOutlet};
 
 #[derive(Default)]
-struct Mailbag {
+struct SentLines {
     lines: VecDeque<(u32, Vec<u8>)>,
     reports: Vec<Report>,
     count: usize,
 }
 
-impl SequencerOutlet for Mailbag {
+impl SequencerOutlet for SentLines {
     fn send(&mut self, node: u32, line: &SequencerLine) {
         self.lines.push_back((node, encode(line)));
     }
@@ -31,14 +31,14 @@ impl SequencerOutlet for Mailbag {
 }
 
 struct SimulatedJob {
-    sequencer: Sequencer<Mailbag>,
+    sequencer: Sequencer<SentLines>,
     committed: Vec<Operation>,
     silent: Option<u32>,
 }
 
 impl SimulatedJob {
     fn new(nodes: u32) -> Self {
-        let mut sequencer = Sequencer::new(Mailbag::default(), nodes as usize);
+        let mut sequencer = Sequencer::new(SentLines::default(), nodes as usize);
         (0..nodes).for_each(|node| assert!(sequencer.enrol(node, format!("n{node}"))));
         Self { sequencer, committed: Vec::new(), silent: None }
     }
@@ -83,7 +83,10 @@ impl SimulatedJob {
     }
 
     fn queue(&mut self, node: u32, id: u64, operation: Operation) -> Option<Ruling> {
-        self.ask(node, Query::Queue(Box::new(Change { id, operation, seen: vec![], draft: None })))
+        self.ask(
+            node,
+            Query::Queue(Box::new(QueuedChange { id, operation, seen: vec![], draft: None })),
+        )
     }
 
     fn ready(&mut self, node: u32, id: u64) {
@@ -193,7 +196,7 @@ fn the_log_shows_what_its_operations_would_leave() {
             };
             carry_out(&mut tree, &operation);
             let (state, made_at) = (EntryState::Ready, Duration::ZERO);
-            log.push(LogEntry {
+            log.push(BacklogEntry {
                 id,
                 operation,
                 node: 0,

@@ -13,8 +13,8 @@ use stoker_protocol::datasets::split;
 use stoker_protocol::datasets::state::now_ms;
 use stoker_protocol::datasets::status::Status;
 use stoker_protocol::outputs::{
-    AgentLine, Change, LocalStatus, NewDraft, OperationId, OutputCall, Query, RawPath, Ruling,
-    Serial, drafts,
+    AgentLine, LocalStatus, NewDraft, OperationId, OutputCall, Query, QueuedChange, RawPath,
+    Ruling, Serial, drafts,
 };
 use stoker_protocol::tuning::{BUFFER_HEADROOM_PART, SLOWEST_SAVE_BYTES_PER_MS};
 
@@ -66,7 +66,7 @@ impl Outbox {
         ruling.unwrap_or(if self.page.has_backlog() { Ruling::Failed } else { Ruling::Refused })
     }
 
-    fn queue(&'static self, change: Box<Change>) -> Ruling {
+    fn queue(&'static self, change: Box<QueuedChange>) -> Ruling {
         let (id, draft) = (change.id, change.draft.as_ref());
         // A reader of a large file does better to keep its version than to hold the save up.
         let is_in_use = |draft: &NewDraft| match draft.replaces {

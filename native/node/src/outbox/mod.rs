@@ -65,6 +65,7 @@ pub struct Outbox {
     files: Mutex<HashMap<OperationId, Arc<HeldFile>>>,
     stale_names: StaleNames,
     pace: Pace,
+    activity: Mutex<job_events::Activity>,
     /// The job is waiting for the operations up to this one.
     hurried: AtomicU64,
     /// The files up to this one may be copied.
@@ -114,6 +115,7 @@ impl Outbox {
             roots: options.buffer.iter().map(|it| it.as_os_str().as_bytes().into()).collect(),
             is_bounded: options.capacity.is_some() || is_in_ram(&folder),
             pace: Pace::new(),
+            activity: Mutex::default(),
             folder,
             page,
             link,
@@ -207,7 +209,10 @@ impl Outbox {
             Directive::Hurry { serial } => _ = self.hurried.fetch_max(serial, SeqCst),
             Directive::Copy { serial } => _ = self.released.fetch_max(serial, SeqCst),
             Directive::Commit(batch) => _ = commits.send(batch),
-            Directive::Close => self.page.is_closed.store(1, SeqCst),
+            Directive::Close => {
+                self.activity.lock().expect("a panic aborts").report(self, true);
+                self.page.is_closed.store(1, SeqCst);
+            }
             Directive::Fail { drafts } => {
                 drafts.iter().for_each(|draft| _ = fs::remove_file(as_path(&draft.0)));
                 self.give_up();
@@ -232,10 +237,9 @@ impl Outbox {
     }
 
     fn keep_alive(&self) {
-        let mut activity = job_events::Activity::default();
         loop {
             self.page.alive_ms.store(now_ms(), SeqCst);
-            activity.report(self);
+            self.activity.lock().expect("a panic aborts").report(self, false);
             sleep(2 * TICK);
         }
     }

@@ -73,6 +73,7 @@ fn change_output(
         if change == Rename && paths.is_empty() && is_on_way_to_mount(split(arg.path()).1) {
             return outputs::backlogs().try_for_each(|link| link.drain()).map(|()| false);
         }
+        paths.last().and_then(|it| it.root.link()).inspect(|link| link.page.note_save(0));
         return changes::decide(&paths, || match (&paths[..], flags as u32) {
             ([from, to], 0 | libc::RENAME_NOREPLACE) if change == Rename => {
                 changes::rename(from, to, flags == 0)
@@ -123,6 +124,7 @@ pub fn await_backlog_around(path: &[u8]) -> Result<()> {
 
 /// Waiting operations may need a folder's permissions as they are. A file's times are those of its
 /// local copy until that is drained.
+#[cold]
 fn alter(arg: &mut PathArg, path: &OutputPath, follows: bool, sets_times: bool) -> Result<()> {
     let Some(link) = path.root.backlog() else { return Ok(()) };
     let found = path.find(follows)?;

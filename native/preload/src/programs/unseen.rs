@@ -74,6 +74,7 @@ pub fn announce_ended() {
 }
 
 /// Before `name` is run. `search_path` is given if it is to be searched for.
+#[cold]
 pub fn drain_for_program(name: &[u8], search_path: Option<Option<&[u8]>>) {
     if !outputs::has_backlog() {
         return;
@@ -109,6 +110,7 @@ fn drain() {
 }
 
 /// Whether the program at `path` runs without the library, or makes its own system calls.
+#[cold]
 fn is_blind(path: &[u8], may_be_script: bool) -> bool {
     let mut start = vec![0; PAGE_BYTES];
     let (mode, read) = match search::find(path) {

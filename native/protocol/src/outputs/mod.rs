@@ -137,7 +137,7 @@ pub enum Query {
         inode: u64,
         writes: bool,
     },
-    Queue(Box<Change>),
+    Queue(Box<QueuedChange>),
     /// Takes the contents of the real file that one process has open to its node. `id` is the
     /// draft's if the file is one.
     Hold {
@@ -169,7 +169,7 @@ pub enum Query {
 /// An operation that the job has just made.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Change {
+pub struct QueuedChange {
     pub id: OperationId,
     pub operation: Operation,
     /// What the caller saw when it checked that the call may succeed.

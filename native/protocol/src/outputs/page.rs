@@ -34,7 +34,9 @@ pub struct OutputPage {
     // The processes count the rest.
     pub queued: AtomicU64,
     pub changes: AtomicU64,
+    /// Files that were written anew, and the inodes of the latest. One that is closed is progress.
     pub saves: AtomicU64,
+    pub saved_inodes: [AtomicU64; 8],
     pub straight_bytes: AtomicU64,
     pub waited_ms: AtomicU64,
 }
@@ -48,6 +50,12 @@ impl OutputPage {
     #[inline]
     pub fn has_backlog(&self) -> bool {
         self.is_raised.load(SeqCst) != 0
+    }
+
+    /// `inode` is 0 for a file that has been renamed into place.
+    pub fn note_save(&self, inode: u64) {
+        let number = self.saves.fetch_add(1, SeqCst) as usize;
+        self.saved_inodes[number % self.saved_inodes.len()].store(inode, SeqCst);
     }
 
     /// Whether it is worth asking the agent to begin a backlog.

@@ -79,6 +79,7 @@ pub fn before_release(fd: RawFd) -> Result<()> {
 /// Nobody else would find a lock on a draft. An empty one gives way to the real file, and one that
 /// is to replace a large file locks that too, unless it was inherited and may outlive this process.
 /// Any other waits for its turn.
+#[cold]
 fn claim(
     fd: RawFd,
     (watch, link): (&Watch, &OutputLink),

@@ -87,6 +87,7 @@ pub fn consider(fd: RawFd, watch: &Watch, growth: &Growth) {
 }
 
 /// Only a file that has got all of its bytes through this descriptor may leave, since it is emptied.
+#[cold]
 fn try_move(fd: RawFd, root: &OutputRoot, link: &OutputLink, growth: &Growth) -> Result<bool> {
     let (path, flags) = (real_path(fd)?, fs::fcntl_getfl(borrow(fd))?);
     let (name, status) = (split(&path).1, Status::from(fs::fstat(borrow(fd))?));
@@ -117,6 +118,7 @@ fn try_move(fd: RawFd, root: &OutputRoot, link: &OutputLink, growth: &Growth) ->
 }
 
 /// If this gives up, the agent finds the local file closed and unused.
+#[cold]
 fn switch(
     fd: RawFd,
     (root, link): (&OutputRoot, &OutputLink),
@@ -174,6 +176,7 @@ pub fn put_behind(fds: &[RawFd], file: BorrowedFd) {
 }
 
 /// Returns the size. `from` may be open only for writing.
+#[cold]
 fn copy_contents(from: RawFd, to: BorrowedFd) -> Result<u64> {
     let size = fs::fstat(borrow(from))?.st_size as u64;
     if size == 0 {

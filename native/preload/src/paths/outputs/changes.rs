@@ -4,10 +4,12 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use rustix::fd::{AsFd, OwnedFd};
-use rustix::fs::{self, Access, AtFlags, Mode, OFlags};
+use rustix::fs::{self, Access, AtFlags, Mode, OFlags, Timespec, Timestamps, UTIME_NOW};
 use stoker_protocol::datasets::join;
 use stoker_protocol::datasets::status::Status;
-use stoker_protocol::outputs::{Change, NewDraft, Operation, OperationId, Query, Ruling, drafts};
+use stoker_protocol::outputs::{
+    NewDraft, Operation, OperationId, Query, QueuedChange, Ruling, drafts,
+};
 
 use super::{OutputPath, Resolved, listing};
 use crate::descriptors::written::locks::TENSORSTORE_SUFFIX;
@@ -52,6 +54,7 @@ pub fn decide(paths: &[OutputPath], mut judge: impl FnMut() -> Result<Verdict>) 
 }
 
 /// For `mkdir` and its kin, which exclude other jobs, and so cannot wait in the backlog.
+#[cold]
 pub fn claim(path: &OutputPath) -> Result<Verdict> {
     match path.resolve(false)? {
         Some(found) if found.touched != 0 && found.status.is_some() => Err(Errno::EXIST),
@@ -63,6 +66,7 @@ pub fn claim(path: &OutputPath) -> Result<Verdict> {
 }
 
 /// `is_folder` is `None` for a call that removes either kind.
+#[cold]
 pub fn remove(path: &OutputPath, is_folder: Option<bool>) -> Result<Verdict> {
     let Some(found) = path.resolve(false)? else { return Ok(Verdict::Ahead) };
     let kind = found.status.ok_or(Errno::NOENT)?.kind();
@@ -76,10 +80,11 @@ pub fn remove(path: &OutputPath, is_folder: Option<bool>) -> Result<Verdict> {
             Err(_) => return Ok(Verdict::InTurn),
         }
     }
-    queue(found.link, &[&found], new_id()?, Operation::Remove { path: found.path[..].into() }, None)
+    queue_in_folder(&[&found], Operation::Remove { path: found.path[..].into() })
 }
 
 /// Only the real call can tell whether a file may move to another folder.
+#[cold]
 pub fn rename(from: &OutputPath, to: &OutputPath, may_replace: bool) -> Result<Verdict> {
     let Some(source) = from.resolve(false)? else { return Ok(Verdict::InTurn) };
     let Some(target) = to.resolve(false)? else { return Ok(Verdict::InTurn) };
@@ -105,7 +110,7 @@ pub fn rename(from: &OutputPath, to: &OutputPath, may_replace: bool) -> Result<V
         return rename_lock(&source, &target);
     }
     let operation = Operation::Rename { from: source.path[..].into(), to: target.path[..].into() };
-    queue(source.link, &[&source, &target], new_id()?, operation, None)
+    queue_in_folder(&[&source, &target], operation)
 }
 
 /// The lock's name is given up at once, since the same save claims it again.
@@ -119,6 +124,7 @@ fn rename_lock(source: &Resolved, target: &Resolved) -> Result<Verdict> {
     Ok(Verdict::Queued)
 }
 
+#[cold]
 pub fn symlink(contents: &[u8], path: &OutputPath) -> Result<Verdict> {
     let Some(found) = path.resolve(false)? else { return Ok(Verdict::Ahead) };
     if found.status.is_some() {
@@ -149,7 +155,27 @@ fn may_wait(path: &OutputPath, found: &Resolved) -> bool {
         }) && fs::accessat(fs::CWD, parent, Access::WRITE_OK | Access::EXEC_OK, AtFlags::empty())
             .is_ok()
     };
-    is_plain && !holds_root && found.parent().1.real.is_some_and(|it| is_writable(&it.0))
+    // Its other names would show a link too many.
+    let has_other_names = found.status.is_some_and(|it| it.links > 1 && !it.kind().is_dir());
+    is_plain
+        && !holds_root
+        && !has_other_names
+        && found.parent().1.real.is_some_and(|it| is_writable(&it.0))
+}
+
+/// The folder gets its new time at once, since Python's imports and others go by that.
+fn queue_in_folder(seen: &[&Resolved], operation: Operation) -> Result<Verdict> {
+    let verdict = queue(seen[0].link, seen, new_id()?, operation, None)?;
+    if let Some(folder) = seen[0].parent().1.real.filter(|_| verdict == Verdict::Queued) {
+        let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
+        let _ = fs::utimensat(
+            fs::CWD,
+            folder.0,
+            &Timestamps { last_access: now, last_modification: now },
+            AtFlags::empty(),
+        );
+    }
+    Ok(verdict)
 }
 
 fn queue(
@@ -160,7 +186,7 @@ fn queue(
     draft: Option<NewDraft>,
 ) -> Result<Verdict> {
     let seen = seen.iter().map(|it| (it.path[..].into(), it.place.clone())).collect();
-    Ok(match link.ask(Query::Queue(Box::new(Change { id, operation, seen, draft })))? {
+    Ok(match link.ask(Query::Queue(Box::new(QueuedChange { id, operation, seen, draft })))? {
         Ruling::Queued(_) => {
             link.page.queued.fetch_add(1, SeqCst);
             Verdict::Queued

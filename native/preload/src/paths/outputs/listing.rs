@@ -34,6 +34,7 @@ pub fn is_empty(link: &OutputLink, path: &[u8], real: &[u8]) -> Result<bool> {
 }
 
 /// The waiting names are asked for first. Whatever is carried out after that is among them.
+#[cold]
 fn merge(link: &OutputLink, path: &[u8], real: &OwnedFd) -> Result<Vec<u8>> {
     let touched = match link.ask(Query::List { path: path.into() })? {
         Ruling::Listing(touched) => touched,

@@ -57,6 +57,7 @@ enum Descent {
 
 impl OutputPath<'_> {
     /// `None` if the kernel finds the same, and nothing there is buffered.
+    #[cold]
     pub fn resolve(&self, follows: bool) -> Result<Option<Resolved>> {
         let Some(link) = self.root.link() else { return Ok(None) };
         let Some(mut path) = self.spelled_from_root(link)? else { return Ok(None) };
@@ -132,6 +133,7 @@ impl OutputPath<'_> {
     }
 
     /// Returns when the kernel finds at the path what the job sees there, and below it.
+    #[cold]
     pub fn settle(&self, follows: bool) -> Result<()> {
         while let Some(link) = self.root.backlog() {
             let found = match self.resolve(follows) {
@@ -192,6 +194,7 @@ impl Resolved {
 }
 
 /// For a path that the kernel is going to follow by itself, as it does a program's.
+#[cold]
 pub fn settle(path: &[u8]) {
     let text = &mut PathBuffer::new();
     if outputs::has_backlog()
@@ -226,6 +229,7 @@ fn real_folder(fd: RawFd) -> Result<PathBuffer> {
 
 /// The job's name for the folder that `fd` is open on. `None` leaves it to the kernel, whose own
 /// name for it may be out of date, if another node has renamed it.
+#[cold]
 fn name_of_folder(link: &OutputLink, fd: RawFd) -> Result<Option<Vec<u8>>> {
     let own = fs::statat(if fd < 0 { CWD } else { borrow(fd) }, "", AtFlags::EMPTY_PATH)
         .map(Status::from);
@@ -267,6 +271,7 @@ fn take_names<'a>(folder: &[u8], mut path: &'a [u8]) -> (Vec<u8>, &'a [u8]) {
 }
 
 /// Looks at each name of `run` after the first `reached` bytes, and moves that along.
+#[cold]
 fn descend(
     sight: &Sight,
     (run, reached): (&[u8], &mut usize),

@@ -46,11 +46,6 @@ pub fn open(path: OutputPath, flags: i32, mode: u32) -> Result<Option<RawFd>> {
     if flags.intersects(OFlags::DIRECTORY | OFlags::PATH) && !link.page.has_backlog() {
         return Ok(None);
     }
-    if flags.intersects(OFlags::CREATE | OFlags::TRUNC) && !flags.contains(OFlags::APPEND) {
-        let name = split(path.given).1;
-        let is_save = !LOG_EXTENSIONS.contains(&extension(name)) && !is_lock_name(name);
-        link.page.saves.fetch_add(is_save.into(), Relaxed);
-    }
     link.page.changes.fetch_add(call.writes().into(), Relaxed);
     let mut is_asked = link.page.has_backlog();
     loop {
@@ -153,6 +148,7 @@ impl OpenCall<'_> {
             && self.link.page.may_buffer()
     }
 
+    #[cold]
     fn behind_backlog(&self) -> Result<Option<RawFd>> {
         let has_slash = self.path.given.ends_with(b"/");
         let follows = has_slash || !(self.flags.contains(OFlags::NOFOLLOW) || self.is_exclusive());
@@ -237,6 +233,7 @@ impl OpenCall<'_> {
         }
     }
 
+    #[cold]
     fn read_own(
         &self,
         found: &Resolved,
@@ -260,6 +257,7 @@ impl OpenCall<'_> {
         Ok(fd)
     }
 
+    #[cold]
     fn read_remote(&self, found: &Resolved, holder: Holder, status: Status) -> Result<RawFd> {
         let draft = join(parent_of(found.real()?), &self.link.draft_name(holder.id));
         let draft = private_copy(fs::open(draft, self.flags, Mode::empty())?)?;
@@ -273,6 +271,7 @@ impl OpenCall<'_> {
     }
 
     /// An exclusive creation claims the name too, with a file that stays empty until its turn.
+    #[cold]
     fn draft(&self, found: &Resolved) -> Result<Option<RawFd>> {
         let is_replaceable =
             |old: Status| old.links == 1 && old.user == rustix::process::geteuid().as_raw();
@@ -359,6 +358,10 @@ impl OpenCall<'_> {
             self.truncate(&file, &status, start)?;
         }
         let is_fresh = is_file && self.writes() && (self.truncates() || status.size == 0);
+        let name = split(self.path.given).1;
+        if is_fresh && !self.is_claim(name) && !LOG_EXTENSIONS.contains(&extension(name)) {
+            self.link.page.note_save(status.inode);
+        }
         let fd = live::into_program_fd(file);
         watch::begin(
             fd,

@@ -74,6 +74,7 @@ impl OutputLink {
         self.page.node.load(SeqCst) != BESIDE
     }
 
+    #[cold]
     pub fn look(&self, path: &[u8]) -> Result<Sight> {
         Ok(match self.ask(Query::Look { path: path.into() })? {
             Ruling::Seen { places, last } => Sight { places, last },
@@ -132,6 +133,7 @@ impl OutputLink {
     /// If this node's agent is gone, another stands in, until the backlog has ended. No other begins
     /// after that. A change that cannot be ordered must fail, since it could delete a checkpoint
     /// whose successor was lost.
+    #[cold]
     fn send(&self, call: &Call) -> Result<Ruling> {
         let own = self.client.own_node;
         let is_for_any = matches!(call, Call::Output(OutputCall::Ask(query)) if !matches!(query, Query::Hold { .. }));
@@ -161,6 +163,7 @@ impl OutputLink {
         Errno::IO
     }
 
+    #[cold]
     fn exchange(&self, node: u32, call: &Call) -> Result<Ruling> {
         let (body, mut reply) = (control::encode(call), Vec::new());
         let question = Question { verb: Request::CALL, body: &body, ..Question::default() };
