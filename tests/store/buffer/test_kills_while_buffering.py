@@ -59,11 +59,10 @@ def states(record):
 def is_state(found, state, cut=None):
     """Only claims run ahead, which are folders here. The file that was being written may be `cut`
     short, as without Stoker."""
-    whole = {name: content and content[0] * content[1] for name, content in state.items()}
-    if not whole.keys() <= found.keys() or any(
-        found[n] is not None for n in found.keys() - whole.keys()
-    ):
+    ahead = found.keys() - state.keys()
+    if not state.keys() <= found.keys() or any(found[name] is not None for name in ahead):
         return False
+    whole = {name: content and content[0] * content[1] for name, content in state.items()}
     return all(found[n] == it or (n == cut and it.startswith(found[n])) for n, it in whole.items())
 
 
