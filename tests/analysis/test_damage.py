@@ -1,20 +1,17 @@
 """A log with any byte changed is refused by name, or gives the totals that it gave before."""
 
-import bz2
 import gzip
 import os
 import random
-import struct
 import sys
-import zlib
 
 import pytest
+from darshan_logs import HEADER_BYTES, MAP_AT, REGIONS, rebuilt
 from running import stoker
 
 from stoker.analysis.darshan import job, summary
 from stoker.errors import StokerError
 
-HEADER_BYTES, MAP_AT, REGIONS = 1328, 32, 65
 ODD_NAME = os.fsdecode(b"caf\xe9 \n.bin")
 
 
@@ -33,22 +30,6 @@ def recorded(tmp_path_factory):
 def totals(path, under=None):
     found = summary.summarize(job.load([path]).under(under))
     return {key: found["posix"][key] for key in ("files", "reads", "bytes_read")}
-
-
-def rebuilt(log, change, compression=0):
-    """The log with `change(number, plain)` in place of each region, and right checksums."""
-    pairs = list(struct.iter_unpack("<QQ", log[MAP_AT : MAP_AT + 16 * REGIONS]))
-    header, body = bytearray(log[:HEADER_BYTES]), b""
-    header[16] = compression
-    for number, (at, length) in enumerate([(HEADER_BYTES, pairs[0][0] - HEADER_BYTES), *pairs]):
-        if length:
-            plain = change(number, zlib.decompress(log[at : at + length]))
-            packed = (zlib.compress, bz2.compress)[compression](plain)
-            if number:
-                place = HEADER_BYTES + len(body), len(packed)
-                struct.pack_into("<QQ", header, MAP_AT + 16 * (number - 1), *place)
-            body += packed
-    return header + body
 
 
 def test_a_name_that_is_not_utf8_is_found_by_any_path_to_it(recorded, tmp_path):

@@ -23,6 +23,7 @@ COMMANDS = {
     "parse": "parse:parse",
     "profile": "profile:profile",
     "advise": "advise:advise",
+    "survey": "survey:survey",
     "plan": "plan:plan",
     "compare": "compare:compare",
     "drain": "drain:drain",

@@ -3,24 +3,18 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
-import faulthandler
-import multiprocessing
 import os
-import sys
-import threading
 from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from dataclasses import dataclass
 from pathlib import Path
 
-import click
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from stoker.analysis.darshan import discovery, log, separate_jobs, validation
+from stoker.analysis.darshan import discovery, isolation, log, separate_jobs, validation
 from stoker.analysis.recorder import sidecar
 from stoker.errors import StokerError
 
@@ -88,9 +82,7 @@ def load(locations: Iterable[str | os.PathLike[str]]) -> JobLogs:
     """Merge logs and folders of logs. A damaged log, or logs of several jobs, raise StokerError."""
     found = discovery.find(map(Path, locations))
     unfinished = [path for path in found if path.name.endswith(discovery.UNFINISHED)]
-    logs = _read_in_subprocess(
-        [path for path in found if not path.name.endswith(discovery.UNFINISHED)]
-    )
+    logs = _read_all([path for path in found if not path.name.endswith(discovery.UNFINISHED)])
     if not logs:
         raise StokerError(
             f"{_first_and_count(unfinished)}: cut short, and there is no finished log. "
@@ -98,8 +90,15 @@ def load(locations: Iterable[str | os.PathLike[str]]) -> JobLogs:
         )
     stale = discovery.superseded([one.header for one in logs])
     logs = [one for one in logs if one.header.path not in stale]
-    members = [_processes(one.header) for one in logs]
+    members = [processes_of(one.header) for one in logs]
     separate_jobs.refuse([(one.header, own) for one, own in zip(logs, members, strict=True)])
+    return merge(logs, members, unfinished)
+
+
+def merge(
+    logs: list[log.Log], members: list[list[sidecar.Sidecar]], unfinished: list[Path]
+) -> JobLogs:
+    """Use up the logs of one job. `members` has the `processes_of` each."""
     numbers: dict[str, int] = {}
     headers: list[log.LogHeader] = []
     sidecars: list[sidecar.Sidecar | None] = []
@@ -126,43 +125,24 @@ def load(locations: Iterable[str | os.PathLike[str]]) -> JobLogs:
     )
 
 
-def _processes(header: log.LogHeader) -> list[sidecar.Sidecar]:
+def processes_of(header: log.LogHeader) -> list[sidecar.Sidecar]:
+    """Return what Stoker's recorder kept beside a log. A site's log has nothing."""
     processes = sidecar.read_beside(header.path)
     if processes and len(processes) != header.nprocs:
         raise StokerError(f"{sidecar.path_for(header.path)} is not that log's. Remove it.")
     return processes
 
 
-def _read_in_subprocess(paths: Sequence[Path]) -> list[log.Log]:
-    """Read the logs in another process, since darshan-util aborts on some malformed ones."""
+def _read_all(paths: Sequence[Path]) -> list[log.Log]:
     logs = []
-    is_hidden = not sys.stderr.isatty()
-    with (
-        ProcessPoolExecutor(1, multiprocessing.get_context("fork"), _start_reader) as reader,
-        click.progressbar(paths, label="reading", hidden=is_hidden, file=sys.stderr) as bar,
-    ):
-        for path in bar:
-            try:
-                logs.append(reader.submit(log.read, path).result())
-            except validation.UnreadableLog as error:
-                raise StokerError(f"{path} {error}") from None
-            except (BrokenProcessPool, MemoryError):
-                cause = validation.DamagedLog("darshan-util crashed on it or ran out of memory")
-                raise StokerError(f"{path} {cause}") from None
+    with contextlib.closing(isolation.each(log.read, paths, "reading")) as outcomes:
+        for path, outcome in outcomes:
+            if isinstance(outcome, validation.UnreadableLog):
+                raise StokerError(f"{path} {outcome}")
+            if isinstance(outcome, Exception):
+                raise outcome
+            logs.append(outcome)
     return logs
-
-
-def _start_reader() -> None:
-    """Silence the reading process, and end it with its parent even if that is killed."""
-
-    def end_with_parent() -> None:
-        if parent := multiprocessing.parent_process():
-            parent.join()
-            os._exit(1)
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    faulthandler.disable()
-    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
 
 
 def _joined(tables: list[log.Columns]) -> pd.DataFrame:

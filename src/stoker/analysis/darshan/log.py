@@ -68,6 +68,7 @@ class LogHeader:
     mounts: dict[str, str]
     # Whether Stoker's recorder made it. Its ranks are then a node's processes.
     is_stokers: bool = False
+    uid: int = 0
 
     @property
     def is_mpi(self) -> bool:
@@ -82,7 +83,7 @@ class Log:
     tables: dict[str, Columns]
 
 
-def read(path: Path) -> Log:
+def read(path: Path, with_trace: bool = True) -> Log:
     with tempfile.TemporaryDirectory(prefix="stoker-darshan-") as scratch:
         checked, region_sizes = validation.prepare(path, Path(scratch))
         handle = library.darshan_log_open(os.fsencode(checked))
@@ -100,7 +101,7 @@ def read(path: Path) -> Log:
         if modules.get(module, {}).get("ver") == version:
             size = len(tables[module]["id"]) * ffi.sizeof(_STRUCTS[module])
             _require(size and size in region_sizes, f"last {module} record")
-    tables["DXT_POSIX"] = _trace(handle, header)
+    tables["DXT_POSIX"] = _trace(handle, header, with_trace and not header.has_newer_trace)
     library.darshan_log_close(handle)
     order = np.argsort(ids)
     for module, table in tables.items():
@@ -138,6 +139,7 @@ def _header(handle: Any, path: Path, modules: dict[str, Any]) -> LogHeader:
         path=path,
         command=_text(command).strip(),
         job_id=job.jobid,
+        uid=job.uid,
         nprocs=job.nprocs,
         start_s=job.start_time_sec + job.start_time_nsec / 1e9,
         end_s=job.end_time_sec + job.end_time_nsec / 1e9,
@@ -193,6 +195,8 @@ def _columns(records: NDArray[Any], module: str, header: LogHeader) -> Columns:
     columns = {name: records[name].copy() for name in ("id", "rank")}
     columns |= {name: np.maximum(records[name.upper()], 0) for name in counts}
     columns |= {name: np.fmax(records[counter], 0) for name, counter in DURATIONS.items()}
+    # Only a record that all ranks share has it.
+    columns["slowest_rank_s"] = np.fmax(records["F_SLOWEST_RANK_TIME"], 0)
     for name, counter in MOMENTS.items():
         columns[name] = np.where(records[counter] > 0, header.start_s + records[counter], np.nan)
     reached = np.maximum(records["MAX_BYTE_READ"], records["MAX_BYTE_WRITTEN"]) + 1
@@ -218,13 +222,13 @@ def _zero_reads(records: NDArray[Any], columns: Columns) -> tuple[NDArray[Any], 
     return np.maximum(zero, 0), explained | (tiny == 0) | (bytes_read == 0)
 
 
-def _trace(handle: Any, header: LogHeader) -> Columns:
+def _trace(handle: Any, header: LogHeader, is_wanted: bool) -> Columns:
     """Return one row for each traced read or write."""
     index, target = pydarshan.mod_name_to_idx("DXT_POSIX"), ffi.new("void **")
     head_bytes, row_bytes = ffi.sizeof("struct dxt_file_record"), ffi.sizeof("segment_info")
     heads, rows = bytearray(), bytearray()
     read_record, status = library.darshan_log_get_record, 0
-    while not header.has_newer_trace and (status := read_record(handle, index, target)) == 1:
+    while is_wanted and (status := read_record(handle, index, target)) == 1:
         record = ffi.cast("struct dxt_file_record *", target[0])
         _require(min(record.write_count, record.read_count) >= 0, "trace")
         heads += ffi.buffer(record, head_bytes)

@@ -1,0 +1,1 @@
+"""Surveys a computing centre's Darshan logs: which jobs and users lose most time to storage."""
