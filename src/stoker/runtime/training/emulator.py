@@ -90,16 +90,22 @@ def emulate(options: argparse.Namespace, world: World) -> None:
         random.Random(options.seed * 1_000_003 + epoch).shuffle(paths)
         own = paths[rank::size]
         batches = (own[start:end] for start, end in zip(cuts, cuts[1:]))
-        ended = time.perf_counter()
-        for _ in read_ahead(batches, options.threads, options.prefetch):
+        ended, reads_s = time.perf_counter(), []
+        for read_s in read_ahead(batches, options.threads, options.prefetch):
             time.sleep(options.step_ms / 1000)
             out_of_time = world.count(time.perf_counter() > deadline)
             began, ended = ended, time.perf_counter()
             # As in MLPerf Storage, whatever is not compute counts against the utilization.
             steps.step(options.batch, ended - began - options.step_ms / 1000)
             deadline = min(deadline, ended + options.duration)
+            reads_s.append(read_s)
             if out_of_time:
-                return
+                break
+        if epoch == 0:
+            # The waits include those for other ranks, so they cannot show which node is slow.
+            steps.note(reads_s=" ".join(f"{one:.4g}" for one in reads_s))
+        if out_of_time:
+            return
         steps.end_epoch()
 
 
@@ -120,32 +126,31 @@ def list_dataset(options: argparse.Namespace, world: World) -> tuple[list[bytes]
     return paths, options.sample_bytes * min(len(paths), _SIZED_FILES) / sized_bytes
 
 
-def read_ahead(batches: Iterator[Sequence[bytes]], threads: int, prefetch: int) -> Iterator[None]:
-    """Yield once for each batch, when it has been read."""
+def read_ahead(batches: Iterator[Sequence[bytes]], threads: int, prefetch: int) -> Iterator[float]:
+    """Yield how long each batch kept the threads busy, when it has been read."""
     pool = ThreadPoolExecutor(threads)
     # The threads share each batch, file by file, so one slow file does not hold up the rest.
     asked = (
         [pool.submit(read_files, files) for _ in range(threads)] for files in map(iter, batches)
     )
-    pending: collections.deque[list[Future[None]]] = collections.deque()
+    pending: collections.deque[list[Future[float]]] = collections.deque()
     try:
         while True:
             pending.extend(itertools.islice(asked, prefetch + 1 - len(pending)))
             if not pending:
                 return
-            for share in pending.popleft():
-                share.result()
-            yield
+            yield sum(share.result() for share in pending.popleft()) / threads
     finally:
         pool.shutdown(cancel_futures=True)
 
 
-def read_files(paths: Iterator[bytes]) -> None:
-    buffer = np.empty(_BUFFER_BYTES, np.uint8).data
+def read_files(paths: Iterator[bytes]) -> float:
+    began, buffer = time.perf_counter(), np.empty(_BUFFER_BYTES, np.uint8).data
     for path in paths:
         with Path(os.fsdecode(path)).open("rb", buffering=0) as file:
             while file.readinto(buffer):
                 pass
+    return time.perf_counter() - began
 
 
 if __name__ == "__main__":
