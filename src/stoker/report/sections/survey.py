@@ -1,6 +1,5 @@
 """Reports the `survey`: which jobs and users of a centre lose most time to storage."""
 
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from stoker.studies.survey.jobs import NO_CURE
 from stoker.studies.survey.rows import SkippedLog, SurveyedJob
 
 ORDER = 70
-_SHOWN, _DRAWN = 20, 10
+_SHOWN, _DRAWN, _LETTERS = 20, 10, 26
 _LOST = "lost_process_hours"
 
 
@@ -44,7 +43,7 @@ def sections(results: Path) -> Iterator[Section]:
 
 
 def _hours(hours: float) -> str:
-    return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}"
+    return f"{hours:,.0f}" if hours >= 100 else f"{hours:.3g}" if hours >= 0.001 else "under 0.001"
 
 
 def _plot(jobs: pd.DataFrame, users: pd.DataFrame) -> Plot:
@@ -56,8 +55,8 @@ def _plot(jobs: pd.DataFrame, users: pd.DataFrame) -> Plot:
     for series, (axes, (title, top)) in enumerate(zip(grid, drawn.items(), strict=True)):
         bars = axes.barh(range(len(top)), top[_LOST], **plots.bar_style(series))
         axes.bar_label(bars, list(map(_hours, top[_LOST])), padding=3, fontsize="small")
-        names = [textwrap.wrap(name, 24, max_lines=1, placeholder="…") for name in top["name"]]
-        axes.set_yticks(range(len(top)), ["".join(name) for name in names])
+        names = [name[:_LETTERS] + "…" * (len(name) > _LETTERS) for name in top["name"]]
+        axes.set_yticks(range(len(top)), names, fontsize="small")
         axes.invert_yaxis()
         axes.margins(x=0.2)
         axes.set(title=title, xlabel="process-hours lost")
