@@ -1,34 +1,22 @@
-TOOLS := scripts/with-tools
+# `setup`, `demo` and `report` are those that every project gets. The rest work on Stoker itself.
+include src/stoker/project/starter/Makefile
+
 SHELL_FILES = .ci/run $(shell find scripts slurm/templates tests/bats -type f ! -name "*.conf")
 SHELL_FILES += src/stoker/cluster/slurm/submitters/sbatch
 
-.PHONY: setup demo report test test-long lint bench race race-figures dist checkout
+.PHONY: test test-long lint bench race race-figures dist
 
-setup:
-	@scripts/setup train
-
-demo: setup
-	@$(TOOLS) stoker internal demo $(DEMO)
-
-report:
-	@scripts/setup
-	@$(TOOLS) stoker internal report
-
-# The targets below work on Stoker itself.
-checkout:
-	@test -d native || { echo "This target needs Stoker's own checkout. Try: make demo" >&2; exit 1; }
-
-test: checkout setup
+test: setup
 	cd native && ../$(TOOLS) cargo test --locked --quiet
-	$(TOOLS) bats tests/bats
+	$(TOOLS) bats --recursive tests/bats
 	$(TOOLS) pytest --numprocesses=3 --dist=loadfile
 
-test-long: checkout
+test-long:
 	@scripts/setup train bench frameworks aarch64
 	$(TOOLS) pytest -m long
 
 # C is checked with conda's gcc, which builds the wheel, and with the system's, which pip uses.
-lint: checkout
+lint:
 	@scripts/setup
 	$(TOOLS) ruff check .
 	$(TOOLS) ruff format --check .
@@ -41,21 +29,21 @@ lint: checkout
 	cd native && ../$(TOOLS) cargo fmt --check
 	cd native && ../$(TOOLS) cargo clippy --locked --quiet --all-targets -- --deny warnings
 
-bench: checkout
+bench:
 	@scripts/setup train bench frameworks jax imports race dlio
 	$(TOOLS) python tests/bench $(ONLY)
 
 # One round of the race's first job. `make bench ONLY=race` runs all of it.
-race: checkout
+race:
 	@scripts/setup race
 	$(TOOLS) python tests/bench quick_race
 
 # Puts the figures of the last full race in the README and the manual.
-race-figures: checkout
+race-figures:
 	@scripts/setup
 	$(TOOLS) python tests/bench/race_figures.py reports/race.csv
 
 # The environment's compilers make the wheel run on glibc 2.28 and later.
-dist: checkout
+dist:
 	@scripts/setup
 	$(TOOLS) python -m hatchling build

@@ -17,16 +17,7 @@ from typing import Any
 
 from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
-TEMPLATE = [
-    "Snakefile",
-    "config.yaml",
-    "Makefile",
-    "workflow",
-    "slurm",
-    "envs",
-    "scripts",
-    "examples",
-]
+TEMPLATE = ["Snakefile", "config.yaml", "workflow", "slurm", "envs", "scripts", "examples"]
 OLDEST_GLIBC = 28
 
 # The library defines the functions that fortified headers would replace with inline ones.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import site
 import sys
@@ -11,6 +12,9 @@ from stoker.config.template import TEMPLATE
 from stoker.errors import StokerError
 
 SHELL_LIBRARY = TEMPLATE / "scripts" / "stoker.sh"
+# The files in which a project differs from Stoker's checkout.
+STARTER = Path(__file__).parent / "starter"
+README = "README.md"
 # Tells scripts/setup which installation made the project.
 ORIGIN = ".stoker-origin"
 
@@ -18,8 +22,15 @@ ORIGIN = ".stoker-origin"
 def copy_to(folder: Path) -> list[Path]:
     """Write every file or none, and replace nothing. Return the paths written."""
     # pip compiles the examples as it installs them.
-    files = (p for p in sorted(TEMPLATE.rglob("*")) if p.is_file() and p.suffix != ".pyc")
-    wanted = {folder / path.relative_to(TEMPLATE): path for path in files}
+    wanted = {
+        folder / path.relative_to(root): path
+        for root in (TEMPLATE, STARTER)
+        for path in sorted(root.rglob("*"))
+        if path.is_file() and path.suffix != ".pyc"
+    }
+    # Nothing depends on the README, so a folder that has its own keeps it.
+    if os.path.lexists(folder / README):
+        del wanted[folder / README]
     new = {target: source for target, source in wanted.items() if not _is_same(target, source)}
     for target in new:
         if target.exists() or target.is_symlink():

@@ -8,7 +8,13 @@ from stoker.runtime.training import ranks
 
 if __name__ == "__main__":
     framework = "tensorflow" if importlib.util.find_spec("tensorflow") else "torch"
-    horovod = importlib.import_module(f"horovod.{framework}")
+    try:
+        horovod = importlib.import_module(f"horovod.{framework}")
+    except ModuleNotFoundError as error:
+        report_failure(
+            f"{sys.executable} cannot import {error.name}. Give the Python of your training."
+        )
+        sys.exit(1)
     horovod.init()
     try:
         ranks.check_world(horovod.size())
