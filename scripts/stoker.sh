@@ -3,6 +3,7 @@
 #
 #   STOKER_SITE   a name in slurm/sites/, or a site file (default: local)
 #   STOKER_LOCAL  where to stage, or auto; variables expand on each node (default: the site's)
+#   STOKER_PACKS  a shared folder in which --cache keeps packs for later jobs (default: the site's)
 #   STOKER_LAUNCH per-node starts one task on each node, for a launcher such as torchrun
 #
 # A helper that runs a command takes `[OPTION]... -- COMMAND...`. The options are those of

@@ -8,6 +8,8 @@ from running import MOUNT, stoker
 
 # Jobs on the strict test cluster have a /tmp of their own, which would hide the tests' folders.
 os.environ.setdefault("PYTEST_DEBUG_TEMPROOT", "/var/tmp")
+# The tests must not fill the packs of whoever runs them.
+os.environ.pop("STOKER_PACKS", None)
 
 
 @pytest.fixture

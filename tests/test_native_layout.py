@@ -9,7 +9,8 @@ from running import ROOT
 LAYERS = {
     "preload": "exports programs paths descriptors store sys",
     "node": "simulation session replies statistics outbox datasets objects net disk events options",
-    "packer": "packing compare unpack verify timing source access pack progress interrupt error",
+    "packer": "automatic packing compare unpack verify timing source access pack progress interrupt "
+    "error",
     "leader": "process backlog status connections leader changes membership",
 }
 

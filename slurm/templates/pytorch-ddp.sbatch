@@ -13,4 +13,5 @@ set -euo pipefail
 source "$(stoker shell-lib)"
 
 # export STOKER_SITE=my-cluster.yaml STOKER_LOCAL='$SLURM_TMPDIR' STOKER_SETUP='module load pytorch'
+# export STOKER_PACKS=$SCRATCH/packs # So that --cache is fast from the second job on.
 stoker_stage_torchrun "$@"

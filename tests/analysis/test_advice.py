@@ -3,6 +3,7 @@
 import itertools
 import json
 import os
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -65,11 +66,10 @@ def test_small_files_until_the_store_serves_them(data, advised, epochs):
     epoch = shlex.join([*TRAIN, "--no-steps", "--decode=0.001"])
     finding = advised("sh", "-ec", "; ".join([epoch] * epochs))["small-files"]
     assert (finding.figures["files"], finding.figures["median_bytes"]) == (600, 1000)
-    # The cache comes first only where it has something to save.
-    packed, cached = (finding.fix, finding.next_step)[:: 1 if epochs == 1 else -1]
-    assert cached.splitlines()[-1].startswith("stoker run --cache ")
-    assert "stoker pack" not in cached and "stoker pack" in packed
-    assert not advised(*pasted(packed))
+    assert re.match(r"stoker run --cache .+ --packs \S+/packs -- ", finding.fix.splitlines()[-1])
+    assert ("from the second job on" in finding.fix) == (epochs == 1)
+    assert "stoker pack" in finding.next_step
+    assert not advised(*pasted(finding.fix if epochs == 1 else finding.next_step))
 
 
 @pytest.mark.parametrize("is_shared", [True, False], ids=["network", "local"])

@@ -1,12 +1,13 @@
 """The advice for slow imports names the whole environment, and following it works."""
 
 import json
+import re
 import sys
 
 import pytest
 from running import on_cluster
 
-from stoker.analysis.advice.startup import folder_to_pack
+from stoker.analysis.advice.startup import folder_to_cache
 
 PACKAGES = "lib/python3.12/site-packages"
 
@@ -21,12 +22,12 @@ PACKAGES = "lib/python3.12/site-packages"
         (["/work/site-packages/a", "/work/site-packages/b"], "/work/site-packages"),
     ],
 )
-def test_the_folder_to_pack_is_the_environment_if_there_is_one(folders, expected):
-    assert folder_to_pack([f"{folder}/module.py" for folder in folders]) == expected
+def test_the_folder_to_cache_is_the_environment_if_there_is_one(folders, expected):
+    assert folder_to_cache([f"{folder}/module.py" for folder in folders]) == expected
 
 
 @pytest.mark.long
-def test_the_line_runs_the_job_from_the_pack(tmp_path):
+def test_the_line_runs_the_job_from_the_cache(tmp_path):
     script = """
         venv=$SHARED_FS/venv; "$1" -m venv --without-pip "$venv"
         big=$(echo "$venv"/lib/python*/site-packages)/big; mkdir "$big"
@@ -37,13 +38,13 @@ def test_the_line_runs_the_job_from_the_pack(tmp_path):
         stoker profile --out imports -- "$venv/bin/python" -c 'import big; print(big.m150.x)'
         stoker advise imports --json > advice.json
         stoker advise imports | tail -n 1 > fix
-        bash -e fix >&2; rm -r "$venv"; bash -e fix; echo "$venv"
+        bash -e fix >&2; bash -e fix; echo "$venv"
     """
     words = ["srun", "bash", "-ec", script, "-", sys.executable]
     done = on_cluster(1, *words, shared_fs=True, strict=False, cwd=tmp_path)
     *printed, venv = done.stdout.splitlines()
     (finding,) = json.loads((tmp_path / "advice.json").read_text())["findings"]
-    packing, running = finding["fix"].splitlines()[-1].split(" && ")
+    options = f"--cache {venv} --packs {venv.removesuffix('venv')}packs"
     assert printed == ["150", "150"]
-    assert f"stoker pack {venv} -o {venv}.pack" in packing
-    assert running.startswith(f"stoker run --mount {venv}.pack --local auto -- {venv}/bin/python")
+    assert finding["fix"].splitlines()[-1].startswith(f"stoker run {options} -- {venv}/bin/python")
+    assert re.search(r"the packs in \S+ gave 15\d files", done.stderr)

@@ -96,11 +96,11 @@ def test_data_beside_the_script_is_not_packed(tmp_path):
     (tmp_path / "project/train.py").write_text(READ)
     advice = advised(tmp_path, sys.executable, "train.py", cwd=tmp_path / "project")
     finding = next(one for one in advice.findings if one.rule == "small-files")
-    assert "your code" in finding.fix and "stoker pack" not in repr(advice)
+    assert "--packs" in finding.fix and "stoker pack" not in repr(advice)
 
 
 @pytest.mark.parametrize("packages", ["", "lib/python3.12/site-packages"], ids=["own", "installed"])
-def test_only_installed_modules_are_packed(tmp_path, shared, packages):
+def test_imports_are_cached_by_the_environment_or_else_the_package(tmp_path, shared, packages):
     """The project's folder is the environment's too, as after `python -m venv .`."""
     project = tmp_path / "project"
     write(project / packages, (f"big/m{number}.py" for number in range(150)))
@@ -108,8 +108,7 @@ def test_only_installed_modules_are_packed(tmp_path, shared, packages):
     python = [sys.executable, "-B", "-S", "train.py"]
     advice = advised(tmp_path, *python, cwd=project, env={"PYTHONPATH": project / packages})
     remedy = next(one.remedy for one in advice.findings if one.rule == "python-imports")
-    assert remedy.mount == ((str(project / packages),) if packages else ())
-    assert remedy.cache == (() if packages else (str(project / "big"),))
+    assert remedy.cache == remedy.packed == (str(project if packages else project / "big"),)
 
 
 @pytest.mark.parametrize(

@@ -163,6 +163,7 @@ impl<O: Outlet> Leader<O> {
             }
             RunStep::Finish => (Awaited::Obedience, Order::Finish),
             RunStep::Evict => (Awaited::Obedience, Order::Evict),
+            RunStep::Persist => (Awaited::Obedience, Order::Persist),
         };
         let agents = self.live(|member| member.group == 0);
         debug!("the agents are told to {order:?}");

@@ -95,7 +95,11 @@ impl Services {
                 return Some(Answer::Mapped(source));
             }
             Call::Output(call) => return Some(Answer::Output(self.outbox?.answer(call))),
-            Call::Place { pack, entry } => programs::place(packed(pack, entry)?).is_some(),
+            Call::Place { pack, entry } => programs::place_packed(packed(pack, entry)?).is_some(),
+            Call::PlaceCached { version, path } => {
+                self.datasets?.place_program(&version, &path).is_some()
+            }
+            Call::Packs(call) => return self.datasets?.packs.as_ref()?.answer(call),
             Call::Announce { change } => self.datasets?.announce(change),
         };
         is_done.then_some(Answer::Done)

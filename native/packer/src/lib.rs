@@ -1,7 +1,8 @@
-//! Writes, reads and compares packs. Each module uses only those after it: `packing`, `compare`,
-//! `unpack`, `verify`, `timing`, `source`, `access`, `pack`, `progress`, `interrupt` and `error`.
+//! Writes, reads and compares packs. Each module uses only those after it: `automatic`, `packing`,
+//! `compare`, `unpack`, `verify`, `timing`, `source`, `access`, `pack`, `progress`, `interrupt` and `error`.
 
 pub mod access;
+pub mod automatic;
 pub mod compare;
 pub mod error;
 pub mod interrupt;

@@ -37,10 +37,39 @@ pub enum Call {
     Map { file: ServedFile, is_read: bool },
     /// Makes a packed file a real one in the node's tree, for `exec` or `dlopen`.
     Place { pack: ItemId, entry: u32 },
+    /// The same for a cached environment's file, whose path has no links.
+    PlaceCached { version: ItemId, path: OsBytes },
+    /// From an agent to the first that has room, which keeps the automatic packs for the run.
+    Packs(KeeperCall),
     /// The job is making this change: an `announcement`, or `ANY_PATH`.
     Announce { change: u64 },
     /// About a buffered folder.
     Output(OutputCall),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum KeeperCall {
+    /// Asks to write an increment of up to so many bytes.
+    Reserve { bytes: u64 },
+    /// Ends a reservation.
+    Release { reserved_bytes: u64, stored_bytes: u64 },
+    /// The caller can do without its part of a dataset's increment, which has so many positions.
+    Retire { dataset: usize, increment: String, positions: u64 },
+}
+
+/// The answer to `KeeperCall::Reserve`.
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Grant {
+    /// Other runs may have added to the packs since a grant of an earlier `term`.
+    Room {
+        bytes: u64,
+        term: u64,
+    },
+    /// Another run is writing.
+    Later,
+    Refused,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -64,6 +93,7 @@ pub enum Answer {
     Done,
     Mapped(MapSource),
     Output(Ruling),
+    Grant(Grant),
 }
 
 /// All that an agent gets on its standard input, whose end tells it to stop. That keeps the token
@@ -94,7 +124,7 @@ pub enum Report {
     Hello(Box<Hello>),
     /// It has the indexes.
     Ready(Shortfall),
-    /// It has obeyed `Finish` or `Evict`.
+    /// It has obeyed `Finish`, `Evict` or `Persist`.
     Obeyed,
     /// Asks for a lease, at that time of the agent's own clock.
     Heartbeat {
@@ -147,6 +177,8 @@ pub struct Hello {
     pub room_rule: String,
     /// What tells each dataset from another at the same path on another node.
     pub datasets: Vec<Option<String>>,
+    /// The numbers of the cached folders that are Python environments.
+    pub environments: Vec<usize>,
     /// The agent's, without the host's name that ends it.
     pub folder: OsBytes,
     pub extracted: Option<OsBytes>,
@@ -161,6 +193,8 @@ pub enum Order {
     Finish,
     /// Drop the staged files from the page cache.
     Evict,
+    /// The job has ended, so the automatic packs are to be completed.
+    Persist,
     /// Slurm has warned `stoker run` that the job is about to end.
     StopBuffering,
     SendStatus,
@@ -209,8 +243,21 @@ pub struct LaunchTerms {
     pub launched_ns: u64,
     /// The numbers of the datasets that are the same on every node.
     pub datasets: Vec<usize>,
+    /// The numbers of the cached folders that are served as environments.
+    pub environments: Vec<usize>,
     /// If the run has buffered folders.
     pub buffering: Option<Buffering>,
+    /// If the cached folders have automatic packs.
+    pub packs: Option<PackTerms>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PackTerms {
+    pub folder: OsBytes,
+    pub limit_bytes: u64,
+    /// What the free space and the quotas allowed at the launch. Without it, the packs are only read.
+    pub free_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -262,6 +309,7 @@ pub enum RunStep {
     Start(LaunchTerms),
     Finish,
     Evict,
+    Persist,
     StopBuffering,
 }
 

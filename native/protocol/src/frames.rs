@@ -51,7 +51,8 @@ impl Request {
     /// To the owner of the path's folder: the `Finding`s for it, and any others that the asker
     /// lacks. It has `offset` of them, at the folder's version `item`. A `length` of 0 asks for none.
     pub const FIND: Verb = 17;
-    /// To a folder's owner: its version.
+    /// To a folder's owner: its version. Unless `length` is 0, a folder of up to so many entries is
+    /// swept first.
     pub const CHECK_FOLDER: Verb = 18;
     /// A folder's version, and its listing from `offset`. Unless `length` is 0, a folder with more
     /// entries than that is not listed for this.

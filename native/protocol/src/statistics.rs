@@ -64,6 +64,19 @@ pub struct CacheStatistics {
     pub unpacked_bytes: u64,
     /// The numbers of the datasets whose pack was found to differ from them.
     pub outdated: Vec<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub packs: Option<PackStatistics>,
+}
+
+/// The files that a node has taken from automatic packs, added to them, and left to a later run.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct PackStatistics {
+    pub read_files: u64,
+    pub read_bytes: u64,
+    pub added_files: u64,
+    pub added_bytes: u64,
+    pub waiting_files: u64,
 }
 
 /// Why bytes came straight from the shared file system. They add up to `unserved_bytes`.

@@ -172,6 +172,44 @@ pub const LEAST_LISTED_FILES: usize = 256;
 pub const MOST_CHANGES: usize = 4096;
 pub const MOST_CHANGE_MESSAGES: usize = 1 << 18;
 
+// Automatic packs
+
+/// All of a user's packs in a folder take at most this part of what would be free without them, after
+/// a margin of the second part of the file system, up to the third.
+pub const ROOM_FOR_PACKS_PART: u64 = 4;
+pub const PACKS_MARGIN_PART: u64 = 10;
+pub const LARGEST_PACKS_MARGIN_BYTES: u64 = 100 << 30;
+/// A pack that no run has used for this long is removed. After the second, it gives way to another.
+pub const PACK_LIFETIME: Duration = seconds(30 * 24 * 3600);
+pub const PACK_SAFE_FROM_OTHERS: Duration = seconds(24 * 3600);
+/// How often a run shows that it is still reading a pack.
+pub const PACK_READER_HEARTBEAT: Duration = seconds(15);
+/// A node writes an increment once it has the last value's part of what it has written so far, within
+/// these bounds. So a short job leaves little for its end, and a long one makes few files.
+pub const INCREMENT_BYTES: Range<u64> = 16 << 20..256 << 20;
+pub const INCREMENT_PART: u64 = 4;
+/// It also writes what has waited this long, which doubles each time.
+pub const INCREMENT_DELAY: Duration = seconds(10);
+/// Beside the job, the writer pauses for so many times as long as it has worked.
+pub const PACKING_PAUSE: u32 = 2;
+/// After the job, no file is added later than the first of these, and nobody waits past the second.
+pub const PACKING_AFTER_JOB: Range<Duration> = ms(1200)..ms(1700);
+/// A run keeps the right to write for this long after its last increment, and asks for it this often.
+pub const PACK_LOCK_PAUSE: Duration = seconds(1);
+/// A read of one packed file fetches its neighbours too, up to so many bytes in all.
+pub const PACKED_CHUNK_BYTES: u64 = 256 << 10;
+/// A pack of up to this size is fetched from the launch on. Of a larger one, only the increments in
+/// which the job has read `LEAST_MISSES_TO_FILL` files are.
+pub const EAGER_PACK_BYTES: u64 = 1 << 30;
+/// The job's first reads wait for a pack's indexes, until so many files are known or for so long.
+pub const AWAITED_PACKED_FILES: usize = 50_000;
+pub const PACK_INDEX_TIMEOUT: Duration = seconds(2);
+/// A node merges its increments that are smaller than this, once it has more than so many.
+pub const TINY_INCREMENT_BYTES: u64 = 4 << 20;
+pub const MOST_TINY_INCREMENTS: usize = 8;
+/// If none of so many files of an increment is current, the rest are checked too.
+pub const SPOT_CHECKED_FILES: usize = 4;
+
 // In each of the job's processes
 
 /// A quarter of the usual limit on a process's mappings. Other files come through the agent.

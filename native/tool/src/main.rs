@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use stoker_node::disk::{cleaning, evict, local_folder};
 use stoker_node::net::interface;
 use stoker_node::options::AgentOptions;
+use stoker_packer::automatic::{PackHome, pruning};
 use stoker_packer::error::{Error, Result};
 use stoker_packer::pack::Pack;
 use stoker_packer::pack::index_file::IndexFile;
@@ -36,6 +37,12 @@ enum Command {
         source: PathBuf,
         #[arg(long)]
         quick: bool,
+    },
+    /// Lists the user's automatic packs in a folder, or removes them.
+    Packs {
+        folder: PathBuf,
+        #[arg(long)]
+        clean: bool,
     },
     Unpack {
         pack: PathBuf,
@@ -92,6 +99,8 @@ fn run(command: Command) -> Result<Value> {
         Command::Compare { pack, source, quick } => {
             json!({ "differences": compare::compare(&Pack::open_index(&pack)?, &source, quick)? })
         }
+        Command::Packs { folder, clean: true } => pruning::clean(&PackHome::within(&folder))?,
+        Command::Packs { folder, .. } => PackHome::within(&folder).describe(),
         Command::Unpack { pack, folder } => {
             interrupt::catch_signals();
             let pack = Pack::open(&pack)?;

@@ -12,7 +12,7 @@ import click
 from stoker.cli.options import PATH, json_option, print_result
 from stoker.errors import StokerError, notice
 from stoker.quantities import counted, format_size, parse_size
-from stoker.store import packs
+from stoker.store import automatic_packs, packs
 
 pack_argument = click.argument("path", metavar="PACK", type=PATH)
 
@@ -83,10 +83,13 @@ def pack(
 
 
 @click.command()
-@pack_argument
+@click.argument("path", metavar="PACK|FOLDER", type=PATH, envvar=automatic_packs.FOLDER_VARIABLE)
 @json_option
 def info(path: Path, as_json: bool) -> None:
-    """Describe a pack."""
+    """Describe a pack, or list those that `run --packs` keeps in FOLDER. [default: $STOKER_PACKS]"""
+    if (kept := automatic_packs.in_folder(path)) is not None:
+        print_result({"packs": list(map(asdict, kept))}, listing_of(kept, path), as_json)
+        return
     found = packs.info(path)
     rows = {
         "files": f"{found.files:,}",
@@ -130,6 +133,15 @@ def unpack(path: Path, folder: Path, as_json: bool) -> None:
     """Restore a pack's files in a new or empty folder."""
     found = packs.unpack(path, folder)
     print_result(asdict(found), f"{folder}: {contents(found)}", as_json)
+
+
+def listing_of(kept: list[automatic_packs.AutomaticPack], folder: Path) -> str:
+    rows = [f"{'files':>11}  {'stored':>9}  {'last used':<16}  source"] if kept else []
+    for it in kept:
+        used = "in use" if it.is_in_use else packs.format_date(it.used_at)
+        rows.append(f"{it.files:>11,}  {format_size(it.stored_bytes):>9}  {used:<16}  {it.source}")
+    size = format_size(sum(it.stored_bytes for it in kept))
+    return "\n".join([*rows, f"{folder} holds {counted(len(kept), 'pack')} of yours, in {size}."])
 
 
 def rebuild_advice(path: Path, found: packs.PackInfo) -> str:

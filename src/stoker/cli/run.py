@@ -4,12 +4,14 @@ import os
 from pathlib import Path
 
 import click
+from click.core import ParameterSource
 
 from stoker.cli.options import PATH
 from stoker.errors import StokerError
 from stoker.quantities import parse_size
-from stoker.store import buffers, caches, mounts
+from stoker.store import automatic_packs, buffers, caches, mounts
 from stoker.store import run as runs
+from stoker.store.automatic_packs import PacksFolder
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
@@ -19,6 +21,22 @@ from stoker.store import run as runs
     metavar="DIR",
     multiple=True,
     help="Serve this folder or file from the nodes' disks as it is read. It needs no pack.",
+)
+@click.option(
+    "--packs",
+    metavar="FOLDER",
+    envvar=automatic_packs.FOLDER_VARIABLE,
+    show_envvar=True,
+    help="Keep the small files that --cache has read in packs here, so that later runs are fast.",
+)
+@click.option(
+    "--packs-limit",
+    metavar="SIZE",
+    default=automatic_packs.DEFAULT_LIMIT,
+    show_default=True,
+    envvar=automatic_packs.LIMIT_VARIABLE,
+    show_envvar=True,
+    help="The most that all your packs in that folder may take.",
 )
 @click.option(
     "--buffer",
@@ -43,7 +61,11 @@ from stoker.store import run as runs
 )
 @click.option("--stage-first", is_flag=True, help="Start COMMAND only when staging has ended.")
 @click.option("--capacity", metavar="SIZE", help="Stage at most this much on each node.")
-@click.option("--keep", is_flag=True, help="Leave staged partitions for the next job.")
+@click.option(
+    "--keep",
+    is_flag=True,
+    help="Leave staged partitions and cached files on the nodes for the next job.",
+)
 @click.option("--interface", metavar="NAME", help="For reads between nodes. [default: the fastest]")
 @click.option("--cold", is_flag=True, help="Evict what was staged from the page cache.")
 @click.option("--extract", is_flag=True, help="Stage real files, and name them in $STOKER_DATA.")
@@ -52,6 +74,8 @@ from stoker.store import run as runs
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def run(
     cached: tuple[str, ...],
+    packs: str | None,
+    packs_limit: str,
     buffered: tuple[str, ...],
     mounted: tuple[str, ...],
     snapshot: bool,
@@ -79,10 +103,17 @@ def run(
         raise StokerError("--snapshot applies to a pack. Leave it out, or add --mount PACK.")
     if cached and (cold or extract):
         raise StokerError("--cold and --extract apply to packs alone. Leave out --cache, or them.")
-    if (cached or buffered) and not mounted and (keep or writes or cold or extract):
+    if (cached or buffered) and not mounted and (writes or cold or extract):
         raise StokerError(
-            "--keep, --writes, --cold and --extract apply to a pack. Leave them out, or add --mount PACK."
+            "--writes, --cold and --extract apply to a pack. Leave them out, or add --mount PACK."
         )
+    source = click.get_current_context().get_parameter_source("packs")
+    if source is ParameterSource.COMMANDLINE and not cached:
+        raise StokerError(
+            "--packs keeps what is cached. Add --cache DIR, or use --mount for a pack."
+        )
+    if keep and buffered and not (mounted or cached):
+        raise StokerError("--keep applies to a pack or a cache. Leave it out.")
     if (cached or buffered) and local is None:
         local = "auto"
     # An unquoted variable that is not set leaves the next word in its place.
@@ -99,6 +130,9 @@ def run(
         mounts=[mounts.parse(text, is_snapshot=snapshot) for text in mounted],
         caches=caches.outermost(map(caches.parse, cached), os.environ),
         buffers=buffers.outermost(map(buffers.parse, buffered), os.environ),
+        packs=None
+        if packs is None
+        else PacksFolder(automatic_packs.parse(packs), parse_size(packs_limit)),
         local=local,
         capacity=None if capacity is None else max(1, parse_size(capacity)),
         stage_first=stage_first,

@@ -92,6 +92,8 @@ class Queue(Request):
 class Site(JobSettings, Request):
     local: Line = "${TMPDIR:-/tmp}"
     """Node-local storage, or `auto` to find a disk. Variables expand on each node."""
+    packs: Line | None = None
+    """A shared folder for `--packs`, unless $STOKER_PACKS is set. Variables expand in the job."""
     interface: Line | None = None
     """The network interface for reads between nodes. By default, the fastest."""
     gpu_partition: Line | None = None

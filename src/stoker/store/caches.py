@@ -1,23 +1,18 @@
-"""The folders of `--cache`: which can be cached, and when a pack would serve them better."""
+"""The folders of `--cache`: which can be cached, and how the job is told of them."""
 
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from stoker.errors import StokerError
 from stoker.store import packs
-from stoker.store.messages import NodeStatistics
 from stoker.store.numbered import Numbered
 
 _VARIABLES = Numbered("CACHE")
 
-# A pack saves much more than the cache where a job opens this many small files, or fewer tiny ones.
-MANY_FILES = 10_000
-MANY_TINY_FILES, TINY_BYTES = 1_000, 32_000
 # Their files change with no change of their times.
 KERNEL_FOLDERS = (Path("/proc"), Path("/sys"))
 
@@ -28,6 +23,8 @@ class Cache:
 
     path: Path
     real: Path
+    is_environment: bool = False
+    """The nodes have found it to be a Python environment, whose programs they serve too."""
 
 
 def parse(text: str) -> Cache:
@@ -63,22 +60,8 @@ def variables(
     environment: Mapping[str, str], caches: Sequence[Cache], prefixes: Sequence[str]
 ) -> dict[str, str]:
     """Add to the caches of any enclosing run. native/preload/src/store/datasets reads them."""
-    return _VARIABLES.for_folders(environment, (cache.real for cache in caches), prefixes)
-
-
-def packing_advice(caches: Sequence[Cache], nodes: Sequence[NodeStatistics]) -> list[str]:
-    """Give the command for each folder of which every job would open many small files anew."""
-    advice = []
-    for number, cache in enumerate(caches):
-        counts = [node["cached"]["small_files"][number] for node in nodes]
-        files, size = (sum(column) for column in zip((0, 0), *counts, strict=True))
-        if files >= MANY_FILES or (files >= MANY_TINY_FILES and size <= files * TINY_BYTES):
-            folder = shlex.quote(str(cache.path))
-            pack = shlex.quote(str(packs.suggested_path(cache.path, packs.absolute(Path()))))
-            advice.append(
-                f"each run still opens {files:,} small files in {cache.path}. A pack would save "
-                f"that: run `stoker pack {folder} -o {pack}` once, and then use "
-                f"`--mount {pack} --local auto` in place of `--cache`. A pack is read-only, so "
-                "a job that creates files in the folder also needs --writes."
-            )
-    return advice
+    result = _VARIABLES.for_folders(environment, (cache.real for cache in caches), prefixes)
+    numbered = enumerate(caches, _VARIABLES.count(environment))
+    return result | {
+        _VARIABLES.key(n, "ENVIRONMENT"): "1" for n, it in numbered if it.is_environment
+    }

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from stoker.store import native
+from stoker.store.caches import Cache
 from stoker.store.mounts import Mount
 
 
@@ -16,11 +17,17 @@ def may_be_packed(program: str, mounts: Sequence[Mount]) -> bool:
     return any(path.is_relative_to(m.real) for path in (*resolved, *spelled) for m in mounts)
 
 
-def command_line(argv: Sequence[str], mounts: Sequence[Mount]) -> Sequence[str]:
+def command_line(
+    argv: Sequence[str], mounts: Sequence[Mount], caches: Sequence[Cache]
+) -> Sequence[str]:
     """Go through the native tool if need be: it gets the library, and then becomes the command.
 
     A command from elsewhere may still have its interpreter or its libraries in an environment.
     """
-    if may_be_packed(argv[0], mounts) or any(mount.header.is_environment for mount in mounts):
+    environments = [
+        *(it.is_environment for it in caches),
+        *(m.header.is_environment for m in mounts),
+    ]
+    if any(environments) or may_be_packed(argv[0], mounts):
         return native.command_line("exec", *argv)
     return argv

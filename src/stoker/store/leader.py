@@ -12,7 +12,7 @@ import re
 import subprocess
 import sys
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from stoker.cluster.slurm import client, options
@@ -20,7 +20,7 @@ from stoker.cluster.slurm.allocation import Allocation
 from stoker.errors import StokerError
 from stoker.quantities import format_size
 from stoker.store import native
-from stoker.store.messages import GroupSummary, Hello, RunLabel, Shortfall
+from stoker.store.messages import GroupSummary, Hello, LaunchTerms, RunLabel, Shortfall
 
 # srun does not say that a task has died while others still run.
 _REPORT_DEATH = """trap : HUP INT TERM USR1 USR2
@@ -67,14 +67,9 @@ class Leader:
         hellos: list[list[Hello]] = self._receive("joined")
         return hellos
 
-    def start(self, datasets: Sequence[int], buffering: Mapping[str, object] | None) -> Shortfall:
-        """Wait until each node has the indexes.
-
-        `datasets` are the numbers of the folders that are to be served, and `buffering` says which
-        agent orders the changes in the buffered ones.
-        """
-        launch = {"launched_ns": time.time_ns(), "datasets": datasets, "buffering": buffering}
-        self._send({"start": launch})
+    def start(self, terms: LaunchTerms) -> Shortfall:
+        """Wait until each node has the indexes."""
+        self._send({"start": {"launched_ns": time.time_ns(), **terms}})
         shortfall: Shortfall = self._receive("ready")
         return shortfall
 
@@ -84,6 +79,11 @@ class Leader:
 
     def evict(self) -> None:
         self._send("evict")
+        self._receive("obeyed")
+
+    def persist(self) -> None:
+        """Give the nodes a moment to complete the automatic packs."""
+        self._send("persist")
         self._receive("obeyed")
 
     def stop_buffering(self) -> None:

@@ -1,4 +1,4 @@
-"""What the leader sends, as native/protocol/src/control.rs and statistics.rs declare it."""
+"""What the leader sends and is sent, as native/protocol/src/control.rs and statistics.rs declare it."""
 
 from __future__ import annotations
 
@@ -13,14 +13,41 @@ class Hello(TypedDict):
     room_bytes: int
     room_rule: str
     datasets: list[str | None]
+    environments: list[int]
     folder: list[int]
     extracted: list[int] | None
+
+
+class PackTerms(TypedDict):
+    folder: list[int]
+    limit_bytes: int
+    free_bytes: int | None
+
+
+class Buffering(TypedDict):
+    sequencer: str | None
+    agents: int
+
+
+class LaunchTerms(TypedDict):
+    datasets: list[int]
+    environments: list[int]
+    buffering: Buffering | None
+    packs: PackTerms | None
 
 
 class Shortfall(TypedDict):
     needed_bytes: int
     unplaced_bytes: int
     nodes_needed: int | None
+
+
+class PackStatistics(TypedDict):
+    read_files: int
+    read_bytes: int
+    added_files: int
+    added_bytes: int
+    waiting_files: int
 
 
 class CacheStatistics(TypedDict):
@@ -36,6 +63,7 @@ class CacheStatistics(TypedDict):
     unpacked_reads: int
     unpacked_bytes: int
     outdated: list[int]
+    packs: NotRequired[PackStatistics]
 
 
 class BufferStatistics(TypedDict):

@@ -104,7 +104,7 @@ def pack(
         prune=prune,
         refuse_loss=loss_remedy,
     )
-    return NewPack(**_with_source(made))
+    return NewPack(**with_source(made))
 
 
 def _exclude_pattern(pattern: str, source: Path) -> str:
@@ -116,7 +116,7 @@ def _exclude_pattern(pattern: str, source: Path) -> str:
 
 
 def header(path: Path) -> PackHeader:
-    return PackHeader(**_with_source(native.call("header", path)))
+    return PackHeader(**with_source(native.call("header", path)))
 
 
 def pack_id(path: Path) -> str:
@@ -138,17 +138,17 @@ def is_pack_of(path: Path, sources: Sequence[Path]) -> bool:
 
 def info(path: Path) -> PackInfo:
     """Describe a pack, after checking its index and the length of each partition."""
-    return PackInfo(**_with_source(native.call("info", path)))
+    return PackInfo(**with_source(native.call("info", path)))
 
 
 def verify(path: Path) -> PackInfo:
     """Check every byte of a pack."""
-    return PackInfo(**_with_source(native.call("verify", path)))
+    return PackInfo(**with_source(native.call("verify", path)))
 
 
 def unpack(path: Path, folder: Path) -> PackInfo:
     """Restore a pack's files in a new or empty folder."""
-    return PackInfo(**_with_source(native.call("unpack", path, folder)))
+    return PackInfo(**with_source(native.call("unpack", path, folder)))
 
 
 def close_to_nonreaders(copy: Path, source: Path) -> None:
@@ -200,6 +200,6 @@ def absolute(path: Path) -> Path:
     return path.resolve() if ".." in path.parts else path.absolute()
 
 
-def _with_source(fields: dict[str, Any]) -> dict[str, Any]:
+def with_source(fields: dict[str, Any]) -> dict[str, Any]:
     source = os.fsdecode(bytes(fields["source"]))
     return fields | {"source": Path(source) if source else None}

@@ -10,7 +10,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -22,8 +22,8 @@ from stoker.errors import StokerError, notice
 from stoker.files import write_atomically
 from stoker.runtime.checkpoint.job import FOLDER_VARIABLE
 from stoker.store import (
+    automatic_packs,
     buffers,
-    caches,
     cleaning,
     closing,
     containers,
@@ -32,9 +32,10 @@ from stoker.store import (
     native,
     stats,
 )
+from stoker.store.automatic_packs import PacksFolder
 from stoker.store.caches import Cache
 from stoker.store.leader import Leader
-from stoker.store.messages import GroupSummary, Hello
+from stoker.store.messages import Buffering, GroupSummary, Hello, PackTerms
 from stoker.store.mounts import Mount
 
 # Without --local, an agent still keeps each node's verified index and its counters.
@@ -42,7 +43,7 @@ DEFAULT_LOCAL = "${TMPDIR:-/tmp}"
 CLEANING_LIMIT_S = 60
 # Slurm warns of the end of a job with one of these.
 WARNINGS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
-# After these, whoever ended the command does not want to wait for --keep.
+# After these, whoever ended the command does not want to wait for --keep or --packs.
 INTERRUPTED = {128 + number for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM)}
 
 
@@ -52,6 +53,7 @@ class Request:
     mounts: Sequence[Mount]
     caches: Sequence[Cache] = ()
     buffers: Sequence[Path] = ()
+    packs: PacksFolder | None = None
     local: str | None = None
     capacity: int | None = None
     interface: str | None = None
@@ -91,9 +93,11 @@ def run(request: Request) -> int:
     if not is_real and not launcher.may_be_packed(program, request.mounts):
         return command.refuse(request.argv, FileNotFoundError(2, "No such command"))
     _prepare(request)
-    request = replace(
-        request, caches=[it for it in request.caches if it.real not in request.buffers]
-    )
+    cached = [cache for cache in request.caches if cache.real not in request.buffers]
+    folders = [*request.buffers, *(it.real for it in cached), *(it.real for it in request.mounts)]
+    packs = automatic_packs.usable(request.packs, folders) if request.packs and cached else None
+    request = replace(request, caches=cached, packs=packs)
+    pack_terms = automatic_packs.survey(packs) if packs else None
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda number, _: sys.exit(128 + number))
     summaries: list[GroupSummary] = []
@@ -102,16 +106,18 @@ def run(request: Request) -> int:
         leader = _start_agents(request, running, summaries)
         groups = leader.greet()
         launch_s = time.perf_counter() - start
-        served = _stage(request, leader, groups)
+        served = _stage(request, leader, groups, pack_terms)
         environment = _environment(served, groups)
         if missing := containers.missing_options(request.argv, environment):
             notice(f"warning: {missing}")
         start_s = time.perf_counter() - start
-        argv = launcher.command_line(request.argv, request.mounts)
+        argv = launcher.command_line(request.argv, request.mounts, served.caches)
         status = command.run(argv, environment, lambda child: _pass_signals(child, leader))
-        if request.keep and not request.waits and status not in INTERRUPTED:
-            # The command's status stands, whatever becomes of the copy.
-            with suppress(StokerError):
+        # The command's status stands, whatever becomes of the copies.
+        with suppress(StokerError):
+            if request.packs and status not in INTERRUPTED:
+                leader.persist()
+            if request.keep and not request.waits and status not in INTERRUPTED:
                 leader.finish_staging()
     if not summaries:
         notice("warning: the run's leader was killed, and the nodes' figures are missing.")
@@ -127,19 +133,32 @@ def _pass_signals(child: Child, leader: Leader) -> None:
     child.forward_signals(lambda number: leader.stop_buffering() if number in WARNINGS else None)
 
 
-def _stage(request: Request, leader: Leader, groups: Sequence[Sequence[Hello]]) -> Request:
+def _stage(
+    request: Request,
+    leader: Leader,
+    groups: Sequence[Sequence[Hello]],
+    pack_terms: Callable[[], PackTerms] | None,
+) -> Request:
     """Wait for as much of staging as must precede the command, and return what can be served."""
     hellos = groups[0]
     datasets: list[Cache | Mount | Path] = [*request.caches, *request.checked, *request.buffers]
     usable = [number for number, it in enumerate(datasets) if _is_usable(number, it, hellos)]
     kept = [datasets[number] for number in usable]
     buffered = [folder for folder in request.buffers if folder in kept]
-    buffering = {"sequencer": hellos[0]["sequencer"], "agents": sum(map(len, groups))}
+    buffering: Buffering = {"sequencer": hellos[0]["sequencer"], "agents": sum(map(len, groups))}
     if buffered:
         # Until the command has started, Slurm's warning would end this process.
         for number in (signal.SIGUSR1, signal.SIGUSR2):
             signal.signal(number, lambda *_: leader.stop_buffering())
-    account = leader.start(usable, buffering if buffered else None)
+    environments = hellos[0]["environments"]
+    account = leader.start(
+        {
+            "datasets": usable,
+            "environments": environments,
+            "buffering": buffering if buffered else None,
+            "packs": pack_terms() if pack_terms else None,
+        }
+    )
     if request.mounts and (staging := [hello for hello in hellos if hello["stages"]]):
         if not request.capacity:
             notice(stats.headroom(staging))
@@ -152,7 +171,11 @@ def _stage(request: Request, leader: Leader, groups: Sequence[Sequence[Hello]]) 
     return replace(
         request,
         buffers=buffered,
-        caches=[cache for cache in request.caches if cache in kept],
+        caches=[
+            replace(cache, is_environment=number in environments)
+            for number, cache in enumerate(request.caches)
+            if cache in kept
+        ],
         mounts=[replace(mount, is_checked=mount in kept) for mount in request.mounts],
     )
 
@@ -304,7 +327,10 @@ def _conclude(
     for number, mount in enumerate(request.checked, len(request.caches)):
         if advice := closing.repack_advice(mount, number, nodes):
             notice(advice)
-    for advice in caches.packing_advice(request.caches, nodes) if served.caches else ():
+    if request.packs:
+        if summary := automatic_packs.summary(request.packs.path, nodes):
+            notice(summary)
+    elif served.caches and (advice := automatic_packs.advice(request.caches, nodes)):
         notice(advice)
     has_run = status not in (command.CANNOT_RUN, command.NOT_FOUND)
     if has_run and "buffer" in totals and served.buffers:

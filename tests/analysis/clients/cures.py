@@ -78,7 +78,7 @@ advice = run("stoker", "advise", "before")
 print(advice, file=sys.stderr)
 found["line"] = line = advice.splitlines()[-1]
 found["at_most_s"] = json.loads(run("stoker", "advise", "before", "--json"))["saves_at_most_s"]
-if "stoker pack" in line:
+if "--packs" in line:
     found["with_packing_s"] = cold("bash", "-c", line)
 found["cured_s"] = cold("bash", "-c", line)
 cold("stoker", "profile", "--out=after", "--", "bash", "-c", line)

@@ -125,13 +125,13 @@ def test_a_log_that_takes_no_notices_leaves_the_job_as_it_was(cached, log):
     assert cached.counts["bypasses"] == 1
 
 
-def test_the_advised_pack_serves_the_same_files(cached):
+def test_the_advised_packs_serve_the_same_files(cached):
     trees.class_folders(cached.folder, 10, 100, size=100)
     script = ["sh", "-c", 'cat "$0"/train/*/* | md5sum', cached.folder]
     done = cached.run(*script)
-    packing, options = map(shlex.split, re.findall(r"`(.*?)`", done.stderr)[:2])
-    run(*packing)
-    assert stoker("run", *options, "--", *script).stdout == done.stdout
+    options = shlex.split(re.findall(r"`(.*?)`", done.stderr)[0])
+    _, second = (cached.run(*script, options=options) for _ in range(2))
+    assert (second.stdout, cached.counts["packs"]["read_files"]) == (done.stdout, 1000)
 
 
 def test_a_cache_works_beside_a_pack(cached, tmp_path):
@@ -143,13 +143,13 @@ def test_a_cache_works_beside_a_pack(cached, tmp_path):
 
 
 @pytest.mark.parametrize("access", ["rw", "ro"])
-def test_the_closing_line_suggests_a_pack_where_one_can_be_written(tmp_path, access):
+def test_the_closing_line_suggests_packs_where_they_can_be_written(tmp_path, access):
     data = trees.write(tmp_path / "public/data", {f"{number}": b"x" for number in range(1100)})
     script = f"""mount --bind -o {access} public public
         stoker run --cache public/data --local local -- sh -c 'cat public/data/*'"""
     said = run(*in_mount_namespace(script), cwd=tmp_path).stderr
     place = data.parent if access == "rw" else tmp_path
-    assert f"`stoker pack {data} -o {place}/data.pack`" in said
+    assert f"`--packs {place}/packs`" in said
 
 
 def test_nothing_is_left_on_local_storage(cached, tmp_path):
@@ -164,7 +164,11 @@ def test_nothing_is_left_on_local_storage(cached, tmp_path):
         (["--cache="], "--cache is empty"),
         (["--cache=/"], "cannot be cached"),
         (["--cache=pipe"], "neither a folder nor a file"),
-        (["--cache=.", "--keep"], "apply to a pack"),
+        (["--cache=.", "--writes=out"], "apply to a pack"),
+        (["--cache=.", "--packs="], "--packs is empty"),
+        (["--cache=.", "--packs", "--keep"], "--packs is empty"),
+        (["--cache=.", "--packs=/p", "--packs-limit=much"], "much"),
+        (["--packs=/p"], "Add --cache DIR"),
         (["--cache=.", "--extract"], "apply to packs alone"),
     ],
 )

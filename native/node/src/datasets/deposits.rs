@@ -4,8 +4,8 @@
 //! So the reader opens the real file itself, and its deposit reaches the owner later, in a batch.
 //! Each owner sees an even sample of the job's reads, and so notices when files start to repeat.
 
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::{Duration, Instant};
 
 use stoker_protocol::client::{Question, Reply};
@@ -33,6 +33,9 @@ pub struct Deposits {
     novelty: AtomicU64,
     /// Since the last tick.
     new_files: AtomicU64,
+    /// Some node's readers have been fetching files first-hand.
+    has_any: AtomicBool,
+    job_has_ended: AtomicBool,
 }
 
 /// What is on its way to one owner.
@@ -71,6 +74,14 @@ impl Deposits {
         filling.max(Duration::from_micros(waited_us.swap(0, Relaxed)))
     }
 
+    /// After the job, returns when the deposits of all nodes are likely to have reached their owners.
+    pub fn settle(&self) {
+        self.job_has_ended.store(true, Relaxed);
+        if self.has_any.load(Relaxed) {
+            std::thread::sleep(TICK);
+        }
+    }
+
     /// Readers would not know what the fill has fetched, so it waits meanwhile.
     pub fn wait_until_closed(&self) {
         while self.spool.is_some_and(Spool::is_open) {
@@ -104,7 +115,9 @@ impl Datasets {
                 spool.discard();
             }
             for (node, batch) in (0..).zip(&mut batches) {
-                let is_held = spool.is_open() && node != self.node;
+                let is_held = spool.is_open()
+                    && node != self.node
+                    && !self.deposits.job_has_ended.load(Relaxed);
                 if batch
                     .begun
                     .is_some_and(|begun| !is_held || begun.elapsed() > DEPOSIT_BATCH_TIMEOUT)
@@ -132,6 +145,7 @@ impl Datasets {
     /// `sent` is the time on the sender's clock. What was read before a folder moved keeps its stamp.
     pub(super) fn accept_deposits(&'static self, batch: &[u8], sent: u64) {
         let now = self.horizon().now;
+        self.deposits.has_any.store(true, Relaxed);
         for deposit in Deposit::all_in(batch) {
             self.keep_deposit(&deposit, deposit.made.flipped(CheckTime(sent)).flipped(now));
         }

@@ -142,10 +142,26 @@ impl Datasets {
         }
     }
 
-    pub(super) fn check_for_peer(&self, root: &'static Root, path: &[u8]) -> Option<Vec<u8>> {
+    pub(super) fn check_for_peer(
+        &self,
+        root: &'static Root,
+        path: &[u8],
+        most_swept: u32,
+    ) -> Option<Vec<u8>> {
         let folder = self.folder(root, path)?;
+        if most_swept > 0 {
+            self.sweep_now(folder, most_swept as usize);
+        }
         self.check_folder(folder);
         Some(bytes_of(&folder.finding(&folder.state(), self.horizon().now, 0)).into())
+    }
+
+    /// Returns when the folder's owner has swept it, unless it has more than `most` entries.
+    pub(super) fn have_swept(&self, folder: &DatasetFolder, most: usize) {
+        let length = most.try_into().unwrap_or(u32::MAX);
+        if self.ask_about(folder, Request::CHECK_FOLDER, 0, length).is_none() {
+            self.sweep_now(folder, most);
+        }
     }
 
     /// `checked` is from before the `stat`. Returns the folder's version.

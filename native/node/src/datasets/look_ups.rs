@@ -54,6 +54,16 @@ impl Datasets {
         known().or_else(|| self.turns.take(key, find))
     }
 
+    /// The record of the file that `path` leads to, if that is one that may be served.
+    pub(super) fn followed(&self, root: &'static Root, path: &[u8]) -> Option<&'static NameRecord> {
+        let named = self.look_up(root, path)?;
+        let target = || self.names.table.record(&root.keys.target(path));
+        let record = if named.facts.is_link() { target()? } else { named };
+        let (facts, is_fresh) = (&record.facts, self.fresh(&record.facts.key).is_some());
+        (is_fresh && facts.status.kind().is_file() && self.state.admits(&facts.status))
+            .then_some(record)
+    }
+
     pub(super) fn fresh(&self, key: &NameKey) -> Option<(&'static NameRecord, CheckTime)> {
         let record = self.names.table.record(key)?;
         Some((record, self.names.table.checked(record, self.horizon())?))

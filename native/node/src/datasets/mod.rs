@@ -10,6 +10,8 @@ pub mod extraction;
 mod folders;
 mod look_ups;
 mod name_table;
+pub mod packs;
+mod programs;
 mod roots;
 mod small_files;
 mod sweep;
@@ -37,6 +39,8 @@ use self::changes::Changes;
 use self::deposits::Deposits;
 use self::folders::Folders;
 use self::name_table::NameWriter;
+use self::packs::AutomaticPacks;
+use self::programs::Programs;
 use self::roots::Root;
 use self::small_files::SmallFiles;
 use self::sweep::Sweeps;
@@ -68,6 +72,8 @@ pub struct Datasets {
     large_files: Mutex<HashMap<ItemId, Arc<Item>>>,
     changes: Arc<Changes>,
     walk: Walk,
+    programs: Programs,
+    pub packs: Option<AutomaticPacks>,
     listings: AtomicU64,
 }
 
@@ -89,7 +95,7 @@ impl Datasets {
         changes: Arc<Changes>,
     ) -> Result<&'static Self> {
         let (folder, node) = (&store.inventory.folder, store.catalog.node as u32);
-        let roots = Root::all(store, options, &plan.launch.datasets);
+        let roots = Root::all(store, options, &plan.launch);
         let owners = Vec::from_iter(store.cache_room.owners.iter().map(|&node| node as u32));
         folder.write(OWNERS_NAME, &[bytes_of(&node), cast_slice(&owners)].concat())?;
         // SAFETY: a state is made of atomic integers.
@@ -102,6 +108,10 @@ impl Datasets {
         log::debug!("the cached files are spread over the nodes with room: {}", owners.len());
 
         let has_room = owners.contains(&node);
+        let turn = (owners.iter().position(|&it| it == node), owners.len());
+        // A host beside the job would only compete with it for the lock.
+        let terms = plan.launch.packs.as_ref().filter(|_| plan.sweeps);
+        let packs = terms.map(|terms| AutomaticPacks::new(terms, &options.run_id, &roots, turn));
         let datasets = &*Box::leak(Box::new(Self {
             store,
             node,
@@ -112,18 +122,21 @@ impl Datasets {
             folders: Folders::default(),
             turns: Turns::default(),
             sweeps: Sweeps::default(),
-            small_files: SmallFiles::new(&store.inventory, &roots, has_room),
+            small_files: SmallFiles::new(store, &roots, has_room),
             deposits: Deposits::new(&store.inventory, has_room),
             roots,
             large_files: Mutex::default(),
             changes,
             walk: Walk::new(),
+            programs: Programs::default(),
+            packs,
             listings: 0.into(),
         }));
         spawn(|| datasets.fill());
         spawn(|| datasets.forward_deposits());
         spawn(|| datasets.watch_samples());
         (0..SWEEP_THREADS).for_each(|_| _ = spawn(|| datasets.sweep_for_good()));
+        datasets.start_packs();
         Ok(datasets)
     }
 
@@ -154,7 +167,7 @@ impl Datasets {
         match request.verb {
             Request::LOOK_UP => self.look_up(root, path).map(|_| plain(Vec::new())),
             Request::FIND => self.find_for_peer(root, path, request).map(plain),
-            Request::CHECK_FOLDER => self.check_for_peer(root, path).map(plain),
+            Request::CHECK_FOLDER => self.check_for_peer(root, path, request.length).map(plain),
             Request::LIST => self.list_for(root, path, request).map(plain),
             Request::OPEN_SMALL => self.open_small(root, path, true),
             Request::VISIT => self.open_small(root, path, false),
@@ -195,6 +208,7 @@ impl Datasets {
             listings: self.listings.load(Relaxed),
             stats: self.roots.iter().map(|root| root.stats.load(Relaxed)).sum(),
             outdated: outdated.map(|root| root.number).collect(),
+            packs: self.packs.as_ref().map(AutomaticPacks::statistics),
             ..CacheStatistics::default()
         }
     }

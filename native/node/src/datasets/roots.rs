@@ -12,6 +12,7 @@ use rustix::fs::{AtFlags, CWD, NFS_SUPER_MAGIC, StatxFlags, statat, statx};
 use stoker_format::{EntryId, Index, Kind, ROOT};
 use stoker_packer::compare::purge::PurgeJudge;
 use stoker_packer::pack::fingerprints::Fingerprints;
+use stoker_protocol::control::LaunchTerms;
 use stoker_protocol::datasets::status::Status;
 use stoker_protocol::datasets::{Keys, extension, is_code, join};
 use stoker_protocol::tuning::LEAST_SAMPLES;
@@ -33,6 +34,9 @@ pub struct Root {
     pub keys: Keys,
     pub device: u64,
     is_nfs: bool,
+    pub is_cached: bool,
+    /// It is cached, and is served with its programs.
+    pub is_environment: bool,
     /// Only its large files are served.
     pub is_buffered: bool,
     pub pack: Option<SourcePack>,
@@ -59,8 +63,8 @@ pub struct SourcePack {
 }
 
 impl Root {
-    /// Those of the cached folders and the sources of packs that are `served`.
-    pub fn all(store: &'static Store, options: &AgentOptions, served: &[usize]) -> Vec<Self> {
+    /// Those of the cached folders and the sources of packs that the `terms` have served.
+    pub fn all(store: &'static Store, options: &AgentOptions, terms: &LaunchTerms) -> Vec<Self> {
         let source_pack = |source: &Path, at: usize| {
             let (mount, mut written) = (options.source_of[at], HashSet::new());
             options.writes.get(at).inspect(|writes| add_files(writes, b"", &mut written));
@@ -83,10 +87,13 @@ impl Root {
         let root = |(number, path): (usize, &PathBuf)| {
             let source = number.checked_sub(options.cache.len());
             let is_buffered = source.is_some_and(|at| at >= options.source.len());
+            let is_environment = terms.environments.contains(&number);
             Self {
                 number,
+                is_cached: source.is_none(),
+                is_environment,
                 path: path.as_os_str().as_bytes().into(),
-                keys: Keys::new(path.as_os_str().as_bytes()),
+                keys: Keys::new(path.as_os_str().as_bytes(), is_environment),
                 device: rustix::fs::stat(path).map_or(0, |stat| Status::from(stat).device),
                 is_nfs: rustix::fs::statfs(path).is_ok_and(|it| it.f_type == NFS_SUPER_MAGIC),
                 is_buffered,
@@ -96,7 +103,8 @@ impl Root {
                 kinds: Mutex::default(),
             }
         };
-        options.datasets().enumerate().filter(|(at, _)| served.contains(at)).map(root).collect()
+        let served = options.datasets().enumerate().filter(|(at, _)| terms.datasets.contains(at));
+        served.map(root).collect()
     }
 
     pub fn absolute(&self, path: &[u8]) -> Vec<u8> {
@@ -132,7 +140,7 @@ impl Root {
         let mut kinds = self.kinds();
         let count = kinds.entry((depth, extension(path).into())).or_default();
         *count += files;
-        *count >= LEAST_SAMPLES && !is_code(path)
+        *count >= LEAST_SAMPLES && !is_code(path) && !self.is_environment
     }
 
     pub fn index(&self) -> Option<&Index<'static>> {

@@ -29,9 +29,8 @@ use super::look_ups::Look;
 use super::name_table::Knowledge;
 use super::roots::Root;
 use super::table::{self, HEAD_BYTES, Record, SmallFileTable};
-use crate::disk::inventory::Inventory;
 use crate::disk::run_folder::map_for_good;
-use crate::objects::store::open_real;
+use crate::objects::store::{Store, open_real};
 
 const RECORD_BYTES: u64 = size_of::<Record>() as u64;
 
@@ -39,22 +38,28 @@ pub struct SmallFiles {
     /// `None` on a node without room for it.
     table: Option<(SmallFileTable, File)>,
     name: String,
+    /// An earlier run has left it, so a file may be there before the job has read it.
+    was_kept: bool,
     replica_bytes: AtomicU64,
 }
 
 impl SmallFiles {
     /// Runs of the same `roots` share one table.
-    pub fn new(inventory: &Inventory, roots: &[Root], has_room: bool) -> Self {
+    pub fn new(store: &Store, roots: &[Root], has_room: bool) -> Self {
+        let (inventory, mut was_kept) = (&store.inventory, false);
         let roots = Vec::from_iter(roots.iter().map(|root| &root.path[..])).join(&0);
         let name = hex(&xxh3_128(&roots).to_be_bytes()) + table::SUFFIX;
-        let prepare = |file: File, _| -> io::Result<_> {
+        let prepare = |file: File, is_kept| -> io::Result<_> {
+            was_kept = is_kept;
+            inventory.take_kept_room(if is_kept { file.metadata()?.len() } else { 0 });
             // SAFETY: the head is made of `AtomicU64`.
             let head = unsafe { map_for_good(&file, HEAD_BYTES as usize)? };
             Ok((SmallFileTable(head.try_into().expect("that much was mapped")), file))
         };
         let link = || std::os::unix::fs::symlink(&name, inventory.folder.path.join(CONTENTS_NAME));
         let table = has_room.then(|| inventory.attach(&name, prepare).ok()).flatten();
-        Self { table: table.filter(|_| link().is_ok()), name, replica_bytes: 0.into() }
+        table.iter().for_each(|_| store.keep(&name));
+        Self { table: table.filter(|_| link().is_ok()), name, was_kept, replica_bytes: 0.into() }
     }
 }
 
@@ -71,6 +76,7 @@ impl Datasets {
         wants_contents: bool,
     ) -> Option<(Served, Vec<u8>)> {
         let (folder, key) = (self.folder(root, split(path).0)?, root.keys.target(path));
+        let is_counted = wants_contents && !root.is_environment;
         let reply = |served, record: &NameRecord, contents: Option<Vec<u8>>| {
             let (now, mut reply) = (self.horizon().now, Vec::new());
             let age = self.fresh(&key).map_or(CheckTime(0), |(_, checked)| checked.flipped(now));
@@ -85,17 +91,24 @@ impl Datasets {
         let held = || {
             let is_whole = |it: &&NameRecord| !is_small(&it.facts) || it.place.load(Acquire) != 0;
             let record = self.renewed(folder, &key).filter(is_whole)?;
-            (wants_contents && is_small(&record.facts)).then(|| self.deposits.note_read(false));
+            (is_counted && is_small(&record.facts)).then(|| self.deposits.note_read(false));
             reply(Served::Staged, record, None)
         };
         let fetch = || {
             if let Some(relayed) = self.ask_supplier(folder, path, wants_contents) {
                 return relayed;
             }
+            if let Some((record, contents)) = self.find_stored(root, path) {
+                is_counted.then(|| self.deposits.note_read(false));
+                return reply(Served::Staged, record, contents);
+            }
             let fetch = || self.fetch_small(folder, path);
             let (record, contents) =
                 if wants_contents { self.store.demand.urgently(fetch) } else { fetch() }?;
-            if wants_contents && is_small(&record.facts) {
+            if is_small(&record.facts) && record.place.load(Acquire) != 0 {
+                self.offer(root, path, &record.facts.status);
+            }
+            if is_counted && is_small(&record.facts) {
                 self.deposits.note_read(contents.is_some());
                 contents
                     .as_ref()
@@ -117,7 +130,8 @@ impl Datasets {
         let (root, asked) = (folder.root, self.horizon().now);
         // A node reads a sample once, so a supplier on the way would only add a hop.
         let fan_out = if root.count_kind(path, 0) { usize::MAX } else { FAN_OUT };
-        let (_, suppliers) = self.store.place_cached(first_turn(&root.keys.target(path)), fan_out);
+        let turn = first_turn(&root.keys.target(path), self.owners.len());
+        let (_, suppliers) = self.store.place_cached(turn, fan_out);
         let (body, mut reply) = (&root.absolute(path), Vec::new());
         let verb = if wants_contents { Request::OPEN_SMALL } else { Request::VISIT };
         let ask = |node| {
@@ -128,6 +142,33 @@ impl Datasets {
         let served = suppliers.into_iter().find_map(ask)?;
         served.inspect(|_| _ = self.keep_replica(folder, path, &reply, asked));
         Some(served.map(|served| (served, reply)))
+    }
+
+    /// Takes the file from what earlier runs have left, on this node or in an automatic pack. That needs
+    /// only its status. Also returns contents for which the table has no room.
+    fn find_stored(
+        &self,
+        root: &'static Root,
+        path: &[u8],
+    ) -> Option<(&'static NameRecord, Option<Vec<u8>>)> {
+        let key = root.keys.target(path);
+        let copy = self.packed_copy(root, &key);
+        (copy.is_some() || self.small_files.was_kept && root.is_cached).then_some(())?;
+        let found = self.followed(root, path).filter(|it| is_small(&it.facts))?;
+        let status = found.facts.status;
+        let packed = copy.and_then(|copy| self.fetch_packed(copy, &status));
+        let place = self.place_of(&self.state.version(&status), status.size);
+        let contents = if place.is_some() { None } else { Some(packed.flatten()?) };
+        place.inspect(|_| self.offer(root, path, &status));
+        let folder = (found.folder, found.folder_version.load(Acquire));
+        if folder.1 != 0 && !root.count_kind(path, 0) {
+            root.count_kind(path, LEAST_SAMPLES);
+        }
+        let (facts, checked) =
+            (Facts::new(key, status, None), CheckTime(found.checked.load(Acquire)));
+        let known =
+            Knowledge { facts, link_target: b"", checked, folder, place: place.unwrap_or(0) };
+        Some((self.names.keep(known)?.1, contents))
     }
 
     /// Asks the real file system what `path` is now. Also returns contents that it had to fetch.
@@ -143,9 +184,11 @@ impl Datasets {
             .record(&root.keys.target(path))
             .filter(|it| it.place.load(Acquire) != 0);
         // Once little more fits, a look would only add to the metadata server's load.
-        let is_full = inventory.is_full()
-            || inventory.spare_bytes() < self.store.cache_room.bytes / ROOM_TO_LOOK_PART;
-        if self.small_files.table.is_none() || is_full && held.is_none() {
+        if self.small_files.table.is_none() || !self.has_room_to_fill() && held.is_none() {
+            // It may be full of versions that are gone, which only a new one would be rid of.
+            if self.small_files.was_kept {
+                inventory.folder.node_share.kept.discard(&self.small_files.name);
+            }
             self.store.warn_full();
             return None;
         }
@@ -202,14 +245,14 @@ impl Datasets {
         let version = self.state.version(&facts.status);
         self.turns.take(key, || {
             let known = self.place_of(&version, 0);
-            self.deposits.note_read(known.is_none());
+            self.deposits.note_read(known.is_none() && self.packed_copy(root, &key).is_none());
             let append = || {
                 root.count_small_file(facts.status.size);
                 root.pack.is_none().then(|| self.walk.note_miss(folder, path));
-                self.store.take_room(RECORD_BYTES + facts.status.size).ok()?;
-                self.append(version, contents)
+                self.add_to_table(version, contents)
             };
             let place = known.or_else(append)?;
+            self.offer(root, path, &facts.status);
             // The folder's version counts only if the folder had it when the file was read.
             let state = folder.state();
             let version =
@@ -224,6 +267,26 @@ impl Datasets {
             )
             .map(drop)
         })
+    }
+
+    pub(super) fn has_room_to_fill(&self) -> bool {
+        let (inventory, least_bytes) =
+            (&self.store.inventory, self.store.cache_room.bytes / ROOM_TO_LOOK_PART);
+        self.small_files.table.is_some()
+            && !inventory.is_full()
+            && inventory.spare_bytes() >= least_bytes
+    }
+
+    /// Unless it is there already.
+    pub(super) fn add_to_table(&self, version: ItemId, contents: &[u8]) -> Option<u64> {
+        self.place_of(&version, 0).or_else(|| {
+            self.store.take_room(RECORD_BYTES + contents.len() as u64).ok()?;
+            self.append(version, contents)
+        })
+    }
+
+    pub(super) fn read_table(&self, version: &ItemId, size: u64) -> Option<Vec<u8>> {
+        self.read_place(self.place_of(version, 0)?, size)
     }
 
     pub(super) fn takes_replicas(&self) -> bool {
@@ -262,10 +325,10 @@ impl Datasets {
     }
 
     /// Where the table has that version. If another run put it there, `bytes` count as reused.
-    fn place_of(&self, version: &ItemId, bytes: u64) -> Option<u64> {
+    pub(super) fn place_of(&self, version: &ItemId, bytes: u64) -> Option<u64> {
         let (table, file) = self.small_files.table.as_ref()?;
         let record = table.records(file.as_fd(), version).next()?;
-        let is_own = record.agent == u64::from(std::process::id());
+        let is_own = record.agent == table::own_agent();
         self.store.reused_bytes.fetch_add(if is_own { 0 } else { bytes }, Relaxed);
         Some(record.contents_at)
     }
@@ -282,18 +345,16 @@ impl Datasets {
     }
 
     fn contents(&self, record: &NameRecord) -> Option<Vec<u8>> {
-        let mut out =
-            vec![0; if is_small(&record.facts) { record.facts.status.size as usize } else { 0 }];
-        let place = record.place.load(Acquire);
-        if !out.is_empty() {
-            self.small_files
-                .table
-                .as_ref()
-                .filter(|_| record.facts.entry().is_none())?
-                .1
-                .read_exact_at(&mut out, place)
-                .ok()?;
+        if !is_small(&record.facts) {
+            return Some(Vec::new());
         }
-        Some(out)
+        let place = Some(record.place.load(Acquire))
+            .filter(|&it| it != 0 && record.facts.entry().is_none());
+        self.read_place(place?, record.facts.status.size)
+    }
+
+    fn read_place(&self, place: u64, size: u64) -> Option<Vec<u8>> {
+        let mut out = vec![0; size as usize];
+        self.small_files.table.as_ref()?.1.read_exact_at(&mut out, place).ok().map(|()| out)
     }
 }

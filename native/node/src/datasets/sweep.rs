@@ -78,6 +78,7 @@ impl Datasets {
     /// A job that is starting or listing would only be slowed by a long check.
     pub(super) fn pause_sweeps(&self) {
         let files: u64 = self.store.catalog.packs.iter().map(|pack| pack.index.header.files).sum();
+        let files = files + self.packs.as_ref().map_or(0, |packs| packs.estimated_files());
         if files > FILES_CHECKED_WITHOUT_PAUSE {
             self.sweeps.held_until_ms.store(now_ms() + SWEEP_PAUSE.as_millis() as u64, Relaxed);
         }
@@ -98,7 +99,8 @@ impl Datasets {
             listed.is_some_and(|it| listing::children(it).take(4).any(|it| it.name == name));
         let (count, is_in_order) = (count + 1, is_next && (count == 0 || was_in_order));
         state.misses = (count, is_in_order);
-        let is_unswept_code = folder.root.pack.as_ref().is_some_and(|it| it.is_environment)
+        let is_unswept_code = (folder.root.is_environment
+            || folder.root.pack.as_ref().is_some_and(|it| it.is_environment))
             && state.complete_at.is_none();
         if is_in_order && count == 2 || is_unswept_code {
             self.queue(folder, &mut state, usize::MAX, true);
@@ -144,6 +146,20 @@ impl Datasets {
             folder.state().is_queued = false;
             self.sweeps.lock().under_way -= 1;
             self.sweeps.changed.notify_all();
+        }
+    }
+
+    /// Returns when the folder has been swept, by this thread or another.
+    pub(super) fn sweep_now(&self, folder: &DatasetFolder, most: usize) {
+        let mut state = folder.state();
+        let is_due = state.complete_at.is_none() && !std::mem::replace(&mut state.is_queued, true);
+        drop(state);
+        if is_due {
+            self.sweep(folder, most);
+            folder.state().is_queued = false;
+        }
+        while folder.state().is_queued {
+            std::thread::sleep(SHORT_TICK / 4);
         }
     }
 

@@ -4,15 +4,17 @@
 //! A bucket leads to its newest record, and that to older ones by further bits of their keys, as in
 //! a trie. So a lookup reads few records however many files there are, and none is ever rewritten.
 
+use std::sync::LazyLock;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use bytemuck::{Pod, Zeroable};
 use rustix::fd::BorrowedFd;
+use stoker_protocol::datasets::status::wall_clock_ns;
 use stoker_protocol::frames::ItemId;
 
 /// Ends in the version of the table's layout.
-pub const SUFFIX: &str = ".table-3";
+pub const SUFFIX: &str = ".table-4";
 const BUCKETS: usize = 1 << 18;
 const BRANCH_BITS: usize = 8;
 /// The buckets, and then the number of bytes that follow them.
@@ -33,9 +35,15 @@ pub struct Record {
 #[derive(Clone, Copy)]
 pub struct SmallFileTable(pub &'static [AtomicU64; BUCKETS + 1]);
 
+/// A process's id would not do, since each job may have a namespace of its own.
+pub fn own_agent() -> u64 {
+    static AGENT: LazyLock<u64> = LazyLock::new(|| fastrand::u64(..) ^ wall_clock_ns() as u64);
+    *AGENT
+}
+
 impl Record {
     pub fn new(version: ItemId, contents_at: u64) -> Self {
-        Self { key: version, contents_at, agent: std::process::id().into(), ..Self::zeroed() }
+        Self { key: version, contents_at, agent: own_agent(), ..Self::zeroed() }
     }
 
     /// How many bits `key` has in common with this one, after those that chose the bucket.

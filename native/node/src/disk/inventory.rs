@@ -33,6 +33,8 @@ pub struct Inventory {
     events: Arc<EventSink>,
     /// The room that placement left, for decoded files and the cache.
     spare_bytes: AtomicU64,
+    /// Cached files that earlier runs have kept give way as the room runs short. They took this much.
+    unused_kept_bytes: AtomicU64,
     is_full: AtomicBool,
     /// Also serialises this agent's additions to its folder.
     kept_names: Mutex<HashSet<String>>,
@@ -54,6 +56,7 @@ impl Inventory {
             open,
             events,
             spare_bytes: spare_bytes.into(),
+            unused_kept_bytes: u64::MAX.into(),
             is_full: false.into(),
             kept_names: Mutex::default(),
         }
@@ -99,7 +102,19 @@ impl Inventory {
     }
 
     pub fn take_room(&self, bytes: u64) -> bool {
-        self.spare_bytes.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(bytes)).is_ok()
+        let taken =
+            self.spare_bytes.fetch_update(Relaxed, Relaxed, |spare| spare.checked_sub(bytes));
+        let spare = self.spare_bytes();
+        if self.unused_kept_bytes.load(Relaxed) > spare {
+            let kept = &self.folder.node_share.kept;
+            self.unused_kept_bytes.store(kept.shrink_unused(spare - spare / 64), Relaxed);
+        }
+        taken.is_ok()
+    }
+
+    /// For a file that is on the disk already.
+    pub fn take_kept_room(&self, bytes: u64) {
+        _ = self.spare_bytes.fetch_update(Relaxed, Relaxed, |it| Some(it.saturating_sub(bytes)));
     }
 
     pub fn return_room(&self, bytes: u64) {
@@ -150,6 +165,7 @@ impl Inventory {
     pub fn discard(&self, names: impl Iterator<Item = String>) {
         for name in names {
             let _ = fs::remove_file(self.folder.path.join(&name));
+            self.folder.node_share.kept.discard(&name);
             self.open.close(&name);
         }
         self.folder.node_share.sweep();

@@ -10,7 +10,7 @@ use stoker_format::codec::Codec;
 use stoker_packer::error::show;
 use stoker_packer::source::mapped_formats::{SIGNATURE_BYTES, is_weights};
 use stoker_protocol::frames::{ItemId, Request};
-use stoker_protocol::mapping::{MapSource, is_mappable};
+use stoker_protocol::mapping::{MapSource, is_mappable, whole_name};
 use stoker_protocol::statistics::Switch;
 use stoker_protocol::tuning::{
     MAPPING_WAIT_BYTES_PER_NODE, MOST_NODES_FOR_MAPPING_WAIT, SHORT_MAPPING_WAIT_BYTES,
@@ -40,8 +40,31 @@ pub struct Mappings {
     sources: Mutex<HashMap<(FileKey, MapNeed), Decision>>,
     pub verifications: Verifications,
     stages: bool,
-    /// For files of datasets that may be read only in part. The fill would fetch a pack's anyway.
+    patience: Patience,
+}
+
+/// Decides whether the job is to wait for a whole copy of a file that it may read only in part.
+#[derive(Default)]
+pub struct Patience {
+    /// For files of datasets. The fill would fetch a pack's anyway.
     waited_bytes: AtomicU64,
+}
+
+impl Patience {
+    pub fn is_worth_waiting_for(&self, file: &WholeFile) -> bool {
+        let (store, nodes) = (file.store(), file.store().peers.count());
+        let missing_bytes = file.parts().iter().map(|part| store.missing_bytes(part)).sum();
+        let read_start = || file.read(0..SIGNATURE_BYTES as u64, false).ok()?.try_into().ok();
+        let add_wait = |waited_bytes| match file {
+            WholeFile::Packed(_) => is_short_wait(missing_bytes, 0, nodes).then_some(waited_bytes),
+            _ => is_short_wait(missing_bytes, waited_bytes, nodes)
+                .then_some(waited_bytes + missing_bytes),
+        };
+        // The user may have asked to wait for staging.
+        store.demand.is_hurried.load(Relaxed)
+            || is_weights(&file.path(), read_start)
+            || self.waited_bytes.fetch_update(Relaxed, Relaxed, add_wait).is_ok()
+    }
 }
 
 impl Mappings {
@@ -66,29 +89,17 @@ impl Mappings {
         let in_place = mappable.filter(|_| file.parts().iter().all(|part| part.role.is_some()));
         // Without --local, a copy is made only where nothing else would do.
         let may_stage = self.stages || !need.has_source && mappable.is_none();
+        let is_at_hand = || whole_file::reuse(file.store(), &whole_name(&file.version()));
         let staged = match in_place {
             _ if !may_stage => Err(Obstacle::NoRoom),
-            _ if need.has_source && !self.is_worth_waiting_for(file) => Err(Obstacle::TooLarge),
+            _ if need.has_source && !is_at_hand() && !self.patience.is_worth_waiting_for(file) => {
+                Err(Obstacle::TooLarge)
+            }
             Some(packed) => stage_in_place(packed).map(|()| MapSource::Staged),
             None => file.copy().map(|()| MapSource::Whole),
         };
         let staged = staged.inspect(|it| log::debug!("{} is mapped as {it:?}", show(file.path())));
         staged.unwrap_or_else(|obstacle| self.do_without(file, need, mappable, obstacle))
-    }
-
-    fn is_worth_waiting_for(&self, file: &WholeFile) -> bool {
-        let (store, nodes) = (file.store(), file.store().peers.count());
-        let missing_bytes = file.parts().iter().map(|part| store.missing_bytes(part)).sum();
-        let read_start = || file.read(0..SIGNATURE_BYTES as u64, false).ok()?.try_into().ok();
-        let add_wait = |waited_bytes| match file {
-            WholeFile::Packed(_) => is_short_wait(missing_bytes, 0, nodes).then_some(waited_bytes),
-            _ => is_short_wait(missing_bytes, waited_bytes, nodes)
-                .then_some(waited_bytes + missing_bytes),
-        };
-        // The user may have asked to wait for staging.
-        store.demand.is_hurried.load(Relaxed)
-            || is_weights(&file.path(), read_start)
-            || self.waited_bytes.fetch_update(Relaxed, Relaxed, add_wait).is_ok()
     }
 
     fn do_without(

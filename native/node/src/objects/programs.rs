@@ -1,4 +1,4 @@
-//! Makes packed programs and libraries real files in the node's tree, as readers ask for them.
+//! Makes programs and libraries real files in the node's tree, as readers ask for them.
 
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
@@ -9,59 +9,79 @@ use std::path::Path;
 use rustix::fs::{StatVfsMountFlags, statvfs};
 use stoker_format::layout::BLOCK_BYTES;
 use stoker_packer::error::show;
-use stoker_protocol::tree::tree_name;
+use stoker_protocol::tree::{PROGRAM_SUFFIX, tree_name};
 
 use super::catalog::pieces;
 use super::debug_sections::{self, NO_BITS};
 use super::packed_file::PackedFile;
-use super::whole_file::{self, CopyDraft, Obstacle};
+use super::store::Store;
+use super::whole_file::{self, CopyDraft, Obstacle, WholeFile};
+use crate::disk::staged_file::PIECE_BYTES;
 
 /// Returns once the file is ready at its path in the tree. `None` if it cannot be.
-pub fn place(file: PackedFile) -> Option<()> {
-    let folder = &file.store.inventory.folder.path;
-    if statvfs(folder).ok()?.f_flag.contains(StatVfsMountFlags::NOEXEC) {
-        let local = show(folder.parent()?);
-        let text = format!("{local} is mounted noexec, so no program can be staged there.");
-        file.store.events.warn("noexec", &text);
-        return None;
-    }
-    // Hard links stay one file, since the loader tells libraries apart by their inodes.
-    let name = format!("{}-{}.program", file.index.id(), file.entry.inode);
-    whole_file::make(file.store, &name, |out| write(file, &out)).ok()?;
-    link(&folder.join(name), &folder.join(tree_name(&file.index.id())), &file.path()).ok()
-}
-
-fn write(mut file: PackedFile, out: &CopyDraft) -> Result<(), Obstacle> {
-    let (inventory, size) = (&file.store.inventory, file.entry.size);
-    // A program cannot do without its files, so they may go past the room, but leave less of it.
-    inventory.take_room(size.min(inventory.spare_bytes()));
+pub fn place_packed(mut file: PackedFile) -> Option<()> {
     // The stored bytes are needed only once, unless they are to serve the next job.
     file.keeps_stored = file.store.keeps;
-    let omitted = debug_sections::find(size, |bytes| file.read(bytes).ok());
+    // Hard links stay one file, since the loader tells libraries apart by their inodes.
+    let name = format!("{}-{}{PROGRAM_SUFFIX}", file.index.id(), file.entry.inode);
+    let write = |out: CopyDraft| write(&WholeFile::Packed(file), &out);
+    allows_programs(file.store).then(|| whole_file::make(file.store, &name, false, write))?.ok()?;
+    link(file.store, &name, &file.index.id(), &file.path()).ok()
+}
+
+pub fn allows_programs(store: &Store) -> bool {
+    let folder = &store.inventory.folder.path;
+    let is_refused = statvfs(folder).is_ok_and(|it| it.f_flag.contains(StatVfsMountFlags::NOEXEC));
+    if let Some(local) = folder.parent().filter(|_| is_refused) {
+        let text = format!("{} is mounted noexec, so no program can be staged there.", show(local));
+        store.events.warn("noexec", &text);
+    }
+    !is_refused
+}
+
+pub fn write(file: &WholeFile, out: &CopyDraft) -> Result<(), Obstacle> {
+    let (store, size) = (file.store(), file.size());
+    // A block at a time stays in the processor's cache from its decoding to its copy.
+    let mut step = PIECE_BYTES;
+    if let WholeFile::Packed(_) = file {
+        // A program cannot do without its files, so they may go past the room, but leave less of it.
+        store.inventory.take_room(size.min(store.inventory.spare_bytes()));
+        step = BLOCK_BYTES;
+    }
+    let omitted = debug_sections::find(size, |bytes| {
+        let read = pieces(bytes, PIECE_BYTES).map(|piece| file.read(piece, true).ok());
+        Some(read.collect::<Option<Vec<_>>>()?.concat())
+    });
     let is_needed = |block: &Range<u64>| !omitted.iter().any(|section| section.covers(block));
-    whole_file::in_pieces(file.store, size, 0, |piece| {
-        // A block at a time stays in the processor's cache from its decoding to its copy.
-        let mut blocks = pieces(piece, BLOCK_BYTES).filter(is_needed);
-        blocks.try_for_each(|block| out.write(block.start, &file.read(block)?))
+    whole_file::in_pieces(store, size, file.first_own(), |piece| {
+        let mut blocks = pieces(piece, step).filter(is_needed);
+        blocks.try_for_each(|block| out.write(block.start, &file.read(block, true)?))
     })?;
     // A debugger must not take the holes for contents.
     let marked = omitted.iter().try_for_each(|it| out.file.write_all_at(&NO_BITS, it.type_at));
-    marked
-        .and_then(|()| out.file.set_len(size))
-        .and_then(|()| out.file.set_permissions(Permissions::from_mode(0o500)))
-        .map_err(|_| Obstacle::NoRoom)
+    marked.and_then(|()| out.file.set_len(size)).map_err(|_| Obstacle::NoRoom)?;
+    allow_running(out)
 }
 
-/// It never makes the agent's folder itself again, once that has been removed.
-fn link(copy: &Path, tree: &Path, path: &Path) -> io::Result<()> {
-    let unless_there = |made: io::Result<()>| match made {
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(()),
-        made => made,
-    };
-    let mut place = tree.to_path_buf();
+pub fn allow_running(out: &CopyDraft) -> Result<(), Obstacle> {
+    out.file.set_permissions(Permissions::from_mode(0o500)).map_err(|_| Obstacle::NoRoom)
+}
+
+/// Gives the copy `name` its `path` in the tree of that `id`, in place of any other version. It never
+/// makes the agent's folder itself again, once that has been removed.
+pub fn link(store: &Store, name: &str, id: &str, path: &Path) -> io::Result<()> {
+    let folder = &store.inventory.folder.path;
+    let mut place = folder.join(tree_name(id));
     for name in path {
-        unless_there(fs::create_dir(&place))?;
+        match fs::create_dir(&place) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
+            made => made?,
+        }
         place.push(name);
     }
-    unless_there(fs::hard_link(copy, place))
+    let draft = folder.join(format!("link-{}", rustix::thread::gettid().as_raw_pid()));
+    let linked = fs::hard_link(folder.join(name), &draft).and_then(|()| fs::rename(&draft, place));
+    // A rename leaves both names if they are of one file.
+    let _ = fs::remove_file(draft);
+    linked
 }

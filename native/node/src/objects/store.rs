@@ -124,16 +124,21 @@ impl Store {
         self.inventory.file(name, item.length, |staged| {
             let held =
                 self.parts(item, &(0..item.length)).into_iter().filter(|it| it.role.is_some());
-            self.reused_bytes
-                .fetch_add(held.map(|it| staged.present_bytes(&it.bytes)).sum(), Relaxed);
-            // Kept at once, so that a job that is killed leaves what it had staged.
-            let folder = &self.inventory.folder;
-            let keep = || folder.node_share.kept.keep(name, &folder.path.join(name));
-            if self.keeps && item.partition().is_some() && !keep() {
-                let text = "partitions cannot be kept: the local folder takes no hard links.";
-                self.events.warn("keep", text);
+            let present_bytes = held.map(|it| staged.present_bytes(&it.bytes)).sum();
+            self.reused_bytes.fetch_add(present_bytes, Relaxed);
+            self.inventory.take_kept_room(item.file().map_or(0, |_| present_bytes));
+            if !matches!(item.origin, ItemOrigin::Index) {
+                self.keep(name);
             }
         })
+    }
+
+    /// Files are kept as soon as they are begun, so that a job that is killed leaves what it had staged.
+    pub fn keep(&self, name: &str) {
+        let folder = &self.inventory.folder;
+        if self.keeps && !folder.node_share.kept.keep(name, &folder.path.join(name)) {
+            self.events.warn("keep", "nothing can be kept: the local folder takes no hard links.");
+        }
     }
 
     /// The file that holds `part` or is to hold it, if this run has begun that.
@@ -313,6 +318,6 @@ pub fn open_real(path: &Path) -> io::Result<File> {
 }
 
 /// The kernel's read-ahead would fetch bytes that other nodes own, or that are here.
-fn open_source(path: &Path) -> io::Result<File> {
+pub fn open_source(path: &Path) -> io::Result<File> {
     open_real(path).inspect(|file| _ = fadvise(file, 0, None, Advice::Random))
 }

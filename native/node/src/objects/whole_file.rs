@@ -78,16 +78,20 @@ impl<'a> WholeFile<'a> {
         store.get(&part, Request::READ, keeps).map_err(|_| Obstacle::Damaged)
     }
 
+    /// Nodes that start on their own stripes read a dataset's file in parallel.
+    pub fn first_own(&self) -> u64 {
+        let is_own = |part: &Part| part.role == Some(Role::Owner) && part.item.file().is_some();
+        self.parts().into_iter().find(is_own).map_or(0, |part| part.bytes.start)
+    }
+
     /// Makes the node's file `whole_name`.
     pub fn copy(&self) -> Result<(), Obstacle> {
         let (store, size) = (self.store(), self.size());
-        // Nodes that start on their own stripes read a dataset's file in parallel.
-        let is_own = |part: &Part| part.role == Some(Role::Owner) && part.item.file().is_some();
-        let first = self.parts().into_iter().find(is_own).map_or(0, |part| part.bytes.start);
-        make(store, &whole_name(&self.version()), |out| {
+        let (name, is_cached) = (whole_name(&self.version()), matches!(self, Self::Large(..)));
+        make(store, &name, is_cached, |out| {
             let fits = size <= store.cache_room.bytes && store.take_room(size).is_ok();
             fits.then_some(()).ok_or(Obstacle::NoRoom)?;
-            let copied = in_pieces(store, size, first, |piece| {
+            let copied = in_pieces(store, size, self.first_own(), |piece| {
                 out.write(piece.start, &self.read(piece, true)?)
             });
             copied.inspect_err(|_| store.inventory.return_room(size))
@@ -117,16 +121,18 @@ impl CopyDraft<'_> {
 }
 
 /// Has `fill` write the file `name`, unless this run or another has it. It gets that name only when it
-/// is whole, and closed: Linux runs no file that is being written.
+/// is whole, and closed: Linux runs no file that is being written. Only a copy that `is_cached` is kept,
+/// since a packed one can be made again from its partitions.
 pub fn make(
     store: &Store,
     name: &str,
+    is_cached: bool,
     fill: impl FnOnce(CopyDraft) -> Result<(), Obstacle>,
 ) -> Result<(), Obstacle> {
     let (folder, draft_name) = (&store.inventory.folder, format!("{name}.draft"));
     let (copy, draft) = (folder.path.join(name), folder.path.join(&draft_name));
     store.whole_turns.take(name.into(), || {
-        if copy.exists() || folder.node_share.lend(name, &copy) {
+        if reuse(store, name) {
             return Ok(());
         }
         let made = File::create(&draft)
@@ -134,8 +140,22 @@ pub fn make(
             .and_then(|file| fill(CopyDraft { store, name: draft_name, file }))
             .and_then(|()| fs::rename(&draft, &copy).map_err(|_| Obstacle::NoRoom));
         made.inspect(|()| folder.node_share.publish(name, &copy))
+            .inspect(|()| _ = is_cached.then(|| store.keep(name)))
             .inspect_err(|_| _ = fs::remove_file(&draft))
     })
+}
+
+/// Whether this run has the whole copy `name`, or can take it from another, or from what was kept.
+pub fn reuse(store: &Store, name: &str) -> bool {
+    let (folder, copy) = (&store.inventory.folder, store.inventory.folder.path.join(name));
+    let take_kept = || {
+        let bytes = folder.node_share.kept.lend(name, &copy).then(|| copy.metadata())?.ok()?.len();
+        store.inventory.take_kept_room(bytes);
+        store.reused_bytes.fetch_add(bytes, Relaxed);
+        store.keep(name);
+        Some(())
+    };
+    copy.exists() || folder.node_share.lend(name, &copy) || take_kept().is_some()
 }
 
 /// Stages each piece of `size` bytes, from `first` on and round to it.

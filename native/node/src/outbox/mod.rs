@@ -58,7 +58,7 @@ pub struct Outbox {
     roots: Vec<Vec<u8>>,
     /// On local storage.
     folder: PathBuf,
-    page: &'static OutputPage,
+    pub page: &'static OutputPage,
     link: SequencerLink,
     /// The room that the job was given bounds the files, and not just the free space.
     is_bounded: bool,

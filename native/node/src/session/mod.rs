@@ -117,6 +117,7 @@ impl Session {
             match orders.recv() {
                 Ok(Arrival::Order(Order::Finish)) => staging.finish()?,
                 Ok(Arrival::Order(Order::Evict)) => staging.evict()?,
+                Ok(Arrival::Order(Order::Persist)) => staging.persist(),
                 Ok(Arrival::Order(order)) => fail!("an agent got {order:?} out of turn."),
                 // The job may still be reading.
                 Ok(Arrival::LeaderGone) => continue,
@@ -142,7 +143,7 @@ impl Session {
         spawn(move || {
             let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
             interrupt::request();
-            at_end.send(Arrival::EndOfInput)
+            let _ = at_end.send(Arrival::EndOfInput);
         });
         orders
     }
@@ -150,7 +151,7 @@ impl Session {
     fn dispatch(&self, stream: TcpStream, arrivals: &Sender<Arrival>, ask_status: &Sender<()>) {
         for order in leader::orders(stream) {
             match order {
-                Order::Start(_) | Order::Finish | Order::Evict => {
+                Order::Start(_) | Order::Finish | Order::Evict | Order::Persist => {
                     _ = arrivals.send(Arrival::Order(order))
                 }
                 Order::StopBuffering => _ = self.staging.get().map(Staging::stop_buffering),

@@ -129,7 +129,12 @@ impl Staging {
         self.services.outbox.inspect(|outbox| outbox.close());
     }
 
+    pub fn persist(&self) {
+        self.services.datasets.inspect(|datasets| datasets.finish_packs());
+    }
+
     pub fn conclude(&self) -> NodeStatistics {
+        self.services.datasets.and_then(|it| it.packs.as_ref()).inspect(|packs| packs.close());
         self.services.outbox.inspect(|outbox| outbox.finish());
         self.statistics()
     }

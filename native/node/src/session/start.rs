@@ -8,6 +8,7 @@ use std::thread::spawn;
 use indicatif::DecimalBytes;
 use log::debug;
 use stoker_packer::error::{Context, Error, Result};
+use stoker_packer::source::environment::is_environment;
 use stoker_protocol::control::{Hello, Plan, Report};
 use stoker_protocol::frames::Token;
 use stoker_protocol::tuning::{MOST_NODES_ASKED_DIRECTLY, TRANSFER_THREADS};
@@ -67,6 +68,9 @@ impl SettledAgent {
             room_bytes: if home.stages { home.room.bytes } else { 0 },
             room_rule: home.room.rule.clone(),
             datasets: options.datasets().map(identity).collect(),
+            environments: (0..options.cache.len())
+                .filter(|&it| is_environment(&options.cache[it]))
+                .collect(),
             folder: bytes(&home.folder.prefix),
             extracted: options.extract.then(|| bytes(&self.extraction_folder())),
         })));
@@ -91,6 +95,11 @@ impl SettledAgent {
             datasets: options.datasets().next().map(|_| datasets()).transpose()?,
             outbox: sequencer.and_then(|it| self.start_outbox(store, plan, it)),
         }));
+        if let Some((packs, outbox)) =
+            services.datasets.and_then(|it| it.packs.as_ref()).zip(services.outbox)
+        {
+            packs.outputs.get_or_init(|| outbox.page);
+        }
         server::start(listener, self.token, services).cannot("serve", &home.folder.path)?;
         spawn(|| store.peers.watch());
         spawn(|| store.inventory.writeback.run(&store.inventory.folder.path));

@@ -287,6 +287,7 @@ fn hello(node: usize) -> Hello {
         room_bytes: 1 << 30,
         room_rule: String::new(),
         datasets: Vec::new(),
+        environments: Vec::new(),
         folder: Vec::new(),
         extracted: None,
     }

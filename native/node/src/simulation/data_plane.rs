@@ -100,7 +100,8 @@ impl DataPlane {
     fn view(&self, node: u32, sample: u64) -> (bool, Route, Route) {
         let unit = sample as usize / SAMPLES_IN_UNIT;
         let Some(placement) = &self.placement else {
-            let owner = owner(&self.nodes, &Keys::new(b"").target(&sample.to_le_bytes())).unwrap();
+            let owner =
+                owner(&self.nodes, &Keys::new(b"", false).target(&sample.to_le_bytes())).unwrap();
             return (owner == node, [NOBODY; 2], [owner, NOBODY]);
         };
         let (role, suppliers, route) = placement.view(node as usize, unit, unit, true);

@@ -3,7 +3,7 @@
 //! It is kept out of the index because a copy of a dataset has other ctimes, and must still give the
 //! same index.
 
-use std::fs::File;
+use std::fs::{File, Metadata};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::OnceLock;
@@ -11,8 +11,7 @@ use std::time::SystemTime;
 
 use bytemuck::cast_slice;
 use stoker_format::{EntryId, Index, Kind};
-use stoker_protocol::datasets::status::{Status, split_time};
-use xxhash_rust::xxh3::xxh3_64;
+use stoker_protocol::datasets::status::Status;
 
 use super::Pack;
 
@@ -22,22 +21,17 @@ const MAGIC: &[u8; 8] = b"STOKERF1";
 /// Matches no file, so the contents are compared.
 pub const UNKNOWN: Fingerprint = 0;
 
-/// A hash of a file's ctime and inode number.
+/// As `Status::fingerprint` gives it.
 pub type Fingerprint = u64;
 
 const HEADER_BYTES: usize = 24;
 /// So many are read at once, when the first of them is needed.
 const VALUES_IN_PAGE: usize = 8192;
 
-/// It proves something only if the file was read a tick after this ctime was seen.
-pub fn fingerprint(status: &Status) -> Fingerprint {
-    let (seconds, nanoseconds) = split_time(status.changed_ns);
-    xxh3_64(cast_slice(&[seconds as u64, nanoseconds as u64, status.inode]))
-}
-
 /// One fingerprint for each entry of a pack's index.
 pub struct Fingerprints {
-    file: File,
+    /// `None` once all have been read.
+    file: Option<File>,
     count: usize,
     pages: Vec<OnceLock<Vec<Fingerprint>>>,
     pub written_at: SystemTime,
@@ -56,18 +50,29 @@ impl Fingerprints {
         (header[..] == [MAGIC, &index.header.pack_id[..]].concat()).then_some(())?;
         let (count, written_at) = (index.entries.len(), file.metadata().ok()?.modified().ok()?);
         let pages = vec![OnceLock::new(); count.div_ceil(VALUES_IN_PAGE)];
-        Some(Self { file, count, pages, written_at })
+        Some(Self { file: Some(file), count, pages, written_at })
+    }
+
+    /// Reads them all and closes the file, if its status is one to trust.
+    pub fn into_trusted(self, is_trusted: fn(&Metadata) -> bool) -> Option<Self> {
+        self.file.as_ref()?.metadata().ok().filter(is_trusted)?;
+        (0..self.count).step_by(VALUES_IN_PAGE).for_each(|id| _ = self.value(id));
+        Some(Self { file: None, ..self })
     }
 
     /// A byte after the values says whether the files are known to have had no ACLs.
     pub fn of_files_without_acl(&self) -> Vec<Fingerprint> {
         let mut flag = [0];
-        let _ = self.file.read_exact_at(&mut flag, offset_of(self.count));
+        self.read(&mut flag, self.count);
         (0..self.count * usize::from(flag == [1])).map(|id| self.value(id)).collect()
     }
 
     pub fn matches(&self, id: EntryId, current: Fingerprint) -> bool {
-        current != UNKNOWN && self.value(id as usize) == current
+        current != UNKNOWN && self.of(id) == current
+    }
+
+    pub fn of(&self, id: EntryId) -> Fingerprint {
+        self.value(id as usize)
     }
 
     /// Whether the entry `id` is the file or link that has `status` now.
@@ -76,23 +81,24 @@ impl Fingerprints {
         // The packer may have rewritten a link's target.
         (entry.kind() == Kind::Symlink || entry.size == status.size)
             && (u32::from(entry.mode), entry.mtime_ns) == (status.mode, status.modified_ns)
-            && self.matches(id, fingerprint(status))
+            && self.matches(id, status.fingerprint())
     }
 
     fn value(&self, id: usize) -> Fingerprint {
         let first = id / VALUES_IN_PAGE * VALUES_IN_PAGE;
         let read = || {
             let mut values = vec![UNKNOWN; VALUES_IN_PAGE.min(self.count - first)];
-            let _ =
-                self.file.read_exact_at(bytemuck::cast_slice_mut(&mut values), offset_of(first));
+            self.read(bytemuck::cast_slice_mut(&mut values), first);
             values
         };
         self.pages[id / VALUES_IN_PAGE].get_or_init(read)[id - first]
     }
-}
 
-fn offset_of(id: usize) -> u64 {
-    (HEADER_BYTES + id * size_of::<Fingerprint>()) as u64
+    /// From the value of the entry `id` on. What cannot be read matches nothing.
+    fn read(&self, out: &mut [u8], id: usize) {
+        let offset = (HEADER_BYTES + id * size_of::<Fingerprint>()) as u64;
+        self.file.iter().for_each(|file| _ = file.read_exact_at(out, offset));
+    }
 }
 
 pub fn encode(pack_id: &[u8; 16], values: &[Fingerprint], had_no_acls: bool) -> Vec<u8> {

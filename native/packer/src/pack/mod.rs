@@ -31,7 +31,7 @@ const REMEDY: &str = "Copy the pack again, or repack the dataset with --rebuild.
 pub struct Pack {
     pub folder: PathBuf,
     pub index: Index<'static>,
-    decoder: Decoder,
+    pub decoder: Decoder,
     packed_at: i64,
 }
 
@@ -45,7 +45,10 @@ impl Pack {
 
     /// Verifies the index alone.
     pub fn open_index(folder: &Path) -> Result<Self> {
-        let file = IndexFile::open(folder)?;
+        Self::read_index(folder, IndexFile::open(folder)?)
+    }
+
+    pub fn read_index(folder: &Path, file: IndexFile) -> Result<Self> {
         // A command needs its index until it exits.
         let length = file.header.index_bytes as usize;
         let words = vec![0u64; length.div_ceil(8)].leak();

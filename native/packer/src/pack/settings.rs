@@ -31,6 +31,13 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// Of a pack that broadcasts and excludes nothing.
+    pub fn plain(codec: &str, partition_bytes: u64, environment: bool) -> Self {
+        let (format_version, codec, broadcast, exclude) =
+            (FORMAT_VERSION, codec.into(), vec![], vec![]);
+        Self { format_version, codec, partition_bytes, broadcast, exclude, environment }
+    }
+
     /// `None` for a pack from a release that recorded none, or recorded them in a later form.
     pub fn of(index: &Index) -> Option<Self> {
         Self::from_json(index.settings)

@@ -42,17 +42,32 @@ pub struct Lock {
 
 impl Lock {
     pub fn acquire(folder: &Path) -> Result<Self> {
+        let refuse = |path: &Path| {
+            let Some(host) = live_holder(path)? else { return Ok(false) };
+            fail!("{} is being written by another `stoker pack`{host}. Wait for it.", show(folder))
+        };
+        Ok(Self::unless_held(folder, refuse)?.expect("a holder is an error"))
+    }
+
+    /// Tells at once, by this host's clock if need be.
+    pub fn try_acquire(folder: &Path) -> Result<Option<Self>> {
+        Self::unless_held(folder, |path| Ok(is_held(path, HEARTBEAT_TIMEOUT)))
+    }
+
+    fn unless_held(folder: &Path, is_held: impl Fn(&Path) -> Result<bool>) -> Result<Option<Self>> {
         let path = folder.join(LOCK_NAME);
         loop {
-            match File::create_new(&path) {
+            match Self::create(path.clone(), HEARTBEAT) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => {}
-                created => {
-                    return created.and_then(|f| Self::hold(path, f)).cannot("write in", folder);
-                }
+                created => return created.map(Some).cannot("write in", folder),
             }
-            if let Some(host) = live_holder(&path)? {
-                let folder = show(folder);
-                fail!("{folder} is being written by another `stoker pack`{host}. Wait for it.");
+            let judged = fs::metadata(&path).map(|it| it.ino()).ok();
+            if is_held(&path)? {
+                return Ok(None);
+            }
+            // Its holder may have left it to a third meanwhile.
+            if judged.is_none() || judged != fs::metadata(&path).map(|it| it.ino()).ok() {
+                continue;
             }
             match fs::remove_file(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
@@ -61,13 +76,14 @@ impl Lock {
         }
     }
 
-    fn hold(path: PathBuf, file: File) -> io::Result<Self> {
-        let mut lock = Self { path, file, heartbeat: None };
-        let has_flock = flock(&lock.file, FlockOperation::NonBlockingLockExclusive).is_ok();
-        lock.file.write_all(holder_record(has_flock).as_bytes())?;
+    /// Fails if there is such a file.
+    pub fn create(path: PathBuf, heartbeat: Duration) -> io::Result<Self> {
+        let mut lock = Self { file: File::create_new(&path)?, path, heartbeat: None };
+        let is_locked = flock(&lock.file, FlockOperation::NonBlockingLockExclusive).is_ok();
+        lock.file.write_all(holder_record(is_locked).as_bytes())?;
         let (file, (running, stop)) = (lock.file.try_clone()?, mpsc::channel());
         let beating = thread::spawn(move || {
-            while stop.recv_timeout(HEARTBEAT) == Err(RecvTimeoutError::Timeout) {
+            while stop.recv_timeout(heartbeat) == Err(RecvTimeoutError::Timeout) {
                 let _ = file.set_modified(SystemTime::now());
             }
         });
@@ -96,24 +112,42 @@ fn holder_record(has_flock: bool) -> String {
     format!("{host}\n{}", boot_id.flatten().unwrap_or_default())
 }
 
+/// Tells at once. A holder that `flock` cannot judge lives if its heartbeat is within `timeout`.
+pub fn is_held(path: &Path, timeout: Duration) -> bool {
+    let is_recent = |beat: SystemTime| !beat.elapsed().is_ok_and(|age| age > timeout);
+    has_flock(path).unwrap_or_else(|| last_beat(path).is_some_and(is_recent))
+}
+
+/// `None` if this kernel may not know of the holder's `flock`.
+fn has_flock(path: &Path) -> Option<bool> {
+    let file = File::open(path).ok()?;
+    match flock(&file, FlockOperation::NonBlockingLockShared) {
+        Err(Errno::AGAIN) => Some(true),
+        Ok(()) if io::read_to_string(file).ok()? == holder_record(true) => Some(false),
+        _ => None,
+    }
+}
+
+/// Opening the file anew makes an NFS client ask the server.
+fn last_beat(path: &Path) -> Option<SystemTime> {
+    File::open(path).and_then(|file| file.metadata()?.modified()).ok()
+}
+
 /// If the holder is alive, the words that say where it runs.
 fn live_holder(path: &Path) -> Result<Option<String>> {
-    // Opening the file anew makes an NFS client ask the server.
-    let last_beat = || File::open(path).and_then(|file| file.metadata()?.modified()).ok();
-    let Some(first_beat) = last_beat() else { return Ok(None) };
+    let Some(first_beat) = last_beat(path) else { return Ok(None) };
     let record = fs::read_to_string(path).unwrap_or_default();
     let host = record.lines().next().map_or(String::new(), |host| format!(" on {}", show(host)));
-    match File::open(path).map(|file| flock(file, FlockOperation::NonBlockingLockShared)) {
-        Ok(Err(Errno::AGAIN)) => return Ok(Some(host)),
-        Ok(Ok(())) if record == holder_record(true) => return Ok(None),
-        _ if first_beat.elapsed().is_ok_and(|age| age > ABANDONED_AFTER) => return Ok(None),
-        _ => {}
+    match has_flock(path) {
+        Some(is_held) => return Ok(is_held.then_some(host)),
+        None if first_beat.elapsed().is_ok_and(|age| age > ABANDONED_AFTER) => return Ok(None),
+        None => {}
     }
     let start = Instant::now();
     while start.elapsed() < HEARTBEAT_TIMEOUT {
         interrupt::check()?;
         thread::sleep(HEARTBEAT / 4);
-        match last_beat() {
+        match last_beat(path) {
             Some(beat) if beat == first_beat => {}
             changed => return Ok(changed.map(|_| host)),
         }

@@ -18,12 +18,13 @@ use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 use super::reuse::Reused;
 use crate::compare::uninstalled;
 use crate::error::{Result, as_path, fail, show};
-use crate::pack::fingerprints::{Fingerprints, fingerprint};
+use crate::pack::fingerprints::Fingerprints;
 use crate::pack::settings::Settings;
 use crate::pack::{Pack, PackReader};
 use crate::source::environment::{is_bytecode, is_environment};
 use crate::source::folder::{entry_of, open_at};
 use crate::{compare, interrupt};
+use stoker_protocol::datasets::status::Status;
 
 /// The pack that is being replaced, and what to tell a user who would lose its files.
 pub struct LossGuard<'a> {
@@ -115,7 +116,9 @@ impl LossGuard<'_> {
             let Ok(stat) = at::statat(&root, &path, AtFlags::empty()) else { return false };
             let found = entry_of(&stat);
             let is_untouched = found.mtime_ns == packed.mtime_ns
-                && known.as_ref().is_some_and(|known| known.matches(id, fingerprint(&stat.into())));
+                && known
+                    .as_ref()
+                    .is_some_and(|known| known.matches(id, Status::from(stat).fingerprint()));
             let is_equal = || {
                 open_at(&root, &path).is_ok_and(|file| {
                     contents.equals(id, 0..packed.block_count(), &file).unwrap_or(false)

@@ -4,13 +4,13 @@ mod archives;
 mod bytecode;
 mod choice;
 mod compiler;
-mod lock;
+pub mod lock;
 mod loss;
 mod options;
-mod output;
-mod partitions;
+pub(crate) mod output;
+pub(crate) mod partitions;
 mod pipeline;
-mod reuse;
+pub(crate) mod reuse;
 mod scrub;
 
 use std::fs;

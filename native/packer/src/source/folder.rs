@@ -28,7 +28,7 @@ use super::mapped_formats::{SIGNATURE_BYTES, is_usually_mapped};
 use super::{Data, Piece, block_offsets, check_limits, class_of, is_broadcast};
 use crate::access::Survey;
 use crate::error::{Context, Result, as_path, fail, show};
-use crate::pack::fingerprints::{Fingerprint, UNKNOWN, fingerprint};
+use crate::pack::fingerprints::{Fingerprint, UNKNOWN};
 use crate::{interrupt, progress};
 
 /// Device and inode.
@@ -110,7 +110,7 @@ impl Folder {
             root,
             followed: Vec::new(),
             skipped: Vec::new(),
-            fingerprints: vec![fingerprint(&stat.into())],
+            fingerprints: vec![Status::from(stat).fingerprint()],
             scanned_ns,
             unsettled: Default::default(),
         };
@@ -152,9 +152,9 @@ impl Folder {
             let (known, entry) =
                 (&mut self.fingerprints[id as usize], &mut tree.entries[id as usize]);
             match now {
-                Some(now) if fingerprint(&now) == *known => {}
+                Some(now) if now.fingerprint() == *known => {}
                 Some(now) if (now.size, now.mode) == (entry.size, entry.mode.into()) => {
-                    (*known, entry.mtime_ns) = (fingerprint(&now), now.modified_ns);
+                    (*known, entry.mtime_ns) = (now.fingerprint(), now.modified_ns);
                     self.note_unsettled(id, &now);
                 }
                 _ => *known = UNKNOWN,
@@ -186,7 +186,7 @@ impl Folder {
         check_limits(tree, path.as_os_str().as_bytes(), &child.name, &entry)?;
         let id = tree.add(parent.id, &child.name, entry, &child.target);
         let status = Status::from(child.stat);
-        self.fingerprints.push(fingerprint(&status));
+        self.fingerprints.push(status.fingerprint());
         if entry.kind() != Kind::Directory && !status.is_settled_at(self.scanned_ns) {
             self.note_unsettled(id, &status);
         }
@@ -236,7 +236,7 @@ impl Folder {
             }
             if let Some(survey) = survey {
                 followed.iter().for_each(|real| survey.add_link_target(real));
-                let fingerprint = fingerprint(&stat.into());
+                let fingerprint = Status::from(stat).fingerprint();
                 survey.add_entry((&directory, &shown), as_path(&name), &stat, fingerprint);
             }
             Ok(Some(Child { name, stat, target, followed }))

@@ -70,7 +70,8 @@ pub fn open(
         true => Ok(None),
         false => finish(table::open(Target::Live(file), flags)?, flags, || is_code(path)).map(Some),
     };
-    let known = match dataset.mount.is_some() || wants_folder || !follows {
+    let known = match dataset.mount.is_some() || dataset.is_environment || wants_folder || !follows
+    {
         true => Some(dataset.look_up(path, follows)),
         false => dataset.known(path, follows),
     };

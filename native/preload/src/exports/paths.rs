@@ -213,6 +213,18 @@ unsafe extern "C" fn stoker_readlink(arg: &mut PathArg, out: *mut u8, size: usiz
                         .map(|()| None);
                 }
                 Location::Absent => return Err(Errno::NOENT),
+                // Programs find their own files by this link, and pass its text on to other nodes.
+                _ if size > 0
+                    && arg.path().starts_with(b"/proc/")
+                    && arg.path().ends_with(b"/exe") =>
+                {
+                    let read = crate::sys::text::read_link(arg.path(), text);
+                    let Some(real) = read.ok().and_then(|()| crate::paths::original_of(text))
+                    else {
+                        return Ok(None);
+                    };
+                    real
+                }
                 _ => return Ok(None),
             };
             // SAFETY: as the caller promises.

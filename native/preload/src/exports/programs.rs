@@ -14,7 +14,7 @@ use crate::paths::{Location, outputs};
 use crate::programs::launch::Launch;
 use crate::programs::variables::{Word, word};
 use crate::programs::{load, unseen};
-use crate::store::mounts;
+use crate::store::datasets;
 use crate::{Errno, Result};
 
 /// As `struct launch` in libc/stoker.h.
@@ -57,7 +57,7 @@ unsafe extern "C" fn stoker_plan_launch(
         )
     };
     unseen::drain_for_program(path, (lookup != PathSearch::Path).then_some(search_path));
-    if mounts::all().is_empty() || submission::is_submitter() {
+    if !datasets::has_programs() || submission::is_submitter() {
         return to_c_result(Ok(None));
     }
     // SAFETY: as the caller promises.
@@ -157,7 +157,7 @@ fn plan_load(
     if arg.path().contains(&b'/') {
         outputs::settle(arg.path());
     }
-    if mounts::all().is_empty() || arg.path().is_empty() {
+    if !datasets::has_programs() || arg.path().is_empty() {
         return Ok(None);
     }
     let Some(load) = load::prepare(arg.path(), flags & libc::RTLD_NOLOAD != 0, caller)? else {

@@ -24,6 +24,7 @@ use stoker_protocol::datasets::status::Status;
 
 use self::cwd::Cwd;
 use self::inside::DescentEnd;
+pub use self::outside::original_of;
 use crate::descriptors::{handover, live};
 use crate::store::datasets::{self, Dataset};
 use crate::store::mounts::{

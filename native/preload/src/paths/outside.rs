@@ -1,5 +1,7 @@
 //! Follows a path through real folders, as far as it takes to see whether it enters a mount.
 
+use once_cell::race::OnceBox;
+
 use super::cwd::{
     Cwd, {self},
 };
@@ -27,6 +29,11 @@ pub enum WalkEnd<'a> {
     },
     Mount {
         mount: &'static Mount,
+        rest: &'a [u8],
+    },
+    /// At a copy in the node's tree of a cached environment, which stands for that path.
+    Alias {
+        real: &'static [u8],
         rest: &'a [u8],
     },
     /// In a dataset, from which only the kernel need follow the rest.
@@ -88,7 +95,11 @@ pub fn advance<'a>(
         if let Some(mount) = mounts::all().iter().find(is_here) {
             return Ok(WalkEnd::Mount { mount, rest });
         }
-        if let Some(step) = in_real_root(here, rest, last).or_else(|| kernel_link(here, rest)) {
+        if let Some(dataset) = datasets::with_tree_at(here) {
+            return Ok(WalkEnd::Alias { real: &dataset.real, rest });
+        }
+        if let Some(step) = in_real_root(here, rest, last).or_else(|| kernel_link(here, rest, last))
+        {
             return Ok(step);
         }
         let holder = datasets::holding(here).filter(|it| it.real.len() < here.len());
@@ -160,6 +171,21 @@ pub fn is_missing(folder: &[u8]) -> bool {
     missing
 }
 
+/// The path in a cached environment that `path` stands for, if it lies in a node's tree.
+pub fn original_of(path: &[u8]) -> Option<Vec<u8>> {
+    let mut ends = memchr::memchr_iter(b'/', path);
+    ends.find_map(|end| Some([&datasets::with_tree_at(&path[..end])?.real, &path[end..]].concat()))
+}
+
+fn own_cached_program() -> Option<&'static [u8]> {
+    static PROGRAM: OnceBox<Option<Vec<u8>>> = OnceBox::new();
+    let find = || {
+        let mut path = PathBuffer::new();
+        read_link(b"/proc/self/exe", &mut path).ok().and_then(|()| original_of(&path))
+    };
+    PROGRAM.get_or_init(|| Box::new(find())).as_deref()
+}
+
 /// The running program, if it is a packed one.
 fn own_program() -> Option<Inode> {
     let mut path = PathBuffer::new();
@@ -175,7 +201,7 @@ fn own_program() -> Option<Inode> {
 }
 
 /// The links in /proc lead to things and not to paths, so only our own are followed.
-fn kernel_link<'a>(here: &[u8], rest: &'a [u8]) -> Option<WalkEnd<'a>> {
+fn kernel_link<'a>(here: &[u8], rest: &'a [u8], last: LastLink) -> Option<WalkEnd<'a>> {
     let descriptor = |path: &'a [u8]| {
         let (number, rest) = first_name(path)?;
         let node = handover::node(str::from_utf8(number).ok()?.parse().ok()?)?.ok()?;
@@ -189,7 +215,9 @@ fn kernel_link<'a>(here: &[u8], rest: &'a [u8]) -> Option<WalkEnd<'a>> {
             _ => None,
         },
         (b"/proc", Some((b"self", Some((b"exe", rest))))) => {
-            own_program().map(|node| WalkEnd::OwnLink { node, rest })
+            let cached = own_cached_program().filter(|_| last != LastLink::Keep);
+            let packed = || own_program().map(|node| WalkEnd::OwnLink { node, rest });
+            cached.map(|real| WalkEnd::Alias { real, rest }).or_else(packed)
         }
         (b"/proc", _) => None,
         _ => return None,

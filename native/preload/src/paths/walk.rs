@@ -125,6 +125,12 @@ impl PathWalk<'_> {
                 next.clear();
                 rest
             }
+            outside::WalkEnd::Alias { real, rest } => {
+                self.diverted = true;
+                self.move_to(real)?;
+                next.clear();
+                rest
+            }
             outside::WalkEnd::OwnLink { node, rest } => {
                 self.diverted = true;
                 match rest {

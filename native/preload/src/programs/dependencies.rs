@@ -1,13 +1,19 @@
 //! Follows the dynamic loader's search for what an ELF file needs, and places what is packed.
 
+use std::cell::OnceCell;
 use std::collections::{BTreeSet, VecDeque};
 
+use stoker_protocol::datasets::split as split_path;
+
+use super::cached::{self, CachedProgram};
 use super::elf::{
     Dynamic, {self},
 };
 use super::search::{Found, find, is_diverted};
 use super::tree;
 use crate::Result;
+use crate::paths::original_of;
+use crate::sys::make_folders;
 use crate::sys::text::parent_of;
 
 pub type Paths = Vec<Vec<u8>>;
@@ -27,6 +33,10 @@ pub struct Search<'a> {
     program_rpath: &'a [Vec<u8>],
     /// Names that the loader has, or will have, and does not search for again.
     known: BTreeSet<Vec<u8>>,
+    /// The paths of the files that the loader has.
+    loaded: Paths,
+    /// The inodes of those that are a cached environment's real files. A copy would be loaded again.
+    loaded_originals: OnceCell<Vec<u64>>,
     visited_folders: BTreeSet<Vec<u8>>,
     /// Libraries that the loader would miss, such as those in an absolute RPATH, and their folders.
     pub missed_names: Paths,
@@ -51,7 +61,9 @@ impl<'a> Search<'a> {
         Self {
             library_path: split(library_path, b":;").map(Vec::from).collect(),
             program_rpath,
-            known: loaded.into_iter().collect(),
+            known: loaded.iter().map(|path| split_path(path).1.into()).collect(),
+            loaded,
+            loaded_originals: OnceCell::new(),
             visited_folders: BTreeSet::new(),
             missed_names: Vec::new(),
             missed_folders: Vec::new(),
@@ -108,11 +120,11 @@ impl<'a> Search<'a> {
             return Ok(None);
         }
         if name.contains(&b'/') {
-            return Ok(make_real(name)?.and_then(|real| read(&real)));
+            return Ok(self.make_real(name)?.and_then(|real| read(&real)));
         }
         for folder in folders {
             let tried = [folder, name].join(&b'/');
-            let Some(real) = make_real(&tried)? else { continue };
+            let Some(real) = self.make_real(&tried)? else { continue };
             let Some(found) = read(&real) else { continue };
             if real != tried && !tree::is_same_file(&real, &tried) {
                 self.note_miss(name, parent_of(&real));
@@ -131,21 +143,45 @@ impl<'a> Search<'a> {
 
     fn place_folders(&mut self, folders: &[Vec<u8>]) {
         for folder in folders.iter().filter(|&it| self.visited_folders.insert(it.clone())) {
-            if let Ok(Found::Packed(node)) = find(folder) {
-                tree::place_folder(node);
+            match find(folder) {
+                Ok(Found::Packed(node)) => tree::place_folder(node),
+                Ok(Found::Cached(it)) if it.status.kind().is_dir() => {
+                    _ = it.path_in_tree().map(|it| make_folders(&it))
+                }
+                _ => {}
             }
         }
     }
-}
 
-/// The path at which the loader can open `path`. `None` if a pack has no such file.
-pub fn make_real(path: &[u8]) -> Result<Option<Vec<u8>>> {
-    match find(path) {
-        Ok(Found::Packed(node)) if node.kind() == stoker_format::Kind::File => {
-            tree::place_as(node, path).map(Some)
+    /// The path at which the loader can open `path`. `None` if it is known to be missing.
+    pub fn make_real(&self, path: &[u8]) -> Result<Option<Vec<u8>>> {
+        let real = match find(path) {
+            Ok(Found::Packed(node)) if node.kind() == stoker_format::Kind::File => {
+                return tree::place_as(node, path).map(Some);
+            }
+            Ok(Found::Cached(file)) => return Ok(Some(self.copy_or_original(file, path))),
+            Ok(Found::Real(real)) => Some(real),
+            _ => None,
+        };
+        cached::withdraw_copy(path, real.as_deref());
+        Ok(real)
+    }
+
+    /// For a file that was found as `spelled`.
+    pub fn copy_or_original(&self, file: CachedProgram, spelled: &[u8]) -> Vec<u8> {
+        let inode = |path: &Vec<u8>| match original_of(path).is_none().then(|| find(path))? {
+            Ok(Found::Cached(it)) => Some(it.status.inode),
+            _ => None,
+        };
+        let originals =
+            self.loaded_originals.get_or_init(|| self.loaded.iter().filter_map(inode).collect());
+        if originals.contains(&file.status.inode) {
+            return file.real;
         }
-        Ok(Found::Real(real)) => Ok(Some(real)),
-        _ => Ok(None),
+        file.place_as(spelled).unwrap_or_else(|| {
+            cached::withdraw_copy(spelled, Some(&file.real));
+            file.real
+        })
     }
 }
 

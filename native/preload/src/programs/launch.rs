@@ -5,14 +5,15 @@ use std::borrow::Cow;
 use rustix::fd::AsRawFd;
 use rustix::fs;
 
-use super::dependencies::{Object, Search, make_real};
+use super::cached::CachedProgram;
+use super::dependencies::{Object, Search};
 use super::search::{
     Found, find, {self},
 };
 use super::variables::{
     LIBRARY_PATH, PRELOAD, Word, value, word, {self},
 };
-use super::{elf, srun, tree};
+use super::{elf, srun, tree, unseen};
 use crate::store::environment;
 use crate::sys::files::zeroed;
 use crate::sys::text::own_link;
@@ -63,16 +64,28 @@ impl Launch<'_> {
 
     fn resolve(&mut self, scripts: usize) -> Result<bool> {
         let found = find(&self.path)?;
-        let is_packed = matches!(found, Found::Packed(_));
-        if is_packed {
+        if !matches!(found, Found::Real(_)) {
             found.check_runnable()?;
         }
         let has_launcher = srun::is_srun(&self.path) && srun::add_launcher(self);
-        let has_changed = match (Format::of(&found)?, found) {
+        let copy = if let Found::Cached(file) = &found { file.place_as(&self.path) } else { None };
+        let format = match &copy {
+            Some(copy) => Format::of(&Found::Real(copy.clone())),
+            None => Format::of(&found),
+        };
+        let has_changed = match (format?, found) {
+            (Format::Elf, Found::Cached(file)) => {
+                // One that runs without this library would miss the files around its copy.
+                let copy =
+                    copy.filter(|it| !unseen::makes_own_calls(&start_of(it, unseen::PAGE_BYTES)));
+                self.move_to(copy.unwrap_or(file.real)) | self.place_libraries(true)?
+            }
             (Format::Script(_), _) if scripts == MOST_SCRIPTS => return Err(Errno::LOOP),
             (Format::Script(interpreter), found) => self.script(found, interpreter, scripts)?,
             (Format::Unknown, Found::Packed(_)) => return Err(Errno::NOEXEC),
-            (Format::Unknown, Found::Real(real)) => self.move_to(real),
+            (Format::Unknown, Found::Real(real) | Found::Cached(CachedProgram { real, .. })) => {
+                self.move_to(real)
+            }
             (Format::Elf, Found::Packed(node)) => {
                 let placed = tree::place_as(node, &self.path)?;
                 self.move_to(placed) | self.place_libraries(true)?
@@ -87,7 +100,9 @@ impl Launch<'_> {
         let mut interpreted = self.clone();
         interpreted.interpret(interpreter);
         match (interpreted.resolve(scripts + 1)?, found) {
-            (false, Found::Real(real)) => Ok(self.move_to(real)),
+            (false, Found::Real(real) | Found::Cached(CachedProgram { real, .. })) => {
+                Ok(self.move_to(real))
+            }
             (_, found) => {
                 *self = interpreted;
                 found.check_runnable().map(|()| true)
@@ -130,7 +145,7 @@ impl Launch<'_> {
         for item in items.iter_mut().filter(|item| may_be_placed(item)) {
             let library = if !item.contains(&b'/') {
                 search.library(item, &search.folders(program))?
-            } else if let Some(real) = make_real(item)?.filter(|real| real[..] != item[..]) {
+            } else if let Some(real) = search.make_real(item)?.filter(|real| real[..] != item[..]) {
                 *item = real.into();
                 Object::read(item)
             } else {
@@ -183,6 +198,14 @@ fn read_program(path: &[u8]) -> Option<Object> {
     Object::read(real.as_deref().unwrap_or(path))
 }
 
+/// Empty if the real file at `path` cannot be read.
+fn start_of(path: &[u8], bytes: usize) -> Vec<u8> {
+    let mut start = vec![0; bytes];
+    let read = elf::open(path).and_then(|it| rustix::io::pread(it, &mut start, 0).ok());
+    start.truncate(read.unwrap_or(0));
+    start
+}
+
 impl Format {
     /// A real file that cannot be read is the kernel's to judge.
     fn of(found: &Found) -> Result<Self> {
@@ -197,11 +220,8 @@ impl Format {
                     read => read.map(|_| block)?,
                 }
             }
-            Found::Real(path) => {
-                let mut start = zeroed(LINE_BYTES)?;
-                let read = elf::open(path).and_then(|it| rustix::io::pread(it, &mut start, 0).ok());
-                start.truncate(read.unwrap_or(0));
-                start
+            Found::Real(path) | Found::Cached(CachedProgram { real: path, .. }) => {
+                start_of(path, LINE_BYTES)
             }
         };
         Ok(Self::parse(&start[..start.len().min(LINE_BYTES)]))

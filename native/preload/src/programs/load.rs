@@ -33,6 +33,7 @@ pub fn prepare(name: &[u8], only_if_loaded: bool, caller: usize) -> Result<Optio
         real = match find(&given)? {
             Found::Packed(node) if only_if_loaded => tree::path_of(node).ok_or(Errno::NOENT)?,
             Found::Packed(node) => tree::place_as(node, &given)?,
+            Found::Cached(file) => search.copy_or_original(file, &given),
             Found::Real(real) => real,
         };
         let library = if only_if_loaded { None } else { Object::read(&real) };

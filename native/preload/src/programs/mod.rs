@@ -1,9 +1,10 @@
-//! Runs packed programs and loads packed libraries.
+//! Runs the programs, and loads the libraries, of packs and of cached environments.
 //!
 //! The kernel and the dynamic loader bypass libc. So before either is called, this layer follows
-//! their search, has each packed ELF file on the way made real in the node's `tree`, and gives
+//! their search, has each such ELF file on the way made real in the node's `tree`, and gives
 //! them paths in that tree.
 
+mod cached;
 mod dependencies;
 mod elf;
 pub mod launch;

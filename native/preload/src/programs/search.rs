@@ -5,6 +5,7 @@ use rustix::fs::{
 };
 use stoker_format::Kind;
 
+use super::cached::CachedProgram;
 use crate::paths::dataset::packed_at;
 use crate::paths::{LastLink, Location, locate};
 use crate::store::node::Inode;
@@ -16,6 +17,7 @@ const DEFAULT_PATH: &[u8] = b"/bin:/usr/bin";
 
 pub enum Found {
     Packed(Inode),
+    Cached(CachedProgram),
     /// The path that the kernel must be given. It may not exist.
     Real(Vec<u8>),
 }
@@ -33,7 +35,12 @@ pub fn find(path: &[u8]) -> Result<Found> {
         Location::Packed(node) => Ok(Found::Packed(node)),
         Location::Absent => Err(Errno::NOENT),
         Location::Live { dataset, is_diverted } => {
-            let real = || Found::Real(if is_diverted { &redirected[..] } else { path }.into());
+            let given = if is_diverted { &redirected[..] } else { path };
+            let real = || Found::Real(given.into());
+            if dataset.is_environment {
+                return Ok(CachedProgram::find(dataset, &redirected, given)?
+                    .map_or_else(real, Found::Cached));
+            }
             Ok(packed_at(dataset, &redirected, LastLink::Follow)?.map_or_else(real, Found::Packed))
         }
         Location::Redirected(_) => Ok(Found::Real(redirected.to_vec())),
@@ -80,6 +87,7 @@ impl Found {
     pub fn check_runnable(&self) -> Result<()> {
         let is_runnable = match self {
             Self::Packed(node) => node.kind() == Kind::File && node.entry().mode & 0o111 != 0,
+            Self::Cached(file) => return file.check_runnable(),
             Self::Real(path) => {
                 fs::access(&path[..], Access::EXEC_OK)?;
                 FileType::from_raw_mode(fs::stat(&path[..])?.st_mode) == FileType::RegularFile

@@ -13,6 +13,7 @@ use stoker_interpose::submission;
 use stoker_protocol::datasets::state::ANY_PATH;
 use stoker_protocol::datasets::{join, split};
 
+use super::cached::CachedProgram;
 use super::elf;
 use super::search::{self, Found};
 use crate::Errno;
@@ -25,7 +26,7 @@ const REMOTE: [&[u8]; 5] = [b"srun", b"ssh", b"sbatch", b"mpirun", b"mpiexec"];
 const SUBMITTING: [&[u8]; 4] = [b"salloc", b"scontrol", b"scancel", b"rsh"];
 /// GNU tar fails if a folder or a file gets a new ctime while it is read, as the drain gives them.
 const ARCHIVERS: [&[u8]; 2] = [b"tar", b"gtar"];
-const PAGE_BYTES: usize = 4096;
+pub const PAGE_BYTES: usize = 4096;
 const GO_NOTE: &[u8] = b"\x04\0\0\0Go\0\0";
 
 /// `pid` is this process's own before exec, or a child's that may have started already.
@@ -117,12 +118,14 @@ fn is_blind(path: &[u8], may_be_script: bool) -> bool {
         Ok(Found::Packed(node)) => {
             (0, OpenFile::new(Target::Packed(node), libc::O_RDONLY).read_at(0, &mut start))
         }
-        Ok(Found::Real(path)) => match elf::open(&path) {
-            Some(file) => {
-                (fstat(&file).map_or(0, |it| it.st_mode), pread(&file, &mut start[..], 0))
+        Ok(Found::Real(path) | Found::Cached(CachedProgram { real: path, .. })) => {
+            match elf::open(&path) {
+                Some(file) => {
+                    (fstat(&file).map_or(0, |it| it.st_mode), pread(&file, &mut start[..], 0))
+                }
+                None => return false,
             }
-            None => return false,
-        },
+        }
         Err(_) => return false,
     };
     let start = &start[..read.unwrap_or(0)];
@@ -130,9 +133,12 @@ fn is_blind(path: &[u8], may_be_script: bool) -> bool {
         let interpreter = line.split(u8::is_ascii_whitespace).find(|word| !word.is_empty());
         return may_be_script && interpreter.is_some_and(|it| is_blind(it, false));
     }
-    mode & (libc::S_ISUID | libc::S_ISGID) != 0
-        || elf::is_static(start)
-        || memchr::memmem::find(start, GO_NOTE).is_some()
+    mode & (libc::S_ISUID | libc::S_ISGID) != 0 || makes_own_calls(start)
+}
+
+/// For a program whose file begins with the page `start`.
+pub fn makes_own_calls(start: &[u8]) -> bool {
+    elf::is_static(start) || memchr::memmem::find(start, GO_NOTE).is_some()
 }
 
 fn own_pid() -> u32 {

@@ -12,9 +12,11 @@ use stoker_protocol::counters::{
 };
 use stoker_protocol::routes::{HEALTH_NAME, PEERS_NAME, Routes, routes_name};
 use stoker_protocol::tcp::{Pool, Tcp};
+use stoker_protocol::tree::is_tree_name;
 
 use crate::sys::files::{map, map_shared, open_in};
 use crate::sys::internal::IdleSockets;
+use crate::sys::text::parent_of;
 use crate::{Errno, Result};
 
 pub type AgentClient = Client<Tcp<IdleSockets>>;
@@ -34,6 +36,13 @@ pub struct ReadCounters(Option<&'static [AtomicU64]>);
 pub fn folders(prefixes: &[Vec<u8>]) -> impl Iterator<Item = Vec<u8>> {
     let system = rustix::system::uname();
     prefixes.iter().map(move |prefix| [prefix, system.nodename().to_bytes()].concat())
+}
+
+/// Whether `folder` is the tree of that `id` in the folder of an agent, on this node or another.
+pub fn has_tree_at(prefixes: &[Vec<u8>], id: &str, folder: &[u8]) -> bool {
+    let last_name = |path| <[u8]>::rsplit(path, |&byte| byte == b'/').next().unwrap_or_default();
+    let is_agents = |prefix| last_name(parent_of(folder)).starts_with(last_name(prefix));
+    is_tree_name(last_name(folder), id) && prefixes.iter().map(Vec::as_slice).any(is_agents)
 }
 
 pub fn client(folder: &[u8], own_node: u32) -> Result<AgentClient> {

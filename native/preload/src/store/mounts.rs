@@ -8,11 +8,11 @@ use rustix::fs::{
     Mode, OFlags, {self},
 };
 use stoker_protocol::datasets::exclusions::Exclusions;
-use stoker_protocol::tree::is_tree_name;
 
 use crate::Result;
+use crate::store::agent;
 use crate::store::pack::{MountedPack, PackLocation};
-use crate::sys::text::{own_link, parent_of};
+use crate::sys::text::own_link;
 
 pub struct Mount {
     pub number: usize,
@@ -114,11 +114,7 @@ impl Mount {
 
     /// Whether `folder` is this node's tree of the pack's programs, which is an alias of the mount.
     pub fn has_tree_at(&self, folder: &[u8]) -> bool {
-        let last_name =
-            |path| <[u8]>::rsplit(path, |&byte| byte == b'/').next().unwrap_or_default();
-        let is_agents = |prefix| last_name(parent_of(folder)).starts_with(last_name(prefix));
-        is_tree_name(last_name(folder), &self.origin.id)
-            && self.origin.prefixes.iter().map(Vec::as_slice).any(is_agents)
+        agent::has_tree_at(&self.origin.prefixes, &self.origin.id, folder)
     }
 
     pub fn is_below(&self, folder: &[u8]) -> bool {

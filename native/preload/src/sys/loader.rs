@@ -8,7 +8,7 @@ use std::ptr::{null_mut, with_exposed_provenance};
 const RTLD_DL_LINKMAP: c_int = 2;
 
 struct SearchPathListing {
-    names: Vec<Vec<u8>>,
+    paths: Vec<Vec<u8>>,
     address: u64,
     holder: Vec<u8>,
 }
@@ -21,14 +21,14 @@ struct SearchRow {
     number: c_uint,
 }
 
-/// The last name of each loaded file, and the path of the one that holds `address`. The program's
+/// The path of each loaded file, and that of the one that holds `address`. The program's
 /// own path is empty.
 pub fn loaded_files(address: usize) -> (Vec<Vec<u8>>, Vec<u8>) {
     let mut listing =
-        SearchPathListing { names: Vec::new(), address: address as u64, holder: Vec::new() };
+        SearchPathListing { paths: Vec::new(), address: address as u64, holder: Vec::new() };
     // SAFETY: `list` takes this kind of data, which outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(list), (&raw mut listing).cast()) };
-    (listing.names, listing.holder)
+    (listing.paths, listing.holder)
 }
 
 /// # Safety
@@ -48,7 +48,7 @@ unsafe extern "C" fn list(file: *mut libc::dl_phdr_info, _: usize, data: *mut c_
     if segments.iter().any(|it| within.wrapping_sub(it.p_vaddr) < it.p_memsz) {
         listing.holder = path.to_bytes().into();
     }
-    listing.names.extend(path.to_bytes().rsplit(|&byte| byte == b'/').next().map(Vec::from));
+    listing.paths.push(path.to_bytes().into());
     0
 }
 

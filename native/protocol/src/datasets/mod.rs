@@ -13,6 +13,8 @@ pub mod spool;
 pub mod state;
 pub mod status;
 
+use std::ops::RangeInclusive;
+
 use stoker_format::layout::hex;
 use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed, xxh3_128_with_seed};
 
@@ -28,11 +30,20 @@ pub type NameKey = [u32; 3];
 
 /// Makes the keys of one dataset, from paths below its root.
 #[derive(Clone, Copy)]
-pub struct Keys(u64);
+pub struct Keys {
+    seed: u64,
+    /// One node owns all of an environment's small files, so that it can pack them in their order.
+    is_environment: bool,
+}
 
 impl Keys {
-    pub fn new(root: &[u8]) -> Self {
-        Self(xxh3_64(root))
+    pub fn new(root: &[u8], is_environment: bool) -> Self {
+        Self { seed: xxh3_64(root), is_environment }
+    }
+
+    /// Tells the dataset from others.
+    pub fn id(self) -> String {
+        format!("{:016x}", self.seed)
     }
 
     /// For what `lstat` finds.
@@ -43,7 +54,8 @@ impl Keys {
 
     /// For what `open` finds, which follows a link.
     pub fn target(self, path: &[u8]) -> NameKey {
-        self.of(1, path)
+        let [low, high, position] = self.of(1, path);
+        [low, high, if self.is_environment { self.seed as u32 } else { position }]
     }
 
     /// For what is known of a folder as a whole.
@@ -53,18 +65,30 @@ impl Keys {
 
     #[inline]
     fn of(self, kind: u64, path: &[u8]) -> NameKey {
-        let hash = xxh3_128_with_seed(path, self.0.wrapping_add(kind));
+        let hash = xxh3_128_with_seed(path, self.seed.wrapping_add(kind));
         [hash as u32, (hash >> 32) as u32, (hash >> 64) as u32]
     }
 }
 
-/// Where a key's turn among the nodes begins.
-pub fn first_turn(key: &NameKey) -> usize {
-    key[2] as usize
+/// Each of a job's nodes owns one range of positions. So files that are stored in the order of their
+/// positions lie together for their owners, however many nodes a later job has.
+pub fn position(key: &NameKey) -> u32 {
+    key[2]
+}
+
+/// Which of so many nodes owns a key.
+pub fn first_turn(key: &NameKey, nodes: usize) -> usize {
+    ((u64::from(position(key)) * nodes as u64) >> 32) as usize
+}
+
+/// The inverse of `first_turn`.
+pub fn positions_of(turn: usize, nodes: usize) -> RangeInclusive<u32> {
+    let start = |turn: usize| ((turn as u64) << 32).div_ceil(nodes as u64);
+    start(turn) as u32..=(start(turn + 1) - 1) as u32
 }
 
 pub fn owner(owners: &[u32], key: &NameKey) -> Option<u32> {
-    Some(owners[first_turn(key).checked_rem(owners.len())?])
+    owners.get(first_turn(key, owners.len())).copied()
 }
 
 pub fn checksum(bytes: &[u8]) -> u64 {
@@ -117,4 +141,22 @@ pub fn owned_name(version: &ItemId) -> String {
 /// The staged file with what this node has read of others' stripes. It goes when room runs short.
 pub fn replica_name(version: &ItemId) -> String {
     hex(version) + ".replica"
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_nodes_ranges_adjoin_and_hold_the_keys_that_they_own() {
+        for nodes in [1, 2, 3, 7, 48, 4096] {
+            let mut next = 0;
+            for turn in 0..nodes {
+                let (first, last) = positions_of(turn, nodes).into_inner();
+                assert_eq!([first, last].map(|at| first_turn(&[0, 0, at], nodes)), [turn; 2]);
+                assert_eq!(std::mem::replace(&mut next, u64::from(last) + 1), u64::from(first));
+            }
+            assert_eq!(next, 1 << 32);
+        }
+    }
 }

@@ -10,9 +10,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use bytemuck::{Pod, Zeroable};
 use rustix::time::{ClockId, clock_gettime};
-use xxhash_rust::xxh3::xxh3_128_with_seed;
 
-use super::status::Status;
+use super::status::{Status, shared_version};
 use crate::frames::ItemId;
 use crate::tuning::{LEASE, MOST_CHANGES, MOST_UNSEEN_PROGRAMS, OPEN_FILE_GRACE_PART};
 
@@ -180,9 +179,12 @@ impl CacheValidity {
     /// Names a file's contents. Runs share a version, unless the file is so new that another change
     /// could have left its times as they are.
     pub fn version(&self, status: &Status) -> ItemId {
-        let is_settled = status.is_settled_at(self.launched_ns.load(SeqCst) as i64);
-        let seed = if is_settled { 0 } else { self.run.load(SeqCst) };
-        xxh3_128_with_seed(bytemuck::bytes_of(&status.identity()), seed).to_be_bytes()
+        let run = if self.is_settled(status) { 0 } else { self.run.load(SeqCst) };
+        shared_version(status.fingerprint() ^ run, status.size, status.modified_ns)
+    }
+
+    pub fn is_settled(&self, status: &Status) -> bool {
+        status.is_settled_at(self.launched_ns.load(SeqCst) as i64)
     }
 
     /// In a set that is full, everything counts as written.

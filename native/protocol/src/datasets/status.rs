@@ -3,6 +3,9 @@
 use bytemuck::{Pod, Zeroable};
 use rustix::fd::BorrowedFd;
 use rustix::fs::{AtFlags, FileType, Stat, StatxFlags, fstat, statx};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_128};
+
+use crate::frames::ItemId;
 
 pub const NS_PER_S: i64 = 1_000_000_000;
 
@@ -54,6 +57,13 @@ impl Status {
         [self.inode, self.size, self.modified_ns as u64, self.changed_ns as u64]
     }
 
+    /// A hash of its ctime and inode number. It proves something only if the file was read a tick
+    /// after this ctime was seen.
+    pub fn fingerprint(&self) -> u64 {
+        let (seconds, nanoseconds) = split_time(self.changed_ns);
+        xxh3_64(bytemuck::cast_slice(&[seconds as u64, nanoseconds as u64, self.inode]))
+    }
+
     /// False for a time more than 292 years from 1970.
     pub fn is_exact(&self) -> bool {
         [self.accessed_ns, self.modified_ns].iter().all(|time| ![i64::MIN, i64::MAX].contains(time))
@@ -90,6 +100,11 @@ impl Status {
     pub fn localised(self, own_device: u64) -> Self {
         Self { device: if self.device == 0 { own_device } else { self.device }, ..self }
     }
+}
+
+/// Names a file's contents, by what a pack records of it too.
+pub fn shared_version(fingerprint: u64, size: u64, modified_ns: i64) -> ItemId {
+    xxh3_128(bytemuck::cast_slice(&[fingerprint, size, modified_ns as u64])).to_be_bytes()
 }
 
 fn nanoseconds(seconds: i64, fraction: i64) -> i64 {

@@ -13,6 +13,8 @@ class Remedy:
     buffer: tuple[str, ...] = ()
     pack_options: tuple[str, ...] = ()
     run_options: tuple[str, ...] = ()
+    # Those of `cache` whose small files `--packs` is to keep.
+    packed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

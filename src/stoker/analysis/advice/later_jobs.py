@@ -122,7 +122,8 @@ def lasting(remedy: Remedy, workplace: str, values: JobValues, written: set[str]
     if not (cache or mount or buffer):
         return None
     kept = remedy if mount == remedy.mount else Remedy()
-    return replace(kept, cache=cache, mount=mount, buffer=buffer)
+    packed = tuple(filter(None, map(source, remedy.packed)))
+    return replace(kept, cache=cache, mount=mount, buffer=buffer, packed=packed)
 
 
 def _family(path: Path) -> str:

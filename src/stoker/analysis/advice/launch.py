@@ -15,7 +15,7 @@ from stoker.analysis.darshan.job import JobLogs
 from stoker.analysis.recorder import job_values
 from stoker.analysis.recorder.invocation import Invocation, split_run, stoker_words
 from stoker.redaction import Redactor, quote
-from stoker.store import packs
+from stoker.store import automatic_packs, packs
 
 _SHELL_HELPER = ["internal", "launch", "--"]
 # `stoker run` refuses these beside --cache.
@@ -82,6 +82,9 @@ class Launch:
         buffers = [f"--buffer={path}" for path in _outermost(remedy.buffer)]
         named = {option.partition("=")[0] for option in kept}
         extras = [*(["--local=auto"] if mounts else []), *remedy.run_options]
+        for root in remedy.packed[: bool(caches)]:
+            folder = automatic_packs.suggested_folder(Path(root), Path(self.folder))
+            extras.append(f"--packs={folder}")
         extras = [option for option in extras if option.partition("=")[0] not in named]
         return list(dict.fromkeys([*caches, *mounts, *buffers, *kept, *extras]))
 
@@ -106,6 +109,7 @@ def combine(remedies: Sequence[Remedy]) -> Remedy:
     roots = _outermost(root for remedy in remedies for root in remedy.mount)
     written = [root for root in roots if any(Path(b).is_relative_to(root) for b in buffers)]
     caches = [*written, *(path for remedy in remedies for path in remedy.cache)]
+    packed = [path for remedy in remedies for path in remedy.packed]
     # A limit on the capacity would hold for every folder.
     alone = remedies[0] if len(remedies) == 1 else Remedy()
     return Remedy(
@@ -114,6 +118,12 @@ def combine(remedies: Sequence[Remedy]) -> Remedy:
         buffer=tuple(buffers),
         pack_options=alone.pack_options,
         run_options=alone.run_options,
+        # The packs go beside the first, and must lie in none.
+        packed=tuple(
+            it
+            for it in _outermost([*caches, *buffers])
+            if any(Path(p).is_relative_to(it) for p in packed)
+        ),
     )
 
 

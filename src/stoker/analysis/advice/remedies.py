@@ -14,15 +14,6 @@ INSTALLED = re.compile(r".*/(site|dist)-packages(?=/)|.*/lib(64)?/python[^/]*(?=
 _GONE = "# Those files are gone, or are this job's alone, so no command can name them."
 
 
-def why_not_packed(training: Training, root: str) -> str:
-    """Say what keeps a folder from being a pack, and what to do. It is empty if nothing does."""
-    if any(path.startswith(f"{root}/") for path in training.written):
-        return "# A pack is read-only, and the job also writes there. Move its output elsewhere."
-    if holds_source_code(training, root):
-        return "# A pack would hold your code too, which you edit. Give the data its own folder."
-    return ""
-
-
 def holds_source_code(training: Training, root: str) -> bool:
     """Whether the job ran code from there that no installer put there."""
     launch = training.launch
@@ -36,10 +27,15 @@ def holds_source_code(training: Training, root: str) -> bool:
     )
 
 
+def with_packs(root: str) -> Remedy:
+    return Remedy(cache=(root,), packed=(root,))
+
+
 def serving(training: Training, root: str, **options: tuple[str, ...]) -> Remedy:
-    """Return the remedy that packs a folder or, if it cannot be a pack, caches it."""
-    is_cached = why_not_packed(training, root)
-    return Remedy(cache=(root,)) if is_cached else Remedy(mount=(root,), **options)
+    """Return the remedy that mounts a folder's pack, unless the job or its user writes there."""
+    is_written = any(path.startswith(f"{root}/") for path in training.written)
+    is_cached = is_written or holds_source_code(training, root)
+    return with_packs(root) if is_cached else Remedy(mount=(root,), **options)
 
 
 def _lasting(training: Training, remedy: Remedy) -> Remedy | None:

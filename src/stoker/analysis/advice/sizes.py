@@ -3,7 +3,7 @@
 import pandas as pd
 
 from stoker.analysis.advice import remedies
-from stoker.analysis.advice.findings import Finding, Remedy
+from stoker.analysis.advice.findings import Finding
 from stoker.analysis.advice.training import Training
 from stoker.quantities import format_size
 
@@ -13,10 +13,15 @@ _STAGING_LIMITS = (MIB // 4, MIB, 2 * MIB, 4 * MIB)
 _STAGING_FILES, _LEAST_FILE_SHARE, _MOST_BYTE_SHARE = 50, 0.25, 0.15
 # The cache spares only the second and later reads of a file.
 _REREAD = 1.5
-_CACHE = "# The cache needs no preparation, and opens each file once for the job."
-_PACK = "# This run read each file about once, so only a pack can spare those opens."
-_CACHE_LATER = "# If the real job has more epochs, `--cache` speeds those up with no pack."
-_PACK_LATER = "# If you train on these files often, a pack also spares the first opens."
+_CACHE = (
+    "# The cache opens each file once for the job, and its packs spare later jobs those opens too."
+)
+_PACKS = (
+    "# This run read each file about once, so the gain comes from the second job on, by its packs."
+)
+_BY_HAND = (
+    "# A pack that is made ahead speeds up the first job too, and outlives a purge of the folder."
+)
 
 
 def small_files(training: Training) -> Finding | None:
@@ -26,15 +31,9 @@ def small_files(training: Training) -> Finding | None:
         return None
     root, median = training.dataset(training.folders(small.index)), small.size_bytes.median()
     records = training.data[training.data.file.isin(small.index)]
-    opens, cached, packed = int(records.opens.sum()), Remedy(cache=(root,)), Remedy(mount=(root,))
-    obstacle = remedies.why_not_packed(training, root)
-    remedy: Remedy | None
-    if records.bytes_read.sum() >= _REREAD * small.size_bytes.sum():
-        remedy, fix = cached, _CACHE
-        next_step = "" if obstacle else remedies.step(training, _PACK_LATER, packed)
-    else:
-        remedy, fix = (None, f"{_PACK}\n{obstacle}") if obstacle else (packed, _PACK)
-        next_step = remedies.step(training, _CACHE_LATER, cached)
+    opens = int(records.opens.sum())
+    by_hand = remedies.serving(training, root)
+    is_reread = records.bytes_read.sum() >= _REREAD * small.size_bytes.sum()
     return Finding(
         rule="small-files",
         evidence=(
@@ -42,11 +41,11 @@ def small_files(training: Training) -> Finding | None:
             f"with a median of {format_size(median)}. They took {opens:,} opens, and on a parallel "
             "file system each open is a request to a metadata server that all users share."
         ),
-        fix=fix,
+        fix=_CACHE if is_reread else _PACKS,
         cost_s=training.per_rank(small.busy_s.sum()),
         figures={"files": len(small), "opens": opens, "median_bytes": float(median)},
-        next_step=next_step,
-        remedy=remedy,
+        next_step=remedies.step(training, _BY_HAND, by_hand) if by_hand.mount else "",
+        remedy=remedies.with_packs(root),
     )
 
 

@@ -68,8 +68,6 @@ def metadata_storm(training: Training) -> Finding | None:
         return None
     root, total = training.dataset(folders), sum(listings[folder] for folder in folders)
     most = max(len(listers[folder]) for folder in folders)
-    # The cache leaves listings to the real folder, so only a pack helps, and a pack is read-only.
-    obstacle = remedies.why_not_packed(training, root)
     listed = set(folders)
     timed_s = max(
         sum(seconds for folder, seconds in process.listing_s.items() if folder in listed)
@@ -82,10 +80,10 @@ def metadata_storm(training: Training) -> Finding | None:
             f"{counted(len(folders), 'folder')} under {root}: {total:,} listings, and the number "
             "grows with every rank added."
         ),
-        fix=obstacle or "# The store answers listings from its index.",
+        fix="# The cache lists each folder once for the whole job.",
         cost_s=timed_s or total * _LISTING_S,
         figures={"ranks": most, "folders": len(folders), "listings": total},
-        remedy=None if obstacle else Remedy(mount=(root,)),
+        remedy=Remedy(cache=(root,)),
     )
 
 
@@ -97,10 +95,8 @@ def python_imports(training: Training) -> Finding | None:
         return None
     names = [paths[file] for file in code.file.unique()]
     installed = list(filter(remedies.INSTALLED.match, names))
-    root = folder_to_pack(installed if len(installed) >= _MANY_MODULES else names)
-    if len(installed) >= _MANY_MODULES and remedies.holds_source_code(training, root):
-        root = _packages_folder(installed)
-    remedy, opens = remedies.serving(training, root), int(code.opens.sum())
+    root = folder_to_cache(installed if len(installed) >= _MANY_MODULES else names)
+    opens = int(code.opens.sum())
     places = set(zip(code.log, training.folders(code.file), strict=True))
     kinds = sorted({training.shared_type(*place) for place in places})
     # The dynamic loader's reads pass the recorder by, so only Python's own timing holds them.
@@ -112,10 +108,10 @@ def python_imports(training: Training) -> Finding | None:
             f"code on {' and '.join(kinds)}, {opens:,} times in all, mostly under "
             f"{root}. Every rank and spawned worker repeats this at its start."
         ),
-        fix="# The store serves the code from the nodes' own storage.",
+        fix="# The nodes share one copy of the code, and later jobs fetch it ahead of their imports.",
         cost_s=max(timed_s, float(code.groupby("log").busy_s.sum().max())),
         figures={"files": modules, "opens": opens},
-        remedy=remedy,
+        remedy=remedies.with_packs(root),
     )
 
 
@@ -164,7 +160,7 @@ def slow_start(training: Training) -> Finding | None:
     )
 
 
-def folder_to_pack(modules: Sequence[str]) -> str:
+def folder_to_cache(modules: Sequence[str]) -> str:
     """Return the environment that most of these files are in, or else their packages' folder."""
     found = [match[0] for name in modules if (match := _ENVIRONMENT.match(name))]
     if 2 * len(found) >= len(modules):

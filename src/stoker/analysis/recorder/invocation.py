@@ -13,7 +13,7 @@ from stoker.redaction import Redactor
 
 FORMAT_VERSION = 2
 NAME = "invocation.json"
-_FLAGS = {"--stage-first", "--keep", "--cold", "--extract"}
+_FLAGS = {"--snapshot", "--stage-first", "--keep", "--cold", "--extract"}
 _MPI_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 
 

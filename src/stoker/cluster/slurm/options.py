@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 from stoker.cluster.slurm import allocation, environment
 from stoker.cluster.slurm.allocation import Allocation
+from stoker.errors import notice
+from stoker.runtime import variables
 
 if TYPE_CHECKING:
     from stoker.config.site import JobSettings, Queue, Site
@@ -17,6 +19,8 @@ T = TypeVar("T")
 # The site's `agent_srun`, one option a line, for `stoker run`, which reads no site file.
 AGENT_OPTIONS = "STOKER_AGENT_SRUN"
 AGENT_STEP = "stoker-agent"
+# The default of `--packs`, which the site's `packs` sets.
+PACKS_FOLDER = "STOKER_PACKS"
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,21 @@ def stoker_run(site: Site, local: str | None) -> tuple[list[str], dict[str, str]
     """Return `stoker run` with the options that the site decides, and the variables to add."""
     interface = [f"--interface={site.interface}"] if site.interface else []
     agents = os.environ.get(AGENT_OPTIONS, "\n".join(site.agent_srun))
-    return ["stoker", "run", f"--local={local or site.local}", *interface], {AGENT_OPTIONS: agents}
+    added = {AGENT_OPTIONS: agents, PACKS_FOLDER: packs_folder(site)}
+    return ["stoker", "run", f"--local={local or site.local}", *interface], added
+
+
+def packs_folder(site: Site) -> str:
+    """Return the folder for `--packs`. It is empty for none, as a user may choose by the variable."""
+    try:
+        return (
+            os.environ[PACKS_FOLDER]
+            if PACKS_FOLDER in os.environ
+            else variables.expand(site.packs or "")
+        )
+    except variables.UnsetVariable as error:
+        notice(f"warning: the site's `packs` needs ${error.name}, so this job keeps no packs.")
+        return ""
 
 
 def on_each_node(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 import subprocess
 import time
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stoker.errors import StokerError
+from stoker.store import automatic_packs
 
 LOG = Path("logs/demo.log")
 
@@ -27,10 +29,14 @@ def begin() -> None:
 def run(*words: object, may_fail: bool = False) -> Finished:
     """Run a command to its end. It and all that it prints go to the log."""
     argv = list(map(str, words))
+    # The user's own packs would serve the runs that are meant to be cold.
+    environment = os.environ | {automatic_packs.FOLDER_VARIABLE: ""}
     with LOG.open("a") as log:
         print(f"\n$ {shlex.join(argv)}", file=log, flush=True)
         start = time.perf_counter()
-        done = subprocess.run(argv, stdout=subprocess.PIPE, stderr=log, text=True, check=False)
+        done = subprocess.run(
+            argv, stdout=subprocess.PIPE, stderr=log, text=True, check=False, env=environment
+        )
         elapsed_s = time.perf_counter() - start
         print(f"{done.stdout}# {elapsed_s:.2f} s", file=log)
     if done.returncode and not may_fail:

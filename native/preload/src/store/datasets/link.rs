@@ -64,7 +64,7 @@ impl DatasetLink {
     }
 
     pub fn folder_owner(&self, key: &NameKey) -> u32 {
-        (first_turn(key) % self.client.health.len()) as u32
+        first_turn(key, self.client.health.len()) as u32
     }
 
     /// Returns when no node serves what `change` touches. If no agent can be told, this node's lease

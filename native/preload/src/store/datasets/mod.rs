@@ -17,6 +17,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use once_cell::race::OnceBox;
 use stoker_protocol::datasets::status::Status;
 use stoker_protocol::datasets::{Keys, below, join};
+use stoker_protocol::tree::TREE_SUFFIX;
 
 use self::link::DatasetLink;
 use crate::store::agent;
@@ -30,6 +31,8 @@ pub struct Dataset {
     pub keys: Keys,
     /// The pack that is mounted over it, which makes it read-only.
     pub mount: Option<&'static Mount>,
+    /// It is cached, and is served with its programs.
+    pub is_environment: bool,
     /// Whether no other folder of the run lies within it.
     pub is_innermost: bool,
     /// One of these, then this node's name, is the agent's folder.
@@ -56,22 +59,23 @@ pub fn read_environment() {
             std::env::var_os(format!("STOKER_CACHE_{number}_{key}")).map(OsStringExt::into_vec)
         };
         let prefixes = (0..).map_while(|k| variable(&format!("FOLDER_{k}"))).collect();
-        Some((variable("REAL")?, prefixes, None))
+        Some((variable("REAL")?, prefixes, None, variable("ENVIRONMENT").is_some()))
     });
     let checked = mounts::all().iter().filter(|mount| mount.source.is_some());
-    let checked = checked.map(|it| (it.real.clone(), it.origin.prefixes.clone(), Some(it)));
+    let checked = checked.map(|it| (it.real.clone(), it.origin.prefixes.clone(), Some(it), false));
     let (roots, mut datasets) = (Vec::from_iter(checked.chain(cached)), Vec::<Dataset>::new());
     let buffered = Vec::from_iter(
-        outputs::all().iter().map(|it| (it.real.clone(), it.prefixes.clone(), None)),
+        outputs::all().iter().map(|it| (it.real.clone(), it.prefixes.clone(), None, false)),
     );
-    for (real, prefixes, mount) in roots.iter().chain(&buffered) {
+    for (real, prefixes, mount, is_environment) in roots.iter().chain(&buffered) {
         let same_run = datasets.iter().find(|other| other.prefixes == *prefixes);
         let snapshots = mounts::all().iter().filter(|it| it.source.is_none()).map(|it| &it.real);
         let others = roots.iter().map(|it| &it.0).filter(|&it| it != real).chain(snapshots);
         let mut others = others.chain(outputs::all().iter().map(|it| &it.real));
         datasets.push(Dataset {
             real: real.clone(),
-            keys: Keys::new(real),
+            keys: Keys::new(real, *is_environment),
+            is_environment: *is_environment,
             mount: *mount,
             is_innermost: !others.any(|other| is_within(other, real)),
             prefixes: prefixes.clone(),
@@ -90,6 +94,18 @@ pub fn of_output(root: &OutputRoot) -> &'static Dataset {
 /// The innermost dataset that is or holds `path`, which has no links.
 pub fn holding(path: &[u8]) -> Option<&'static Dataset> {
     all().iter().filter(|it| is_within(path, &it.real)).max_by_key(|it| it.real.len())
+}
+
+/// Whether any program or library may have to come from a node's tree.
+pub fn has_programs() -> bool {
+    !mounts::all().is_empty() || all().iter().any(|it| it.is_environment)
+}
+
+/// The cached environment whose tree of programs is at `folder`, which is an alias of it.
+pub fn with_tree_at(folder: &[u8]) -> Option<&'static Dataset> {
+    let mut environments =
+        all().iter().filter(|it| it.is_environment && folder.ends_with(TREE_SUFFIX.as_bytes()));
+    environments.find(|it| agent::has_tree_at(&it.prefixes, &it.keys.id(), folder))
 }
 
 /// One for each run that has datasets.

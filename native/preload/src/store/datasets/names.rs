@@ -5,7 +5,6 @@ use std::sync::atomic::Ordering::Acquire;
 use stoker_format::layout::MAX_NAME_BYTES;
 use stoker_protocol::client::{Question, Reply};
 use stoker_protocol::datasets::names::{Facts, MISSING, NameRecord};
-use stoker_protocol::datasets::spool::Spool;
 use stoker_protocol::datasets::state::{CheckTime, Horizon};
 use stoker_protocol::datasets::status::Status;
 use stoker_protocol::datasets::{NameKey, is_code, split};
@@ -83,8 +82,8 @@ impl Dataset {
     pub fn look_up(&self, path: &[u8], follows: bool) -> Known {
         let ask = || {
             // In a starved first epoch, a file's reader is about to look at it anyway.
-            let is_first_hand = |link: &&DatasetLink| link.spool.is_some_and(Spool::wants_deposits);
-            let link = self.link().filter(|it| self.mount.is_some() || !is_first_hand(it))?;
+            let link =
+                self.link().filter(|it| self.mount.is_some() || !self.is_read_first_hand(it))?;
             let body = &self.absolute(path);
             let question = Question { verb: Request::LOOK_UP, body, ..Question::default() };
             link.client.ask(link.client.own_node, question, Reply::Exactly(&mut []))?;
@@ -97,7 +96,9 @@ impl Dataset {
     /// only the search for code, and a mere look at a mount, take a missing name on trust.
     pub fn trusts_absence(&self, path: &[u8], is_opened: bool) -> bool {
         let source = self.mount.and_then(|mount| mount.source.as_ref());
-        is_code(path) || source.is_some_and(|source| source.is_environment || !is_opened)
+        self.is_environment
+            || is_code(path)
+            || source.is_some_and(|source| source.is_environment || !is_opened)
     }
 
     /// From the kernel if need be.

@@ -50,13 +50,18 @@ impl Dataset {
             }
             Some(Known::Present(it)) if !is_small(&it.record.facts.status) => None,
             Some(Known::Real) => None,
-            _ if link.spool.is_some_and(Spool::wants_deposits) => {
+            _ if self.is_read_first_hand(link) => {
                 return CacheLookup::FirstHand(Instant::now());
             }
             _ => self.ask_for_small(link, path, agrees),
         };
         file.inspect(|it| link.counters.add(Counter::CacheBytes, it.status().size))
             .map_or(CacheLookup::NotServed, CacheLookup::Served)
+    }
+
+    /// Every node reads the same files of an environment.
+    pub fn is_read_first_hand(&self, link: &DatasetLink) -> bool {
+        !self.is_environment && link.spool.is_some_and(Spool::wants_deposits)
     }
 
     /// Reads all of the small file `real`, for this process and for its owner. It was opened after
@@ -91,8 +96,10 @@ impl Dataset {
         let (key, own_node, client) = (self.keys.target(path), link.client.own_node, &link.client);
         let (start, horizon, mut reply) = (Instant::now(), link.state.horizon(), Vec::new());
         // This node's agent gets a file once for all of its processes, and spares them connections.
-        let is_relayed = is_code(path) || client.health.len() > MOST_NODES_ASKED_DIRECTLY;
-        let holders = [0, 1].map(|rank| link.owners[(first_turn(&key) + rank) % link.owners.len()]);
+        let is_relayed =
+            self.is_environment || is_code(path) || client.health.len() > MOST_NODES_ASKED_DIRECTLY;
+        let turn = first_turn(&key, link.owners.len());
+        let holders = [0, 1].map(|rank| link.owners[(turn + rank) % link.owners.len()]);
         let mut nodes = is_relayed.then_some(own_node).into_iter().chain(holders);
         let body = &self.absolute(path);
         let (node, served) = nodes.find_map(|node| {
