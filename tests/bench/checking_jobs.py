@@ -5,7 +5,19 @@ import sys
 import time
 
 from harness import CLIENTS, interleave, run
-from link import CACHED, DATA, STAGED, job, limit_link, make_pack, master_requests, publish, remount
+from link import (
+    CACHED,
+    DATA,
+    KEEPING,
+    PACKS,
+    STAGED,
+    job,
+    limit_link,
+    make_pack,
+    master_requests,
+    publish,
+    remount,
+)
 
 ROUNDS = 5
 NO_PAUSE = 1e9
@@ -29,11 +41,39 @@ def epoch(folder, rounds=ROUNDS):
     interleave(direct, 1)
     same = interleave(direct | {"cache": job(*CACHED, *trainer)}, int(rounds))
     same |= interleave(jobs, int(rounds))
+    change_some()
+    return {"same": same, "changed": interleave(direct, 1) | interleave(jobs, int(rounds))}
+
+
+def change_some():
+    """1% of the files."""
     for path in sorted(DATA.glob("*/*"))[::100]:
         path.write_bytes(path.read_bytes()[::-1])
     # MooseFS publishes a file's mtime about a second after its close.
     time.sleep(3)
-    return {"same": same, "changed": interleave(direct, 1) | interleave(jobs, int(rounds))}
+
+
+def automatic(folder, rounds=ROUNDS):
+    publish(folder)
+    make_pack()
+    trainer = ["srun", sys.executable, CLIENTS / "trainer.py", DATA, 1, NO_PAUSE]
+    direct, keeping = job(*trainer), job(*KEEPING, *trainer)
+
+    def first():
+        run("stoker", "clean", PACKS)
+        return keeping()
+
+    def changed():
+        change_some()
+        return keeping()
+
+    time.sleep(3)
+    direct()
+    # Each of these follows a job on the same files, since the file server is quicker then.
+    got = interleave({"direct": direct, "first": first}, int(rounds))
+    later = {"first again": first, "second": keeping, "by hand": job(*STAGED, *trainer)}
+    got |= interleave(later, int(rounds))
+    return got | interleave({"changed": changed, "direct again": direct}, int(rounds))
 
 
 def many_files(folders=1300):
@@ -64,6 +104,6 @@ def walks(folder):
     return interleave({name: lambda way=way: requests(*way) for name, way in ways.items()}, 3)
 
 
-PARTS = {part.__name__: part for part in (epoch, many_files, walks)}
+PARTS = {part.__name__: part for part in (epoch, automatic, many_files, walks)}
 if __name__ == "__main__":
     print(json.dumps(PARTS[sys.argv[1]](*sys.argv[2:])))

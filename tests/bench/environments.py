@@ -1,7 +1,8 @@
-"""A conda environment with PyTorch, run from a pack."""
+"""A conda environment with PyTorch, run from the cache and from packs."""
 
 import os
 import shutil
+import statistics
 import subprocess
 import sys
 import zipfile
@@ -17,17 +18,28 @@ def imports(bench):
     """`import torch` on 8 cold nodes, from launch to its end, over a link of 124 MB/s"""
     on_head = [sys.executable, ROOT / "tests/bench/importing.py", ENVIRONMENT, NODES]
     got = run_json(*cluster(NODES), *on_head)
-    ours = column(got["stoker"], "total_s")
+    for name, runs in got.items():
+        middle = {key: statistics.median(column(runs, key)) for key in runs[0]}
+        print(
+            f"  {name:<16}{middle['total_s']:6.1f} s{middle['cpu_s']:7.1f} s of CPU"
+            f"{middle['requests']:9,.0f} requests{middle['sent_bytes'] / 1e6:8,.0f} MB"
+        )
+    times = {name: column(runs, "total_s") for name, runs in got.items()}
+    bench.ratio("direct, over the first run", times["direct"], times["first"], "s", least=1.25)
+    sent_mb = ([got[name][-1]["sent_bytes"] / 1e6] for name in ("first", "first on 1"))
+    bench.ratio("its traffic, over that on one node", *sent_mb, "MB", most=1.1)
+    floor = statistics.median(times["warm local"])
+    lost = {name: [total - floor for total in totals] for name, totals in times.items()}
+    bench.ratio(
+        "time lost by the second, over squashfuse",
+        lost["second"],
+        lost["squashfuse"],
+        "s",
+        most=0.5,
+    )
     for peer, least in (("direct", 1.7), ("squashfuse", 1), ("sbcast and tar", 3)):
-        theirs = column(got[peer], "total_s")
-        label = f"{peer}, over Stoker's time"
-        bench.ratio(label, theirs, ours[: len(theirs)], "s", least=least)
-    floor = column(got["warm local"], "total_s")
-    bench.ratio("a warm local copy, over Stoker's time", floor, ours[: len(floor)], "s")
-    sent_mb = {name: [run["sent_bytes"] / 1e6 for run in runs] for name, runs in got.items()}
-    first = sent_mb["stoker"][:1]
-    bench.ratio("traffic, over that on 2 nodes", first, sent_mb["stoker on 2"], "MB", most=1.1)
-    bench.ratio("traffic, over the direct job's", first, sent_mb["direct"][:1], "MB")
+        ours = times["by hand"][: len(times[peer])]
+        bench.ratio(f"{peer}, over a pack by hand", times[peer], ours, "s", least=least)
 
 
 def repack_environment(bench):

@@ -9,7 +9,18 @@ import sys
 from pathlib import Path
 
 from harness import PEERS, interleave, quoted, run
-from link import ROUNDS, SHARED, STATE, limit_link, remount, sent_bytes
+from link import (
+    PACKS,
+    ROUNDS,
+    SHARED,
+    STATE,
+    limit_link,
+    master_requests,
+    on_each_node,
+    processor_s,
+    remount,
+    sent_bytes,
+)
 
 FOLDER, PACK, IMAGE, ARCHIVE = (SHARED / f"torch{end}" for end in ("", ".pack", ".sqfs", ".tar.gz"))
 LOCAL, LOCAL_ARCHIVE = Path("/dev/shm/torch"), Path("/dev/shm/torch.tar.gz")
@@ -22,6 +33,7 @@ def importing(folder):
 
 DIRECT = f"srun {importing(FOLDER)}"
 STOKER = f"stoker run --mount={PACK} --local=/dev/shm -- {DIRECT}"
+CACHED = f"stoker run --cache={FOLDER} --packs={PACKS} --local=/dev/shm -- {DIRECT}"
 WARM_LOCAL = f"srun {importing(LOCAL)}"
 SBCAST = f"""sbcast {ARCHIVE} {LOCAL_ARCHIVE}
     srun tar --extract --gzip --file={LOCAL_ARCHIVE} --directory={LOCAL.parent}
@@ -57,7 +69,7 @@ def job(nodes, script):
 
     def measure():
         remount()
-        sent_before, out = sent_bytes(), STATE / "times"
+        sent_before, used_before, out = sent_bytes(), processor_s(), STATE / "times"
         batch = ["sbatch", "--wait", f"--nodes={nodes}", f"--output={out}", f"--error={out}.log"]
         try:
             run(*batch, f"--wrap=set -e; date +%s.%N; {script}")
@@ -65,19 +77,33 @@ def job(nodes, script):
             sys.exit(f"{failure}{out.with_suffix('.log').read_text()}")
         start, *ends = map(float, out.read_text().split())
         assert len(ends) == nodes
-        return {"total_s": max(ends) - start, "sent_bytes": sent_bytes() - sent_before}
+        return {
+            "total_s": max(ends) - start,
+            "sent_bytes": sent_bytes() - sent_before,
+            "cpu_s": processor_s() - used_before,
+            "requests": master_requests(),
+        }
 
     return measure
 
 
 def race(nodes):
-    scripts = {"direct": DIRECT, "squashfuse": SQUASHFUSE, "stoker": STOKER}
-    got = interleave({name: job(nodes, script) for name, script in scripts.items()}, ROUNDS)
-    got["stoker on 2"] = [job(2, STOKER)()]
-    # The first of these takes minutes, and leaves the copy that the second needs.
-    got["sbcast and tar"] = [job(nodes, SBCAST)()]
-    got["warm local"] = [job(nodes, WARM_LOCAL)()]
-    return got
+    def first(count=nodes):
+        run("stoker", "clean", PACKS)
+        return job(count, CACHED)()
+
+    def warm_local():
+        for on_node in on_each_node():
+            run(*on_node, "sh", "-c", f"mkdir {LOCAL}; mount --bind {STATE / FOLDER.name} {LOCAL}")
+        got = [job(nodes, WARM_LOCAL)() for _ in range(2)]
+        for on_node in on_each_node():
+            run(*on_node, "sh", "-c", f"umount {LOCAL}; rmdir {LOCAL}")
+        return got[-1]
+
+    scripts = {"second": CACHED, "by hand": STOKER, "direct": DIRECT, "squashfuse": SQUASHFUSE}
+    jobs = {name: job(nodes, script) for name, script in scripts.items()}
+    got = interleave({"first": first, **jobs, "warm local": warm_local}, ROUNDS)
+    return got | {"first on 1": [first(1)], "sbcast and tar": [job(nodes, SBCAST)()]}
 
 
 if __name__ == "__main__":

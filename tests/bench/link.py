@@ -18,6 +18,8 @@ DATA, PACK = SHARED / "data", SHARED / "pack"
 STOKER = ["stoker", "run", f"--mount={PACK}"]
 STAGED = [*STOKER, "--local=/dev/shm"]
 CACHED = ["stoker", "run", f"--cache={DATA}", "--local=/dev/shm"]
+PACKS = SHARED / "packs"
+KEEPING = [*CACHED, f"--packs={PACKS}"]
 ROUNDS = 3
 _COPIERS = 8
 
@@ -43,12 +45,23 @@ def limit_link():
     run("tc", "qdisc", "replace", "dev", "br0", "root", *limit)
 
 
+def on_each_node():
+    """The words that run a command on each node, without Slurm."""
+    pids = (path.read_text().strip() for path in STATE.glob("n*/pid"))
+    return [["nsenter", "--target", pid, "--mount", "--net"] for pid in pids]
+
+
 def remount():
     """Makes names cold as well as data."""
-    for pid_file in STATE.glob("n*/pid"):
-        on_node = ["nsenter", "--target", pid_file.read_text().strip(), "--mount", "--net"]
+    for on_node in on_each_node():
         run(*on_node, "umount", "--lazy", SHARED)
         run(*on_node, "mfsmount", SHARED, "-H", "head", "-o", "mfsnice=0")
+
+
+def processor_s():
+    """What the whole machine has used: the nodes, the file servers and the links."""
+    user, nice, system, _, _, *interrupts = map(int, Path("/proc/stat").read_text().split()[1:8])
+    return (user + nice + system + sum(interrupts)) / os.sysconf("SC_CLK_TCK")
 
 
 def sent_bytes():
@@ -99,5 +112,5 @@ def job(*words, clean_up=None):
 
 def master_requests():
     """How many the nodes have sent to the metadata server since they mounted it."""
-    statistics = run("srun", "cat", SHARED / ".stats").decode()
+    statistics = b"".join(run(*it, "cat", SHARED / ".stats") for it in on_each_node()).decode()
     return sum(map(int, re.findall(r"master\.packets_sent: (\d+)", statistics)))

@@ -9,7 +9,7 @@ void start_core(void) {
     if (__atomic_load_n(&starter, __ATOMIC_ACQUIRE) == FINISHED) return;
     int saved = errno;
     Dl_info library = {.dli_fname = ""};
-    dladdr(start_core, &library);
+    dladdr1(start_core, &library, &(void *){NULL}, 0);
     long self = KERNEL(SYS_gettid), seen = NOBODY;
     if (__atomic_compare_exchange_n(&starter, &seen, self, false, __ATOMIC_ACQUIRE, __ATOMIC_ACQUIRE)) {
         stoker_init(library.dli_fname, environ);

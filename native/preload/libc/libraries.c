@@ -61,3 +61,11 @@ void *dlmopen(Lmid_t namespace, const char *name, int flags) {
     struct outcome outcome = serve(namespace, name, flags, __builtin_return_address(0));
     return outcome.is_served ? outcome.handle : NEXT(dlmopen)(namespace, name, flags);
 }
+
+/* Libraries find their own files by this name, and write it in caches that outlive the node's copy. */
+int dladdr(const void *address, Dl_info *found) {
+    start_if_early();
+    int is_found = dladdr1(address, found, &(void *){NULL}, 0);
+    if (is_found && found->dli_fname) found->dli_fname = stoker_original_name(found->dli_fname);
+    return is_found;
+}

@@ -75,6 +75,7 @@ size_t stoker_child_command(char *const given[], const char *command, char *out,
 long stoker_plan_launch(const struct launch *, enum lookup, const char *search_path, void **plan);
 void stoker_apply_launch(void *plan, void *out, struct launch *);
 long stoker_full_path(struct path_arg *, int flags);
+const char *stoker_original_name(const char *loaded);
 long stoker_plan_load(struct path_arg *, int flags, const void *caller, int *stub);
 
 void stoker_release_path(struct path_arg *);

@@ -5,10 +5,11 @@ import os
 import re
 import shlex
 import shutil
+import time
 
 import pytest
 import trees
-from running import MOUNT, in_mount_namespace, python, refusal, run, stoker
+from running import MOUNT, in_mount_namespace, python, refusal, run, stoker, stoker_json
 
 
 def md5(path):
@@ -181,3 +182,25 @@ def test_two_folders_after_one_option_are_explained(tmp_path):
     line = ["stoker", "run", "--local=local", "--cache", "a", "./b", "--", "true"]
     trees.write(tmp_path, {"a/file": b"x", "b/file": b"x"})
     assert "Repeat the option for each folder" in refusal(*line, status=126, cwd=tmp_path)
+
+
+def test_kept_files_are_reused_until_they_change(cached, name):
+    for is_changed in (True, False, True, False):
+        if is_changed:
+            trees.overwrite_keeping_size_and_mtime(cached.folder / name)
+            time.sleep(0.03)
+        assert cached.shell(f"md5sum {name}", options=["--keep"]).stdout[:32] == md5(
+            cached.folder / name
+        )
+        assert (cached.counts["fetched_bytes"] > 0) == is_changed
+    assert stoker_json("clean", cached.folder.with_name("local"))["kept_bytes"] > 20_000
+
+
+def test_kept_files_give_way_within_the_capacity(cached):
+    for number in range(4):
+        trees.write(cached.folder, {f"model{number}": os.urandom(5_000_000)})
+        time.sleep(0.03)
+        cached.shell(f"md5sum model{number}", options=["--keep", "--capacity=14M"])
+        assert cached.counts["bypasses"] == 0
+    kept = cached.folder.parent.glob("local/*/*")
+    assert 5_000_000 < sum(path.stat().st_blocks * 512 for path in kept) <= 14 << 20

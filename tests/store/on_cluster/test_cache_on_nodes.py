@@ -1,6 +1,7 @@
 """`--cache` over several nodes."""
 
 import hashlib
+import json
 import random
 
 import pytest
@@ -168,3 +169,34 @@ def test_the_usual_loaders_give_the_same_results(spread):
     # Each of the five datasets holds 4 MB, and the model 17 MB.
     assert cached_total(outcome, "fetched_bytes") > 35e6
     assert cached_total(outcome, "read_bytes") + cached_total(outcome, "mapped_bytes") > 65e6
+
+
+def test_packs_that_some_nodes_wrote_serve_any_other_number_of_nodes(spread):
+    script = """export STOKER_PACKS=$SHARED_FS/packs; sleep 2
+        for nodes in 2 3 1; do
+            salloc --quiet --nodes=$nodes bash -c 'cached -- bash -c check'; cp stats.json $nodes.json
+        done"""
+    outcome = spread.run(3, CACHED + "export -f cached\n" + script, shared_fs=True, allocate=False)
+    assert len(outcome.checks) == 6
+    for count, key in ((2, "added_files"), (3, "read_files"), (1, "read_files")):
+        nodes = json.loads((spread.folder / f"{count}.json").read_text())["nodes"]
+        counts = [node["cached"]["packs"] for node in nodes if node["host"] != "head"]
+        assert all(it[key] for it in counts)
+        assert sum(it[key] for it in counts) == spread.files
+        assert sum(it["read_files"] + it["added_files"] for it in counts) == spread.files
+        assert sum(node["shared_bytes"] for node in nodes) < 1.05 * source_bytes(spread)
+
+
+@pytest.mark.long
+def test_a_job_array_that_is_cancelled_leaves_packs_that_the_next_job_completes(spread):
+    script = """export STOKER_PACKS=$SHARED_FS/packs; sleep 2
+        echo '#!/bin/bash
+            cached -- bash -c "check; touch read.$SLURM_ARRAY_TASK_ID; sleep $1"' >job
+        array=$(sbatch --parsable --array=1-2 --output=/dev/null job 60)
+        timeout 60 sh -c 'until [ -e read.1 -a -e read.2 ]; do sleep 0.1; done'
+        scancel "$array"
+        sbatch --quiet --wait --array=1-3 --output=/dev/null job 0
+        stoker info --json; salloc --quiet --nodes=2 bash -c 'cached -- bash -c check'"""
+    outcome = spread.run(2, CACHED + "export -f cached\n" + script, shared_fs=True, allocate=False)
+    assert json.loads(outcome.lines[0])["packs"][0]["files"] == spread.files
+    assert f"gave {spread.files} files" in outcome.said

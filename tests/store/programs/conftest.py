@@ -1,5 +1,6 @@
 import os
 import shutil
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,9 +12,10 @@ CLIENTS = Path(__file__).parent / "clients"
 
 @dataclass
 class Software:
-    """A folder to build programs in, which is then packed."""
+    """A folder to build programs in, which is then packed, or cached as an environment."""
 
     root: Path
+    is_cached: bool = False
 
     @property
     def pack(self):
@@ -32,13 +34,20 @@ class Software:
         return path
 
     def seal(self, *, delete=True):
+        if self.is_cached:
+            (self.root / "conda-meta").mkdir()
+            # Runs share no file whose ctime is still within the clock's tick.
+            time.sleep(0.03)
+            return
         stoker("pack", self.root, "-o", self.pack)
         if delete:
             shutil.rmtree(self.root)
 
     def run(self, *words, options=(), **settings):
         local = f"--local={self.root.with_name('local')}"
-        return stoker("run", f"--mount={self.pack}", local, *options, "--", *words, **settings)
+        cached = [f"--cache={self.root}", f"--packs={self.root.with_name('packs')}"]
+        served = cached if self.is_cached else [f"--mount={self.pack}"]
+        return stoker("run", *served, local, *options, "--", *words, **settings)
 
     def _place(self, path):
         (self.root / path).parent.mkdir(parents=True, exist_ok=True)
@@ -52,3 +61,8 @@ class Software:
 @pytest.fixture
 def software(tmp_path):
     return Software(tmp_path / "software")
+
+
+@pytest.fixture(params=["packed", "cached"])
+def _or_cached(software, request):
+    software.is_cached = request.param == "cached"

@@ -21,6 +21,7 @@ def early(tmp_path):
     return lambda call, target: quoted("env", f"CALL={call}", f"TARGET={target}", program)
 
 
+@pytest.mark.usefixtures("_or_cached")
 def test_every_kind_of_call_finds_a_packed_file(software, early):
     software.library("plugin.so", "top", 7)
     software.script("seven", "7 bytes")

@@ -6,11 +6,11 @@ import random
 import shlex
 import shutil
 import sys
-import zipfile
 
 import pytest
 import trees
 from running import refusal, run, stoker, stoker_json
+from wheels import wheel
 
 VERSION = f"python{sys.version_info.major}.{sys.version_info.minor}"
 # Fails the command if Python compiles a module of the environment, or tries to store one.
@@ -31,22 +31,9 @@ def venv(software):
 
 def install(venv, version, more_files=None, number=None):
     """Install a package with pip, but without bytecode, as uv does."""
-    about = f"tool-{version}.dist-info"
-    files = {
-        "tool/__init__.py": "import sys\ndef main(): print(sys.prefix, sys.argv[0], __file__)",
-        "tool/version.py": f"NUMBER = {number or version}",
-        "tool/broken.py": "print 'Python 2'",
-        f"{about}/METADATA": f"Metadata-Version: 2.1\nName: tool\nVersion: {version}\n",
-        f"{about}/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n",
-        f"{about}/entry_points.txt": "[console_scripts]\ntool = tool:main\n",
-        f"{about}/RECORD": "",
-    }
-    wheel = venv.root.with_name(f"tool-{version}-py3-none-any.whl")
-    with zipfile.ZipFile(wheel, "w") as archive:
-        for name, text in (files | (more_files or {})).items():
-            archive.writestr(name, text)
+    path = wheel(venv.root.parent, version, more_files, number)
     pip = [sys.executable, "-m", "pip", "--python", venv.root / "bin/python", "install"]
-    run(*pip, "--no-index", "--no-compile", "--force-reinstall", wheel)
+    run(*pip, "--no-index", "--no-compile", "--force-reinstall", path)
 
 
 def packages(venv):

@@ -60,6 +60,7 @@ def echo(software):
     return shutil.copy(shutil.which("echo"), software.root / "bin/elf")
 
 
+@pytest.mark.usefixtures("_or_cached")
 def test_every_way_to_start_every_kind_of_file_ends_as_for_real_files(software, echo):
     folder = echo.parent
     (folder / "elf-link").symlink_to("elf")
@@ -86,6 +87,7 @@ def test_every_way_to_start_every_kind_of_file_ends_as_for_real_files(software, 
     assert sorted(software.run(*client).stdout.splitlines()) == expected
 
 
+@pytest.mark.usefixtures("_or_cached")
 def test_the_command_itself_may_be_packed(software, echo):
     software.seal()
     assert software.run(echo, "by path").stdout == "by path\n"
@@ -95,6 +97,7 @@ def test_the_command_itself_may_be_packed(software, echo):
     assert "cannot run" in software.run(echo.parent, status=126).stderr
 
 
+@pytest.mark.usefixtures("_or_cached")
 def test_a_real_script_or_link_may_lead_to_a_packed_program(software, echo, tmp_path):
     script = software.script(tmp_path / "script", f"#!{echo} said\n")
     (tmp_path / "link").symlink_to(echo)
@@ -113,6 +116,7 @@ def test_only_a_snapshot_runs_the_program_as_it_was_packed(software, echo):
     assert software.run("sh", "-c", search).stdout == "edited\nadded\n"
 
 
+@pytest.mark.usefixtures("_or_cached")
 def test_a_program_sees_its_own_path_and_the_files_beside_its_copy(software, echo):
     shell = shutil.copy(shutil.which("bash"), echo.with_name("bash"))
     readlink = shutil.copy(shutil.which("readlink"), echo.with_name("readlink"))
@@ -137,6 +141,7 @@ def test_without_a_place_for_programs_the_original_runs_or_the_cause_is_named(so
     assert "Give --local a folder that has room and allows programs" in said
 
 
+@pytest.mark.usefixtures("_or_cached")
 def test_many_processes_may_start_one_program_at_once(software, echo):
     software.seal()
     done = software.run("sh", "-c", f"for n in $(seq 40); do {echo} $n & done; wait")

@@ -35,6 +35,7 @@ WAYS += ["LD_LIBRARY_PATH"]
 
 
 @pytest.mark.parametrize("seed", range(12))
+@pytest.mark.usefixtures("_or_cached")
 def test_any_chain_of_libraries_loads_as_it_did_before_it_was_packed(software, tmp_path, seed):
     rng, searched, below = random.Random(seed), [], None
 
@@ -85,6 +86,7 @@ def test_a_changed_library_is_loaded_unless_the_mount_is_a_snapshot(software, wa
     ]
 
 
+@pytest.mark.usefixtures("_or_cached")
 def test_a_real_caller_keeps_its_own_runpath(software, tmp_path):
     top = software.library(tmp_path / "real/lib/libtop.so", "top", 7)
     program = tmp_path / "real/program"
@@ -94,6 +96,7 @@ def test_a_real_caller_keeps_its_own_runpath(software, tmp_path):
     assert software.run(program, top.name).stdout == "7\n"
 
 
+@pytest.mark.usefixtures("_or_cached")
 def test_a_packed_library_finds_a_real_neighbour_of_the_mount(software, tmp_path):
     bottom = software.library(tmp_path / "beside/libbottom.so", "bottom", 1)
     top = software.root / "libtop.so"
@@ -103,6 +106,7 @@ def test_a_packed_library_finds_a_real_neighbour_of_the_mount(software, tmp_path
     assert software.run(program, top).stdout == "12\n"
 
 
+@pytest.mark.usefixtures("_or_cached")
 def test_a_packed_library_may_be_preloaded_and_the_variables_stay_as_given(software):
     top = software.library("lib/libtop.so", "top", 1)
     other = software.library("other/libother.so", "top", 5)

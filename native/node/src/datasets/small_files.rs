@@ -47,6 +47,7 @@ impl SmallFiles {
     /// Runs of the same `roots` share one table.
     pub fn new(store: &Store, roots: &[Root], has_room: bool) -> Self {
         let (inventory, mut was_kept) = (&store.inventory, false);
+        let has_cache = roots.iter().any(|root| root.is_cached);
         let roots = Vec::from_iter(roots.iter().map(|root| &root.path[..])).join(&0);
         let name = hex(&xxh3_128(&roots).to_be_bytes()) + table::SUFFIX;
         let prepare = |file: File, is_kept| -> io::Result<_> {
@@ -58,7 +59,7 @@ impl SmallFiles {
         };
         let link = || std::os::unix::fs::symlink(&name, inventory.folder.path.join(CONTENTS_NAME));
         let table = has_room.then(|| inventory.attach(&name, prepare).ok()).flatten();
-        table.iter().for_each(|_| store.keep(&name));
+        table.iter().filter(|_| has_cache).for_each(|_| store.keep(&name));
         Self { table: table.filter(|_| link().is_ok()), name, was_kept, replica_bytes: 0.into() }
     }
 }

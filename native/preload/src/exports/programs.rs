@@ -13,7 +13,7 @@ use super::to_c_result;
 use crate::paths::{Location, outputs};
 use crate::programs::launch::Launch;
 use crate::programs::variables::{Word, word};
-use crate::programs::{load, unseen};
+use crate::programs::{load, originals, unseen};
 use crate::store::datasets;
 use crate::{Errno, Result};
 
@@ -146,6 +146,14 @@ extern "C" fn stoker_plan_load(
     stub: &mut c_int,
 ) -> c_long {
     to_c_result(plan_load(arg, flags, caller.expose_provenance(), stub))
+}
+
+/// # Safety
+/// `loaded` is a C string.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn stoker_original_name(loaded: *const c_char) -> *const c_char {
+    // SAFETY: as the caller promises.
+    originals::name_of(unsafe { CStr::from_ptr(loaded) }).map_or(loaded, CStr::as_ptr)
 }
 
 fn plan_load(

@@ -9,6 +9,7 @@ mod dependencies;
 mod elf;
 pub mod launch;
 pub mod load;
+pub mod originals;
 mod search;
 mod srun;
 mod stub;

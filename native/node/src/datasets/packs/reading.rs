@@ -92,6 +92,8 @@ impl Datasets {
             self.decode(increment, &span, id)
         };
         let contents = if is_held() { None } else { Some(demand.fetching(status.size, alone)?) };
+        let is_added = |it: &Vec<u8>| self.add_to_table(self.state.version(status), it).is_some();
+        let contents = contents.filter(|it| !(self.has_room_to_fill() && is_added(it)));
         let [files, bytes] = &self.automatic().read;
         files.fetch_add(1, Relaxed);
         bytes.fetch_add(status.size, Relaxed);
