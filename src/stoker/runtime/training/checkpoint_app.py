@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,7 +14,7 @@ from stoker.errors import StokerError
 from stoker.runtime.checkpoint import manifest, trees
 from stoker.runtime.checkpoint.checkpoints import Checkpoints
 from stoker.runtime.checkpoint.ranks import alone
-from stoker.runtime.training import pipeline, trials
+from stoker.runtime.training import pipeline, ranks, trials
 from stoker.runtime.training.miniapp import warm_alexnet
 
 KEEP = 5
@@ -50,8 +49,7 @@ def trial(
                 stalls_s.append(time.perf_counter() - asked)
         ended_at = time.time()
     if folder:
-        # Under `stoker run --buffer`, a change to a folder's attributes waits for the drain.
-        os.utime(folder)
+        ranks.wait_for_drain(Path(folder))
     times = {"started_at": started_at, "ended_at": ended_at, "drained_at": time.time()}
     return {**times, "stalls_s": stalls_s, "size_bytes": size_bytes}
 

@@ -44,6 +44,11 @@ def check_gpus(asked_per_node: int, ranks_with_gpu: int, ranks: int) -> None:
         )
 
 
+def wait_for_drain(folder: Path) -> None:
+    """Return once a folder under `stoker run --buffer` is durable. Setting its mode waits so long."""
+    folder.chmod(folder.stat().st_mode & 0o7777)
+
+
 def note_collective(library: str, ranks: int, allreduce: Callable[[], object]) -> None:
     """Note the collective library, and the speed of `allreduce` on PROBE_FLOATS numbers."""
     steps.note(collective=" ".join(library.splitlines()[0].split())[:60])
