@@ -23,6 +23,25 @@ rule measure_checkpoints:
         RUN_JOB
 
 
+rule measure_shards:
+    """Save sharded checkpoints in each way in turn, evict them, and restore them on other nodes."""
+    input:
+        project.inputs("measure_shards"),
+    output:
+        update("results/checkpoint/{launcher}/{model}+{nodes}.json"),
+    log:
+        "logs/checkpoint/{launcher}/{model}+{nodes}.log",
+    conda:
+        TOOLS
+    resources:
+        **project.resources("measure_shards"),
+        measurement=1,
+    params:
+        job=project.job,
+    shell:
+        RUN_JOB
+
+
 rule tabulate_checkpoint:
     """The records as tables. A job that failed is a row with its cause."""
     input:

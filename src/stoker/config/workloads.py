@@ -19,7 +19,7 @@ from stoker.config.fields import (
     Whole,
 )
 from stoker.config.limits import MAX_NODES
-from stoker.config.presets import PRESETS, Accelerator, PresetName
+from stoker.config.presets import PRESETS, Accelerator, PresetName, Step
 from stoker.config.site import JobSettings
 
 MAX_JOBS = 10_000
@@ -39,7 +39,8 @@ class Workload(JobSettings):
     """The model with fewer and narrower layers."""
     emulate: Annotated[PresetName, AnyCase] | None = None
     """One of MLPerf Storage's workloads, on an emulated accelerator."""
-    accelerator: Annotated[Accelerator, AnyCase] = "h100"
+    accelerator: Annotated[Accelerator, AnyCase] | None = None
+    """By default h100, or b200 for retinanet."""
     step_ms: Positive | None = None
     """The time of a step on an emulated accelerator."""
     command: Text | None = None
@@ -60,14 +61,22 @@ class Workload(JobSettings):
     def is_emulated(self) -> bool:
         return self.emulate is not None or self.step_ms is not None
 
+    @property
+    def preset_step(self) -> Step | None:
+        """The batch and the step that MLPerf Storage gives for this preset and accelerator."""
+        preset = PRESETS[self.emulate] if self.emulate else None
+        return preset.steps.get(self.accelerator or preset.accelerator) if preset else None
+
     @model_validator(mode="before")
     @classmethod
     def _a_preset_has_a_batch(cls, given: Any) -> Any:
         if not isinstance(given, dict) or given.get("emulate") is None:
             return given
         # A wrong name is reported as such, and not as a missing batch.
-        preset = PRESETS.get(str(given["emulate"]).strip().lower(), PRESETS["resnet50"])
-        return given | {"batch": preset.batch} if given.get("batch") is None else given
+        names: list[Any] = [str(given.get(k)).strip().lower() for k in ("emulate", "accelerator")]
+        preset = PRESETS.get(names[0], PRESETS["resnet50"])
+        step = preset.steps.get(names[1], preset.steps[preset.accelerator])
+        return given | {"batch": step.batch} if given.get("batch") is None else given
 
     @model_validator(mode="after")
     def _runs_one_thing(self) -> Self:
@@ -84,6 +93,11 @@ class Workload(JobSettings):
         }
         if idle := [key for key in applies if key in self.model_fields_set and not applies[key]]:
             raise ValueError(f"{idle[0]} has no effect on this kind of workload. Remove it.")
+        if self.emulate and not (self.preset_step or self.step_ms):
+            raise ValueError(
+                f"Stoker has no step time for {self.emulate} on {self.accelerator}. Give step_ms, "
+                f"or choose {' or '.join(PRESETS[self.emulate].steps)}."
+            )
         if self.launch == "per-node" and not is_own:
             raise ValueError("only a command can be launched per node. Remove launch.")
         return self

@@ -1,25 +1,32 @@
-"""The `checkpoint` target: what checkpoints cost AlexNet (the paper's Figures 9 and 10)."""
+"""The `checkpoint` target, and its job that trains AlexNet (the paper's Figures 9 and 10)."""
 
 from __future__ import annotations
 
-import statistics
 import time
-from collections.abc import Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal
 
 from stoker.config.checkpoint import CheckpointSettings
 from stoker.runtime.checkpoint import trees
-from stoker.studies import comparing, packing
+from stoker.studies import checkpoint_shards, packing
+from stoker.studies.checkpoint_cases import (
+    RUN_BUFFER,
+    Answers,
+    Case,
+    CheckpointTime,
+    cases,
+    run_name,
+    timings,
+)
 from stoker.studies.datasets.samples import Sample, Sampling
 from stoker.studies.engine import monitor, progress
-from stoker.studies.engine.cache import coldest, evict_here
+from stoker.studies.engine.cache import evict_here
 from stoker.studies.engine.context import JobContext, Trial
 from stoker.studies.engine.jobs import PlannedJob
 from stoker.studies.engine.monitor import Activity
 from stoker.studies.engine.planning import JobPlan, Planner, Study
-from stoker.studies.engine.rows import Cache, Kind, Row, spread
+from stoker.studies.engine.rows import Row
 from stoker.studies.engine.scratch import scratch
 from stoker.studies.engine.spec import DiskSpace, JobSpec, NamedTier
 
@@ -27,68 +34,9 @@ from stoker.studies.engine.spec import DiskSpace, JobSpec, NamedTier
 _CHECKPOINT_BYTES = {False: 760_000_000, True: 5_000_000}
 # Those that are kept, and the one that replaces the oldest.
 _MOST_AT_ONCE = 6
-# The direct case, unchanged, under `stoker run --buffer`.
-RUN_BUFFER = "run-buffer"
 
 
-class Case(NamedTuple):
-    # "none", "direct", "buffer" for `stoker.checkpoint`, or RUN_BUFFER.
-    method: str
-    tier: str = ""
-    buffer: str = ""
-
-    @property
-    def label(self) -> str:
-        through = f" through {self.buffer}" if self.buffer else ""
-        through += " with --buffer" * (self.method == RUN_BUFFER)
-        return f"to {self.tier}{through}" if self.tier else "no checkpoints"
-
-
-class CheckpointTime(Row, frozen=True):
-    has_status: ClassVar[bool] = True
-
-    method: str
-    tier: str
-    """Where the checkpoints end up."""
-    buffer: str
-    model: str
-    dataset: str
-    synthetic: bool
-    batch: int
-    steps: int
-    checkpoints: int
-    checkpoint_bytes: int
-    runs: int
-    run_s: float
-    run_s_min: float
-    run_s_max: float
-    stall_s: float
-    """The median time for which one checkpoint stops the training."""
-    stall_s_min: float
-    stall_s_max: float
-    last_drain_s: float
-    """From the last step until all is durable."""
-    cache: Cache
-    """Of the images."""
-    kind: Kind = "measured"
-    job_s: float | None = None
-    """From the first step until all is durable."""
-    stalled_s: float | None = None
-    """The part of `job_s` for which checkpoints stopped the training."""
-    gain: float | None = None
-    gain_low: float | None = None
-    gain_high: float | None = None
-    """For a buffer: `job_s` straight to the same tier over this one, with its interval."""
-
-
-def cases(tiers: Sequence[NamedTier]) -> list[Case]:
-    direct = [Case("direct", tier.name) for tier in tiers]
-    pairs = [(slow, fast) for slow in tiers for fast in tiers if fast.local and not slow.local]
-    buffered = [Case(way, a.name, b.name) for a, b in pairs for way in ("buffer", RUN_BUFFER)]
-    return [Case("none"), *direct, *buffered]
-
-
-class Checkpointing(JobSpec, frozen=True):
+class AlexNetSaves(JobSpec, frozen=True):
     """Times AlexNet without checkpoints, saving to each tier, and through a burst buffer."""
 
     rule: Literal["measure_checkpoints"] = "measure_checkpoints"
@@ -119,7 +67,7 @@ class Checkpointing(JobSpec, frozen=True):
 
     def measure(self, job: JobContext) -> None:
         """The cases take turns, so that a change in the machine's speed hits all alike."""
-        answers: dict[Case, list[dict[str, Any]]] = {case: [] for case in cases(self.tiers)}
+        answers: Answers = {case: [] for case in cases(self.tiers)}
         with ExitStack() as stack:
             limits = self.sampling.max_bytes, self.sampling.max_files
             images = stack.enter_context(scratch(self.images_tier, *limits))
@@ -139,7 +87,14 @@ class Checkpointing(JobSpec, frozen=True):
                         so_far.append(answer := self._run(asks[case], case, sample, folders))
                     job.add_activity(activity, answer["started_at"], answer["drained_at"])
         for case, runs in answers.items():
-            job.add(self._row(case, runs).model_copy(update=_whole_job(case, answers)))
+            row = CheckpointTime(
+                **timings(case, answers),
+                **self.model_dump(include={"batch", "steps"}),
+                **self.labels(),
+                synthetic=self.sampling.is_synthetic,
+                checkpoint_bytes=runs[0]["size_bytes"],
+            )
+            job.add(row)
 
     def _run(
         self, ask: Trial, case: Case, sample: Sample, folders: dict[str, Path]
@@ -157,48 +112,18 @@ class Checkpointing(JobSpec, frozen=True):
             trees.remove(folder)
         return answer | {"cache": cache}
 
-    def _row(self, case: Case, runs: list[dict[str, Any]]) -> CheckpointTime:
-        stalls = [statistics.median(run["stalls_s"] or [0]) for run in runs]
-        drains = [run["drained_at"] - run["ended_at"] for run in runs[1:]]
-        return CheckpointTime(
-            **case._asdict(),
-            **self.model_dump(include={"batch", "steps", "runs"}),
-            **spread("run_s", [run["ended_at"] - run["started_at"] for run in runs]),
-            **spread("stall_s", stalls),
-            **self.labels(),
-            synthetic=self.sampling.is_synthetic,
-            checkpoints=len(runs[0]["stalls_s"]),
-            checkpoint_bytes=runs[0]["size_bytes"],
-            last_drain_s=statistics.median(drains) if case.buffer else 0,
-            cache=coldest(run["cache"] for run in runs),
-        )
-
-
-def _whole_job(case: Case, answers: dict[Case, list[dict[str, Any]]]) -> dict[str, float | None]:
-    def times_s(of: Case) -> list[float]:
-        return [run["drained_at"] - run["started_at"] for run in comparing.settled(answers[of])]
-
-    stalls_s = [sum(run["stalls_s"]) for run in comparing.settled(answers[case])]
-    means = {"job_s": statistics.fmean(times_s(case)), "stalled_s": statistics.fmean(stalls_s)}
-    if not case.buffer:
-        return {**means}
-    among = sum(bool(other.buffer) for other in answers)
-    gain = comparing.ratio(times_s(Case("direct", case.tier)), times_s(case), among)
-    return {**means, **gain.cells("gain")}
-
-
-def run_name(case: Case, run: int) -> str:
-    return f"{case.label}, run {run}"
-
 
 def plan(planner: Planner) -> JobPlan:
     section = planner.settings.checkpoint or CheckpointSettings()
     tiers, fast = planner.tiers(section), planner.fast_tier()
     if not any(tier.local or tier.name == fast.name for tier in tiers):
         tiers.append(fast)
+    if section.emulate:
+        yield from checkpoint_shards.jobs(planner, section, tiers)
+        return
     shape = planner.shape(section.time, uses_local=True, trains=True)
     small = not shape.gpus_per_node if section.small is None else section.small
-    spec = Checkpointing(
+    spec = AlexNetSaves(
         machine=planner.machine(shape),
         tiers=tiers,
         images_tier=fast,
@@ -213,4 +138,6 @@ def plan(planner: Planner) -> JobPlan:
     yield PlannedJob(spec=spec, shape=shape, inputs=inputs)
 
 
+# The study's jobs, for the registry.
+Checkpointing = AlexNetSaves | checkpoint_shards.ShardedSaves
 STUDY = Study(plan, [CheckpointTime, Activity])

@@ -6,11 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from stoker.quantities import format_size
-from stoker.report import activity, caveats, plots
+from stoker.quantities import counted, format_size
+from stoker.report import activity, caveats, mlperf_rules, plots
 from stoker.report.blocks import Block, Headline, Plot, Section, Table, Text
 from stoker.studies import comparing
-from stoker.studies.checkpoint import RUN_BUFFER, Case, CheckpointTime, run_name
+from stoker.studies.checkpoint_cases import RUN_BUFFER, Case, CheckpointTime, run_name
 from stoker.studies.comparing import Ratio
 from stoker.studies.engine.monitor import Activity
 
@@ -31,16 +31,88 @@ METHODS = ["none", "direct", "buffer", RUN_BUFFER]
 def sections(results: Path) -> Iterator[Section]:
     if (times := CheckpointTime.read(results, "checkpoint")) is None:
         return
-    times = _compared(times.fillna({"tier": "", "buffer": ""}))
+    times = times.fillna({"tier": "", "buffer": ""})
+    if times["ranks"].notna().any():
+        yield _sharded(pd.concat(_compared(own) for _, own in times.groupby("nodes")))
+        return
+    times = _compared(times)
     blocks = [*caveats.of(times), *_costs(times)]
     if (buffered := times[times["buffer"] != ""]).empty:
         yield Section("Checkpoints", blocks, published=[PAPER])
         return
-    ranked = buffered.sort_values(["gain", "stall_ratio"], na_position="first")
+    ranked = _ranked(buffered)
     blocks += _timelines(results, times, ranked[-1:])
     best = ranked.to_dict("records")[-1]
     headline, answer, steps = _conclude(best, caveats.basis(times, best["runs"]))
     yield Section("Checkpoints", blocks, [answer], steps, [headline], [PAPER])
+
+
+def _sharded(times: pd.DataFrame) -> Section:
+    """Report the emulated saves of a large model. The conclusion is for the most nodes."""
+    sizes = [counted(int(nodes), "node") for nodes in times["nodes"]]
+    times = times.assign(label=times["label"] + " on " + sizes)
+    largest = times[times["nodes"] == times["nodes"].max()]
+    answers = [
+        f"Checkpoints {row['label']} are saved at {format_size(1e9 * row['save_gb_per_s'])}/s, "
+        f"and restored at {format_size(1e9 * row['restore_gb_per_s'])}/s."
+        for row in largest[largest["buffer"] == ""].to_dict("records")
+    ]
+    headlines: list[Headline] = []
+    steps: list[str] = []
+    for best in _ranked(largest[largest["buffer"] != ""])[-1:].to_dict("records"):
+        headline, answer, steps = _conclude(best, caveats.basis(largest, best["runs"]))
+        restores = f"{best['restore_s']:.2g} s, against {best['direct_restore_s']:.2g} s directly"
+        headlines, answers = [headline], [*answers, answer, f"A restore takes {restores}."]
+    findings = mlperf_rules.of_checkpoints(largest)
+    blocks = [
+        *caveats.of(times),
+        *_sharded_costs(times),
+        Text(f"MLPerf Storage has no passing mark for checkpoints. {mlperf_rules.tally(findings)}"),
+        mlperf_rules.table(findings, f"the job on {sizes[-1]}"),
+    ]
+    title = f"Sharded checkpoints: {times['model'].iloc[0]}"
+    return Section(title, blocks, [" ".join(answers)], steps, headlines)
+
+
+def _sharded_costs(times: pd.DataFrame) -> Iterator[Block]:
+    titles = {
+        "stall_s": "a save, seconds a checkpoint",
+        "restore_s": "a restore, seconds a checkpoint",
+        "job_s": "all saves until durable, seconds",
+    }
+    drawn = times.assign(series=times["method"].map(METHODS.index) - 1)
+    caption = (
+        "Real writes and reads, with a pause in the training's place. The slowest rank counts. Saves "
+        "and restores are medians, with bars from the fastest to the slowest run."
+    )
+    yield Plot("checkpoint_shards", plots.dot_panels(drawn, "label", titles), times, caption)
+    yield Table(
+        times.assign(found=_verdicts(times)),
+        {
+            "label": "checkpoints",
+            "checkpoint_mb": ("size (MB)", ",.0f"),
+            "stall_s": ("save (s)", ".2f"),
+            "save_gb_per_s": ("save (GB/s)", ".3g"),
+            "buffered_share": ("buffered", ".0%"),
+            "last_drain_s": ("last drain (s)", ".2f"),
+            "restore_s": ("restore (s)", ".2f"),
+            "restore_gb_per_s": ("restore (GB/s)", ".3g"),
+            "job_s": ("whole job (s)", ".2f"),
+            "found": "gain over direct (95% interval)",
+        },
+        "With --buffer, a save goes to the nodes, so its rate is not the tier's. Another job can "
+        "read the last one only after the last drain. The whole job lasts until then, without the "
+        "restores.",
+    )
+
+
+def _ranked(buffered: pd.DataFrame) -> pd.DataFrame:
+    return buffered.sort_values(["gain", "stall_ratio"], na_position="first")
+
+
+def _verdicts(times: pd.DataFrame) -> list[str]:
+    gains = [_gain(row) if row["buffer"] else None for row in times.to_dict("records")]
+    return [f"{gain.verdict()} ({gain.interval})" if gain else "" for gain in gains]
 
 
 def _conclude(best: dict[Any, Any], basis: str) -> tuple[Headline, str, list[str]]:
@@ -79,6 +151,7 @@ def _compared(times: pd.DataFrame) -> pd.DataFrame:
         label=[case.label for case in _cases(times)],
         checkpoint_mb=times["checkpoint_bytes"] / 1e6,
         direct_stall_s=buffered.map(direct["stall_s"]),
+        direct_restore_s=buffered.map(direct["restore_s"]),
         direct_job_s=buffered.map(direct["job_s"]),
         direct_stalled_s=buffered.map(direct["stalled_s"]),
         stall_ratio=buffered.map(direct["stall_s"]) / times["stall_s"],
@@ -107,10 +180,8 @@ def _costs(times: pd.DataFrame) -> Iterator[Block]:
         "medians, with bars from the fastest to the slowest run."
     )
     yield Plot("checkpoint", figure, times, caption)
-    gains = [_gain(row) if row["buffer"] else None for row in times.to_dict("records")]
-    found = [f"{gain.verdict()} ({gain.interval})" if gain else "" for gain in gains]
     yield Table(
-        times.assign(found=found),
+        times.assign(found=_verdicts(times)),
         {
             "label": "checkpoints",
             "checkpoint_mb": ("size (MB)", ",.1f"),

@@ -5,3 +5,5 @@ MODELS = ("cnn", "alexnet", "resnet50", "srgan", "frnn")
 SYNCHRONOUS_MODELS = ("srgan",)
 READER_THREADS = 4
 PREFETCHED_BATCHES = 2
+# The emulated shards of a checkpoint are made of such pages.
+PAGE_BYTES = 4096

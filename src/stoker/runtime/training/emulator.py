@@ -12,46 +12,20 @@ import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
-from stoker.errors import StokerError, report_failure
+from stoker.errors import StokerError
 from stoker.quantities import counted
 from stoker.runtime import steps
 from stoker.runtime.timing import subset
 from stoker.runtime.training import PREFETCHED_BATCHES, ranks
+from stoker.runtime.training.world import World, joined
 
 _SIZED_FILES = 200
 _BUFFER_BYTES = 1 << 20
 _POLLS_PER_STEP = 500
-
-
-class World:
-    """Runs MPI's collectives by polling, since blocking ones spin and take the readers' cores."""
-
-    def __init__(self, poll_s: float) -> None:
-        self.ranks = MPI.COMM_WORLD
-        self.poll_s = poll_s
-
-    def allreduce(self, values: Any) -> Any:
-        totals = np.empty_like(values)
-        self._wait(self.ranks.Iallreduce(values, totals))
-        return totals
-
-    def count(self, own: int) -> int:
-        return int(self.allreduce(np.array([own], np.int64))[0])
-
-    def broadcast(self, content: bytes) -> bytes:
-        """Give every rank the first rank's bytes. The others pass none."""
-        buffer = bytearray(content.ljust(self.count(len(content))))
-        self._wait(self.ranks.Ibcast(buffer))
-        return bytes(buffer)
-
-    def _wait(self, request: Any) -> None:
-        while not request.Test():
-            time.sleep(self.poll_s)
 
 
 def main() -> None:
@@ -62,17 +36,12 @@ def main() -> None:
     parser.set_defaults(prefetch=PREFETCHED_BATCHES)
     options = parser.parse_args()
     subset.thin_listings()
-    try:
-        emulate(options, World(min(options.step_ms / 1000 / _POLLS_PER_STEP, 0.005)))
-    except (StokerError, OSError) as error:
-        report_failure(str(error))
-        # MPI's own exit would wait for the other ranks.
-        os._exit(1)
+    with joined(min(options.step_ms / 1000 / _POLLS_PER_STEP, 0.005)) as world:
+        emulate(options, world)
 
 
 def emulate(options: argparse.Namespace, world: World) -> None:
     rank, size = world.ranks.rank, world.ranks.size
-    ranks.check_world(world.count(1))
     probe = np.ones(ranks.PROBE_FLOATS, np.float32)
     ranks.note_collective(MPI.Get_library_version(), size, lambda: world.allreduce(probe))
     paths, files_per_sample = list_dataset(options, world)
@@ -83,7 +52,8 @@ def emulate(options: argparse.Namespace, world: World) -> None:
             f"{len(paths):,} files give {counted(size, 'rank')} under two steps of "
             f"{per_step:,.1f} files each. Use a smaller batch or a larger dataset."
         )
-    steps.note(files_per_sample=files_per_sample)
+    memory_bytes = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    steps.note(files_per_sample=files_per_sample, host_memory_bytes=memory_bytes)
     cuts = [math.ceil(step * per_step - 1e-9) for step in range(count + 1)]
     deadline = math.inf
     for epoch in range(options.epochs):

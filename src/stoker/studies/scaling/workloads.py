@@ -100,7 +100,8 @@ def _training_fields(workload: Workload, job: JobSettings) -> dict[str, Any]:
     driver |= {"duration": job.duration, "threads": workload.threads, "prefetch": workload.prefetch}
     driver["timing"] = None if workload.timing else 0
     if workload.is_emulated:
-        driver["step-ms"] = workload.step_ms or (preset and preset.step_ms[workload.accelerator])
+        step = workload.preset_step
+        driver["step-ms"] = workload.step_ms or (step and step.ms)
         driver["files-per-sample"] = workload.files_per_sample
         driver["sample-bytes"] = (
             None if workload.files_per_sample else preset and preset.sample_bytes
