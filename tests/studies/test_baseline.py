@@ -123,6 +123,7 @@ def test_a_real_ior_takes_the_options(options, flags, tmp_path):
         assert {*row["command"].split()} & {"-F", "useO_DIRECT=1", "POSIX", "MPIIO", "-c"} == flags
         assert float(row["rate"]) > 0 and row["command"] in page
     assert {row["cache"] for row in rows if row["test"].endswith("read")} == {"cold"}
+    assert len({row["node"] for row in project.rows("baseline_nodes")}) == nodes
     # Of two nodes, mdtest would read on the one that wrote.
     (reader,) = (row["tool"] for row in rows if row["test"] == "small-read")
     assert reader == ("stoker" if nodes == 2 else "mdtest")

@@ -5,9 +5,11 @@ script, so a later run finds the job of a run that was killed, and waits for it.
 """
 
 import hashlib
+import json
 import os
 import shlex
 import shutil
+from contextlib import suppress
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -16,6 +18,7 @@ from stoker.cluster.slurm import client
 from stoker.errors import StokerError, notice
 from stoker.files import write_atomically
 from stoker.studies.engine import held_settings, running
+from stoker.studies.engine.jobs import Job
 from stoker.studies.registry import parse_job
 
 LOGS = Path("logs/slurm")
@@ -121,11 +124,27 @@ def conclude(job_id: str, state: str | None) -> bool:
     planned = folder and Submission.read(folder).planned
     if folder:
         shutil.rmtree(folder)
-    if state == client.COMPLETED or not planned or state == client.CANCELLED:
+    if not planned or state == client.CANCELLED:
         return state in (client.COMPLETED, None)
     job = parse_job(planned)
-    if state is None and job.record.exists():
-        return True
+    has_ended_well = state == client.COMPLETED or (state is None and job.record.exists())
+    goes_on = has_ended_well or _record_lost(job, job_id, state)
+    _add_account(job.record, job_id)
+    return goes_on
+
+
+def _add_account(record: Path, job_id: str) -> None:
+    """Add what sacct knows to a record. It keeps its time, by which Snakemake orders the jobs."""
+    if not (figures := client.account(job_id)):
+        return
+    with suppress(FileNotFoundError, ValueError):
+        status, fields = record.stat(), json.loads(record.read_bytes())
+        if fields.get("job_id") == job_id:
+            write_atomically(record, json.dumps(fields | figures).encode(), status.st_mode & 0o777)
+            os.utime(record, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def _record_lost(job: Job, job_id: str, state: str | None) -> bool:
     log = LOGS / f"stoker-{job.name}-{job_id}.log"
     cause = _CAUSES.get(state or "", f"the job ended as {state or 'unknown'}. See {log}.")
     notice(f"{job.name}: {cause}")

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import datetime
 import json
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,14 @@ from stoker.report.blocks import Block, Code, Section, Table, Text
 
 # Where pack stamps, studies' records and points' records lie.
 _RECORDS = ("packs/*.json", "*/slurm/*.json", "*/local/*.json", "scaling/*/*/*/*.json")
+_MOST_HOSTS = 8
+_COSTS: dict[str, str | tuple[str, str]] = {
+    "jobs": ("jobs", ",d"),
+    "hours": ("node-hours", ",.3f"),
+    "billed_hours": ("billed hours", ",.3f"),
+    "queue_s": ("wait in the queue (s)", ",.0f"),
+    "hosts": "nodes",
+}
 
 
 def section(results: Path) -> Section:
@@ -48,22 +55,33 @@ def _records(results: Path) -> Iterator[tuple[Path, dict[str, Any]]]:
         yield path, _read(path)
 
 
+def listed(hosts: Iterable[str]) -> str:
+    """Name the first few of some nodes."""
+    names = list(dict.fromkeys(hosts))
+    rest = f" and {len(names) - _MOST_HOSTS:,} more" * (len(names) > _MOST_HOSTS)
+    return ", ".join(names[:_MOST_HOSTS]) + rest
+
+
 def _cost(results: Path) -> Iterator[Block]:
-    spent: dict[str, list[float]] = defaultdict(list)
-    for path, record in _records(results):
-        if record.get("elapsed_s"):
-            hours = record.get("nodes", 1) * record["elapsed_s"] / 3600
-            spent[path.relative_to(results).parts[0]].append(hours)
-    if spent:
-        spent["all"] = [hours for jobs in spent.values() for hours in jobs]
-        rows = [
-            {"study": name, "jobs": len(jobs), "hours": sum(jobs)} for name, jobs in spent.items()
-        ]
-        yield Table(
-            pd.DataFrame(rows),
-            {"study": "study", "jobs": ("jobs", ",d"), "hours": ("node-hours", ",.3f")},
-            "Measured inside the jobs whose records these are. Results that were replaced are not counted.",
-        )
+    jobs = pd.DataFrame(
+        {
+            "study": path.relative_to(results).parts[0],
+            "jobs": 1,
+            "hours": record.get("nodes", 1) * record["elapsed_s"] / 3600,
+            **{key: record.get(key) for key in ("hosts", "queue_s", "billed_hours")},
+        }
+        for path, record in _records(results)
+        if record.get("elapsed_s")
+    )
+    if jobs.empty:
+        return
+    studies = pd.concat([jobs, jobs.assign(study="all")]).groupby("study", sort=False)
+    rows = studies[["jobs", "hours", "queue_s", "billed_hours"]].sum(min_count=1)
+    rows["hosts"] = studies["hosts"].agg(lambda own: listed(own.explode().dropna()))
+    shown = {key: heading for key, heading in _COSTS.items() if (rows[key].dropna() != "").any()}
+    caption = "Measured inside the jobs whose records these are. Results that were replaced are not counted."
+    caption += " The wait and the billed hours are sacct's, added up." * ("queue_s" in shown)
+    yield Table(rows.reset_index(), {"study": "study", **shown}, caption)
 
 
 def _origin(path: Path) -> Iterator[Block]:

@@ -11,6 +11,7 @@ from pydantic import BaseModel
 from stoker.config.fields import expand_path
 from stoker.config.settings import DEFAULT_TIERS
 from stoker.files import write_atomically
+from stoker.studies.engine.node_rates import NodeRate
 from stoker.studies.engine.planning import Planner
 from stoker.studies.engine.records import JobRecord, read_bytes
 from stoker.studies.registry import STUDIES
@@ -63,8 +64,14 @@ class Tabulation(BaseModel, frozen=True):
 
         if self.study == "scaling":
             self._write_sweep()
+        records = list(map(JobRecord.read, self.records))
         for kind, path in zip(STUDIES[self.study].rows, tables_of(self.study), strict=False):
-            tables.write(kind.table(map(JobRecord.read, self.records)), path)
+            tables.write(kind.table(records), path)
+        # No rule has this as an output, so that the rules in projects of earlier releases still fit.
+        by_node = RESULTS / f"{self.study}{NodeRate.part}.csv"
+        by_node.unlink(missing_ok=True)
+        if len(rates := NodeRate.table(records)):
+            tables.write(rates, by_node)
         write_atomically(self._digest_file, self._digest().encode())
 
     def _write_sweep(self) -> None:

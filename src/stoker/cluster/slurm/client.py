@@ -1,6 +1,6 @@
 """Submits, queries and cancels jobs through Slurm's commands, whatever the caller's environment.
 
-Nothing here needs sacct, which some clusters lack.
+Only `account` asks sacct, which some clusters lack.
 """
 
 import os
@@ -22,6 +22,8 @@ ENDED_STATES = {COMPLETED, *FAILED_STATES}
 # Slurm forgets a job 5 minutes after its end, so after a longer silence its fate is unknown.
 OUTAGE_LIMIT_S = 300
 _RETRIES = 2
+# sacct waits long for a database that is down.
+_SACCT_LIMIT_S = 10
 
 _JOB_ID = re.compile(r"^(?:Submitted batch job )?(\d+)(?:;\S+| on cluster \S+)?\s*$", re.MULTILINE)
 # A job's name and script may hold any printable character.
@@ -101,6 +103,34 @@ def query(job_ids: Collection[str]) -> dict[str, QueueEntry]:
 def live_jobs() -> list[QueueEntry]:
     """List this user's jobs that are queued or running."""
     return [entry for entry in _squeue("--me") if entry.state != "COMPLETING"]
+
+
+def account(job_id: str) -> dict[str, float]:
+    """Return a job's `queue_s` and `billed_hours`, as far as sacct knows them."""
+    argv = [
+        "sacct",
+        "--noheader",
+        "--parsable2",
+        "--noconvert",
+        "--allocations",
+        f"--jobs={job_id}",
+    ]
+    argv += ["--format=Submit,Start,ElapsedRaw,AllocTRES"]
+    try:
+        said = run("env", "SLURM_TIME_FORMAT=%s", "timeout", str(_SACCT_LIMIT_S), *argv)
+    except SlurmError:
+        return {}
+    return parse_account(said)
+
+
+def parse_account(output: str) -> dict[str, float]:
+    if not (found := re.findall(r"^(\d+)\|(\d+)\|(\d+)\|(.*)", output, re.MULTILINE)):
+        return {}
+    submitted, started, elapsed_s, resources = found[-1]
+    figures = {"queue_s": float(int(started) - int(submitted))}
+    if billing := re.search(r"\bbilling=(\d+)", resources):
+        figures["billed_hours"] = int(billing[1]) * int(elapsed_s) / 3600
+    return figures
 
 
 def cancel(job_ids: Collection[str]) -> None:

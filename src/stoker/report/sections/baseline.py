@@ -78,12 +78,17 @@ def sections(results: Path) -> Iterator[Section]:
     )
 
 
-def with_labels(rates: pd.DataFrame) -> pd.DataFrame:
-    """Give bandwidths in MB/s, and name each row's transfer size."""
+def in_megabytes(rates: pd.DataFrame) -> pd.DataFrame:
     scale = rates["unit"].map({"MiB/s": MIB / 1e6}).fillna(1)
     return rates.assign(
         **{column: rates[column] * scale for column in ("rate", "rate_min", "rate_max")},
         unit=rates["unit"].replace("MiB/s", "MB/s"),
+    )
+
+
+def with_labels(rates: pd.DataFrame) -> pd.DataFrame:
+    """Give bandwidths in MB/s, and name each row's transfer size."""
+    return in_megabytes(rates).assign(
         transfer=rates["transfer_bytes"].map(_size, na_action="ignore").astype(object).fillna(""),
     )
 

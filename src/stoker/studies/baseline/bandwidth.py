@@ -16,7 +16,7 @@ from stoker.errors import StokerError, notice
 from stoker.studies import comparing
 from stoker.studies.baseline import tools
 from stoker.studies.baseline.rows import Rate, length
-from stoker.studies.engine import nodes, progress
+from stoker.studies.engine import node_rates, nodes, progress
 from stoker.studies.engine.cache import coldest, evict, evict_here
 from stoker.studies.engine.context import JobContext
 from stoker.studies.engine.rows import Row, spread
@@ -106,12 +106,27 @@ class Bandwidth(JobSpec, frozen=True):
             if self.direct and not facts["direct"]:
                 raise StokerError(f"{self.tier.name} refuses O_DIRECT. Remove baseline.direct.")
             facts["direct"] &= self.direct is not False
-            self._sequential(job, folder, facts, programs if has_ior else None)
+            sizes = self.transfer_bytes
+            sizes = sizes if isinstance(sizes, list) else [sizes]
+            timings, states = self._sequential(
+                job, folder, facts, sizes, programs if has_ior else None
+            )
+            self._add(job, timings, "MiB/s", states, facts | {"shared_file": self.shared_file})
+            if self.machine.nodes > 1:
+                self._by_node(job, folder, facts, max(sizes), None if has_ior else timings)
             self._small_files(job, folder, facts, programs if has_mdtest else None)
 
     def _sequential(
-        self, job: JobContext, folder: Path, facts: dict[str, Any], ior: tools.SitePrograms | None
-    ) -> None:
+        self,
+        job: JobContext,
+        folder: Path,
+        facts: dict[str, Any],
+        transfers: list[int],
+        ior: tools.SitePrograms | None,
+        prefix: str = "",
+    ) -> tuple[Timings, list[str]]:
+        """Return the passes, and the state of each node's cache before each read."""
+
         def timed(test: str, transfer: int, run: int, rank_bytes: int) -> tools.Timing:
             one = tools.Sequential(
                 folder=folder,
@@ -125,14 +140,12 @@ class Bandwidth(JobSpec, frozen=True):
                 ),
             )
             name = f"{test} by {transfer >> 10}K" if len(transfers) > 1 else test
-            with job.monitored(self._label(name, run)):
+            with job.monitored(self._label(prefix + name, run)):
                 timing = one.by_ior(ior) if ior else one.by_stand_in()
             all_mib = self._ranks * min(one.rank_bytes, one.block_bytes) / tools.MIB
             timings[test, transfer].append(timing.moving(all_mib, self.duration_s))
             return timings[test, transfer][-1]
 
-        sizes = self.transfer_bytes
-        transfers = sizes if isinstance(sizes, list) else [sizes]
         block_bytes, states = self.node_bytes // self.ranks_per_node, []
         timings: Timings = defaultdict(list)
         for run, transfer in itertools.product(range(self.runs), transfers):
@@ -141,7 +154,29 @@ class Bandwidth(JobSpec, frozen=True):
             files = nodes.on_each(EvictLargeFile(folder=folder))
             states += [node["cache"] for node in files]
             timed("read", transfer, run, write.least_bytes or min(node["bytes"] for node in files))
-        self._add(job, timings, "MiB/s", states, facts | {"shared_file": self.shared_file})
+        return timings, states
+
+    def _by_node(
+        self,
+        job: JobContext,
+        folder: Path,
+        facts: dict[str, Any],
+        transfer: int,
+        by_fio: Timings | None,
+    ) -> None:
+        """Keep each node's rate. IOR gives none for ranks that it stopped, so fio runs after it."""
+        try:
+            timings = (
+                by_fio or self._sequential(job, folder, facts, [transfer], None, "by node, ")[0]
+            )
+        except StokerError as error:
+            notice(f"warning: no node's own rate was measured, since {error}")
+            return
+        for test in ("write", "read"):
+            runs = [one.node_rates for one in comparing.settled(timings[test, transfer])]
+            rates = dict(zip(job.hosts, zip(*runs, strict=True), strict=True))
+            for row in node_rates.compare(rates, tier=self.tier.name, test=test, unit="MiB/s"):
+                job.add(row)
 
     def _small_files(
         self,

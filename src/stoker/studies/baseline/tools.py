@@ -61,6 +61,8 @@ class Timing(NamedTuple):
     # Of a large file, what even the slowest rank had time for. Only fio says.
     least_bytes: int | None = None
     elapsed_s: float = 0
+    # Each node's own rate. Only fio says.
+    node_rates: Sequence[float] = ()
 
     def moving(self, amount: float, limit_s: float) -> Timing:
         """Work out how long the pass took for `amount`, unless it was stopped at the limit."""
@@ -140,7 +142,8 @@ class Sequential(Pass, frozen=True):
         progress.log(f"running {(command := _spelled(self.fio_argv(0)))}")
         results = nodes.on_each(self)
         least_bytes = min(node["least_bytes"] for node in results)
-        return Timing(total_rate(results, "bytes") / MIB, "fio", command, least_bytes)
+        own = [total_rate([node], "bytes") / MIB for node in results]
+        return Timing(total_rate(results, "bytes") / MIB, "fio", command, least_bytes, 0, own)
 
     def fio_argv(self, node: int) -> list[str]:
         options = {

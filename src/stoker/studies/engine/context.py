@@ -14,7 +14,7 @@ from stoker.cluster import processes
 from stoker.cluster.slurm import allocation
 from stoker.errors import StokerError
 from stoker.runtime.training import trials
-from stoker.studies.engine import monitor, progress
+from stoker.studies.engine import hardware, monitor, progress
 from stoker.studies.engine.rows import Row
 
 Trial = Callable[..., dict[str, Any]]
@@ -25,6 +25,7 @@ class JobContext:
 
     def __init__(self, python: str, nodes: int, work: Path, record: Path) -> None:
         self.python, self.nodes, self.record = python, nodes, record
+        self.hosts = hardware.hosts()
         self.work = work
         """A folder that every node sees. It is removed with the job."""
         self.rows: dict[str, list[dict[str, Any]]] = defaultdict(list)

@@ -1,7 +1,8 @@
-"""Describes the node that a job measures on, for the report."""
+"""Describes the nodes that a job measures on, for its record."""
 
 from __future__ import annotations
 
+import os
 import platform
 import re
 from pathlib import Path
@@ -10,6 +11,14 @@ import psutil
 
 from stoker.cluster.slurm import allocation, client
 from stoker.quantities import counted, format_size
+
+
+def hosts() -> list[str]:
+    """Name the job's nodes as Slurm does, in the order of their ranks."""
+    if not (job := allocation.current()):
+        return [os.environ.get("SLURMD_NODENAME") or platform.node()]
+    # One node needs no scontrol, which a container may lack.
+    return job.hosts() if job.node_count > 1 else [job.node_list]
 
 
 def describe() -> str | None:

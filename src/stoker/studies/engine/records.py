@@ -79,10 +79,16 @@ class JobRecord(BaseModel, frozen=True, extra="allow", use_attribute_docstrings=
     launcher: str = "local"
     """`slurm`, or `local` for a job on one machine."""
     nodes: int = 1
+    hosts: list[str] = []
+    """The names of its nodes."""
     job_id: str | None = None
     started_at: float | None = None
     elapsed_s: float | None = None
     """The whole of the job."""
+    queue_s: float | None = None
+    """From its submission to its start, where sacct answers."""
+    billed_hours: float | None = None
+    """Its time multiplied by Slurm's `billing`, where sacct answers."""
     hardware: str | None = None
     """The CPUs and memory of the job's first node."""
     is_ruled_out: bool = False

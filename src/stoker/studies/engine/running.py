@@ -78,11 +78,14 @@ def record_lost(job: Job, cause: str, job_id: str | None = None) -> bool:
     if written and written.outcome == OK:
         return True
     started = _work_folder(job.record).with_suffix(".started")
-    elapsed_s = time.time() - started.stat().st_mtime if started.exists() else None
+    ran: dict[str, Any] = {"job_id": job_id}
+    if started.exists():
+        ran["hosts"] = started.read_text().split()
+        ran["elapsed_s"] = time.time() - started.stat().st_mtime
     started.unlink(missing_ok=True)
     shutil.rmtree(_work_folder(job.record), ignore_errors=True)
     if not job.spec.failure_stops_run:
-        unmeasured(job, FAILED, cause, job_id=job_id, elapsed_s=elapsed_s).write(job.record)
+        unmeasured(job, FAILED, cause, **ran).write(job.record)
     return not job.spec.failure_stops_run
 
 
@@ -125,10 +128,10 @@ def _attempt(job: Job, record: Path) -> JobRecord:
     )
     shutil.rmtree(work, ignore_errors=True)
     work.mkdir(parents=True)
-    # It outlives a job that Slurm ends, to tell how long that ran.
-    work.with_suffix(".started").touch()
-    os.environ[FAILURE_FOLDER] = str(work)
     context = JobContext(spec.machine.python, spec.machine.nodes, work, record)
+    # It outlives a job that Slurm ends, to tell where and how long that ran.
+    work.with_suffix(".started").write_text("\n".join(context.hosts))
+    os.environ[FAILURE_FOLDER] = str(work)
     _log_start(job, fingerprint)
     fields: dict[str, Any]
     try:
@@ -148,6 +151,7 @@ def _attempt(job: Job, record: Path) -> JobRecord:
     work.with_suffix(".started").unlink(missing_ok=True)
     return spec.make_record(
         **fields,
+        hosts=context.hosts,
         job_id=os.environ.get("SLURM_JOB_ID"),
         started_at=started_at,
         hardware=hardware.describe(),

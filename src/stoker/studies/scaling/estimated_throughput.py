@@ -11,6 +11,7 @@ from typing import Any
 from stoker.analysis.recorder.samples import Mark
 from stoker.errors import StokerError
 from stoker.quantities import counted
+from stoker.studies.scaling import node_speeds
 from stoker.studies.scaling.point import Point
 from stoker.studies.scaling.whole_job import PADDED_EPOCH
 
@@ -53,6 +54,7 @@ def read(
         "samples": opens / per_sample,
         "step_samples": batch * point.ranks,
         "files_per_sample": per_sample,
+        "node_speeds": node_speeds.from_opens(nodes, _time_of(nodes, epoch_files), per_sample),
         **doubts,
     }
 

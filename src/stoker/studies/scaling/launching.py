@@ -17,7 +17,7 @@ from stoker.config import site
 from stoker.errors import StokerError
 from stoker.runtime import steps
 from stoker.store import closing
-from stoker.studies.engine import progress
+from stoker.studies.engine import hardware, progress
 from stoker.studies.scaling import estimated_throughput, gpus, throughput, watch
 from stoker.studies.scaling.point import Point
 from stoker.studies.scaling.sources import Feed
@@ -100,7 +100,7 @@ class Launch:
         point, duration_s = self.point, self.point.option("duration")
         found: Figures | None
         if point.command is None or throughput.has_steps(self.work):
-            found = throughput.read(self.work, point.ranks, stopped)
+            found = throughput.read(self.work, point.ranks, stopped, hardware.hosts())
         else:
             found = throughput.read_timed(self.work, point.ranks, stopped)
             # A loader that fell silent long before the stop was not the training's.

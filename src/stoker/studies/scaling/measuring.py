@@ -33,7 +33,7 @@ _PLAIN = ("shared", "copy", "staged")
 
 
 def measure(point: Point, work: Path, out: Path, profile: Path) -> Figures:
-    """Return the point's figures, and under `data` the path at which it read its dataset.
+    """Return the point's figures, its `node_speeds`, and under `data` the path that it read.
 
     `out` becomes a command's `{out}`, and `profile` holds the recording if there is one.
     """
@@ -58,7 +58,8 @@ def measure(point: Point, work: Path, out: Path, profile: Path) -> Figures:
     progress.log(f"{run['samples_per_s']:,.1f} samples/s, from a {run['cache']} cache")
     sizes = {"dataset_files": pack.files, "dataset_bytes": pack.bytes}
     figures = {key: run[key] for key in run.keys() & PointRecord.model_fields}
-    return figures | sizes | {"stored_bytes": pack.stored_bytes, "data": str(feed.data)}
+    figures |= {"node_speeds": run["node_speeds"], "data": str(feed.data)}
+    return figures | sizes | {"stored_bytes": pack.stored_bytes}
 
 
 def _lacks_later_epoch(point: Point, run: Figures) -> bool:

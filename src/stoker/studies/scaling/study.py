@@ -12,7 +12,7 @@ from stoker.cluster.slurm.options import Shape
 from stoker.config.workloads import Scaling
 from stoker.errors import StokerError, notice
 from stoker.studies import packing
-from stoker.studies.engine import local_room, obstacles
+from stoker.studies.engine import local_room, node_rates, obstacles
 from stoker.studies.engine.context import JobContext
 from stoker.studies.engine.jobs import PlannedJob
 from stoker.studies.engine.planning import JobPlan, Planner, Study
@@ -47,7 +47,10 @@ class MeasurePoint(TrainingJob, frozen=True):
     def measure(self, job: JobContext) -> None:
         out, profile = (job.record.with_suffix(suffix) for suffix in (".out", ".profile"))
         job.figures |= measuring.measure(self.point, job.work / "point", out, profile)
-        data = job.figures.pop("data")
+        data, speeds = job.figures.pop("data"), job.figures.pop("node_speeds")
+        labels = {key: self.labels()[key] for key in ("workload", "source", "repeat", "kind")}
+        for row in node_rates.compare(speeds, **labels, unit="samples/s"):
+            job.add(row)
         if self.point.profile:
             self._digest(profile, data)
 

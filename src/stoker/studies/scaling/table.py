@@ -21,11 +21,11 @@ COLUMNS = [
     *["allreduce_mb_per_s", "predicted_low", "predicted_high", "limited_by"],
     *["mode", "batch", "gpus", "gpu_utilization", "job_s", "wait_s", "timed_share"],
     *["node_hours", "gpu_hours", "turn", "unit", "later_utilization", "subset_share", "timed_s"],
-    *["tier", "file_bytes", "files_per_sample", "threads"],
+    *["tier", "file_bytes", "files_per_sample", "threads", "hosts", "queue_s", "billed_hours"],
 ]
 TEXT_COLUMNS = [
     *["workload", "source", "cache", "kind", "status", "launcher", "throughput", "collective"],
-    *["limited_by", "mode", "unit", "tier"],
+    *["limited_by", "mode", "unit", "tier", "hosts"],
 ]
 # The first of these that a sweep has is its plain source, with which the others are compared.
 SOURCE_NAMES = {
@@ -75,6 +75,7 @@ def _row(record: PointRecord, counts_files: bool) -> dict[str, Any]:
     return {
         **record.model_dump(include=set(COLUMNS)),
         **{key: notes[key] for key in _NOTED if isinstance(notes.get(key), int | float)},
+        "hosts": " ".join(record.hosts),
         "collective": notes.get("collective"),
         "throughput": record.throughput if record.outcome == OK else None,
         "unit": "files" if counts_files and record.throughput == "inferred" else "samples",

@@ -13,6 +13,7 @@ from typing import Any
 
 from stoker.errors import StokerError
 from stoker.runtime.steps import TIMED_PREFIX
+from stoker.studies.scaling import node_speeds
 
 Event = dict[str, Any]
 
@@ -39,12 +40,13 @@ def read_timed(folder: Path, ranks: int, stopped: bool) -> dict[str, Any] | None
     """Return the figures of each rank's training loader, or None unless all ranks had one."""
     paths = sorted(folder.glob(f"{TIMED_PREFIX}*.jsonl"))
     logs = [list(map(json.loads, path.read_bytes().split(b"\n")[:-1])) for path in paths]
-    chosen = map(_of_longest_loader, logs)
-    events = [log for log in chosen if any("samples" in event for event in log)]
+    chosen = dict(zip(paths, map(_of_longest_loader, logs), strict=True))
+    events = {path: log for path, log in chosen.items() if any("samples" in one for one in log)}
     if len(events) != ranks:
         return None
+    hosts = [path.stem.removeprefix(TIMED_PREFIX).rpartition("-")[0] for path in events]
     try:
-        return summarise(_common_steps(events) if stopped else events)
+        return _figures(list(events.values()), stopped, hosts)
     except StokerError:
         return None
 
@@ -58,7 +60,10 @@ def _of_longest_loader(log: Sequence[Event]) -> list[Event]:
     return [event for event in log if event.get("loader", longest) == longest]
 
 
-def read(folder: Path, ranks: int, stopped: bool = False) -> dict[str, Any]:
+def read(
+    folder: Path, ranks: int, stopped: bool = False, hosts: Sequence[str] = ("",)
+) -> dict[str, Any]:
+    """Return the figures of the steps that the ranks reported. They fill `hosts` one by one."""
     paths = [folder / f"rank-{rank}.jsonl" for rank in range(ranks)]
     # A rank that was stopped may have written part of a line.
     logs = [path.read_bytes().split(b"\n")[:-1] for path in paths if path.exists()]
@@ -68,7 +73,17 @@ def read(folder: Path, ranks: int, stopped: bool = False) -> dict[str, Any]:
         events = [[json.loads(line) for line in log] for log in logs]
     except ValueError:
         raise StokerError("two processes reported steps as one rank. Give each its RANK.") from None
-    return summarise(_common_steps(events) if stopped else events)
+    return _figures(events, stopped, [hosts[rank * len(hosts) // ranks] for rank in range(ranks)])
+
+
+def _figures(
+    ranks: Sequence[Sequence[Event]], stopped: bool, hosts: Sequence[str]
+) -> dict[str, Any]:
+    ranks = _common_steps(ranks) if stopped else ranks
+    figures = summarise(ranks)
+    for notes in figures["notes"]:
+        notes.pop(node_speeds.READS_NOTE, None)
+    return figures | {"node_speeds": node_speeds.from_steps(ranks, hosts)}
 
 
 def _common_steps(ranks: Sequence[Sequence[Event]]) -> list[list[Event]]:
