@@ -1,6 +1,7 @@
 # data/, packs/     the built-in dataset and the packs, unless config.yaml names a shared tier
 # results/STUDY/    one JSON record for each job, with a fingerprint of what it measured
 # results/*.csv     the tables, which are all that the report reads
+# results/history/  the tables of each earlier measurement, for the report's trends
 # reports/          report.html and its figures
 # logs/             one log for each job
 from stoker.project.interface import Project

@@ -17,3 +17,6 @@ scaling:
   nodes: [1, 2, 4]
   sources: [shared, store]
   repeats: 3                         # a difference is claimed only from repeated runs
+
+# expect:                            # the report then opens with pass, fail or cannot tell
+#   fed: {figure: scaling.utilization, where: {source: store}, min: 90%}

@@ -8,6 +8,7 @@ from pydantic import model_validator
 from stoker.config.baseline import BaselineSettings
 from stoker.config.checkpoint import CheckpointSettings
 from stoker.config.codecs import CompressorsSettings
+from stoker.config.expect import Expectation
 from stoker.config.fields import Line, Name, Positive, Record, Several
 from stoker.config.loader import suggestion
 from stoker.config.profile import ProfileSettings
@@ -44,6 +45,8 @@ class Settings(Record):
     compressors: Enabled[CompressorsSettings] = None
     profile: Enabled[ProfileSettings] = None
     tune: Enabled[TuneSettings] = None
+    expect: dict[Name, Expectation] = {}
+    """Bounds on the studies' figures, by a name for the report."""
     allow_loss: Several[Name] = []
     """Datasets that may be repacked although they have lost files."""
 

@@ -6,13 +6,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from stoker.project.session import SnakemakeRun, one_line_errors
+from stoker.project.session import REPORT, SnakemakeRun, one_line_errors
 from stoker.project.triggers import Triggers
 from stoker.studies.engine.jobs import Job, record_path
 from stoker.studies.registry import SPECS
 from stoker.studies.tabulating import BASELINE_TABLES, TABLES, Tabulation, tables_of
 
-REPORT = "reports/report.html"
 # Snakemake reports this as a missing input, or else takes the file as one that no rule makes.
 _NO_SUCH_JOB = "a job of this name in the config"
 
@@ -66,34 +65,32 @@ class Project:
 
     def tables(self, wildcards: Wildcards) -> list[str]:
         """List the tables of this run's studies, so that the report waits for them alone."""
-        wanted = self._run.targets
-        if wanted & {"all", REPORT}:
-            wanted |= set(self._enabled())
-        if "scaling_sweep" in wanted:
-            wanted.add("scaling")
-        return [str(table) for table, study in TABLES.items() if study in wanted]
+        tables = [str(table) for table, study in TABLES.items() if study in self._run.studies]
+        # A run with nothing to do would end with status 0, whatever the verdicts are.
+        return [*tables, *(self.always(wildcards) if self._run.planner.settings.expect else [])]
+
+    def always(self, wildcards: Wildcards) -> list[str]:
+        """The input of a rule that runs every time."""
+        with one_line_errors():
+            return [self._triggers.marker(Path(REPORT), is_outdated=True)]
 
     def start(self) -> None:
         """For `onstart`: refuses a run that could cost too much."""
         self._run.start()
 
     def finish(self) -> None:
-        """For `onsuccess`: names the jobs that failed."""
+        """For `onsuccess`: judges the expectations, and names the jobs that failed."""
         self._run.finish()
 
     def write_partial_tables(self) -> None:
         """For `onerror`: tabulates the jobs that have finished."""
         self._run.write_partial_tables()
 
-    def _enabled(self) -> list[str]:
-        settings = self._run.planner.settings
-        return [*(["scaling"] if settings.scaling else []), *settings.enabled_studies()]
-
     def _files(self, study: str) -> list[str]:
         if study == "pack":
             return self._records(self._run.jobs.records(study))
         if study == "all":
-            return [path for name in ("pack", *self._enabled()) for path in self._files(name)]
+            return [path for name in ("pack", *self._run.enabled) for path in self._files(name)]
         return [*map(str, tables_of(study)), REPORT]
 
     def _records(self, paths: list[Path]) -> list[str]:

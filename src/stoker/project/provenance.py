@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib.metadata
+import json
 import platform
 import shutil
 from pathlib import Path
@@ -11,6 +12,10 @@ from typing import Any, Literal
 from pydantic import BaseModel
 
 from stoker.cluster.slurm import client
+from stoker.config import loader
+from stoker.config.expect import Expectation
+from stoker.config.settings import Settings
+from stoker.errors import StokerError
 from stoker.files import write_atomically
 from stoker.redaction import Redactor
 from stoker.studies.engine.planning import Planner
@@ -27,6 +32,17 @@ class Provenance(BaseModel, frozen=True):
     versions: dict[str, str]
     site: dict[str, Any]
     config: dict[str, Any]
+
+
+def expectations(results: Path) -> dict[str, Expectation]:
+    """Return the `expect` of the latest run."""
+    if not (path := results / FILE_NAME).exists():
+        return {}
+    try:
+        given = {"expect": json.loads(path.read_bytes())["config"].get("expect")}
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise StokerError(f"{path} is damaged. Remove it.") from None
+    return loader.validate(Settings, [(str(path), given)]).expect
 
 
 def write(planner: Planner) -> None:

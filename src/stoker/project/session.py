@@ -20,20 +20,29 @@ from stoker.cluster.slurm import allocation
 from stoker.config import loader, site
 from stoker.config.settings import Settings
 from stoker.errors import StokerError, describe_os_error, notice
-from stoker.project import forecast, migrate, provenance, resources, submission
+from stoker.project import (
+    expectations,
+    forecast,
+    migrate,
+    provenance,
+    resources,
+    submission,
+)
 from stoker.project.forecast import PendingJob
 from stoker.project.freshness import Freshness
 from stoker.project.planned import PlannedJobs, study_of
 from stoker.project.submission import Submission
 from stoker.quantities import counted
 from stoker.studies import packing, tabulating
+from stoker.studies.acceptance import history
 from stoker.studies.engine.jobs import Job, job_name
 from stoker.studies.engine.planning import Planner
 from stoker.studies.engine.records import FAILED, OK, JobRecord
 from stoker.studies.scaling import workloads
 
 CONFIG = Path("config.yaml")
-_REPORT_RULES = ("write_report", "report")
+REPORT = "reports/report.html"
+_LOCAL_RULES = ("write_report", "report")
 
 _opened: list["SnakemakeRun"] = []
 
@@ -79,6 +88,10 @@ class SnakemakeRun:
         self._foreseen: list[PendingJob] | None = None
         self._tabulated: set[str] = set()
         workloads.check_sweep(settings)
+        named = ["scaling"] if settings.scaling else []
+        named += settings.enabled_studies()
+        self.enabled = list(dict.fromkeys([*named, *expectations.studies(settings)]))
+        """The studies of the target `all`."""
         if self.is_main:
             self._migration.explain()
             for dataset in self.planner.packings.values():
@@ -92,6 +105,14 @@ class SnakemakeRun:
     def targets(self) -> set[str]:
         """What the user asked for. Snakemake knows it only after it has read the Snakefile."""
         return {os.path.normpath(t) for t in self._workflow.dag_settings.targets} or {"all"}
+
+    @property
+    def studies(self) -> set[str]:
+        """The studies whose tables the targets ask for."""
+        wanted = {"scaling" if name == "scaling_sweep" else name for name in self.targets}
+        if wanted & {"all", REPORT}:
+            wanted |= set(self.enabled)
+        return wanted & set(tabulating.TABLES.values())
 
     @property
     def is_listing(self) -> bool:
@@ -140,12 +161,22 @@ class SnakemakeRun:
         self._tabulated = {tabulating.TABLES[path] for path in outputs & tabulating.TABLES.keys()}
         # A report of results from elsewhere must not claim them for this machine.
         if self.targets != {"report"}:
+            for study in self._tabulated:
+                history.keep_unkept(tabulating.RESULTS, study)
             self._migration.write()
             provenance.write(self.planner)
         if self.submits_jobs:
             _leave_no_job_behind()
 
     def finish(self) -> None:
+        """End the run with the status of its jobs, and then that of its expectations."""
+        with one_line_errors():
+            status = expectations.conclude(self.planner.settings, self.studies)
+        self._name_failures()
+        if status:
+            sys.exit(status)
+
+    def _name_failures(self) -> None:
         """Name the jobs that failed. That fails the run, except in a sweep with a good point."""
         jobs = {job.record: job for job in self._started}
         for study in sorted(self._tabulated):
@@ -202,7 +233,7 @@ class SnakemakeRun:
         """A dry run calls every job local, so there a user's `localrule` is counted too."""
         if not (self.submits_jobs and self.is_dry):
             return self.submits_jobs and not job.is_local
-        return not (job.is_norun or job.name.startswith("tabulate") or job.name in _REPORT_RULES)
+        return not (job.is_norun or job.name.startswith("tabulate") or job.name in _LOCAL_RULES)
 
     def _pending(self) -> list[PendingJob]:
         pending = []
@@ -246,6 +277,9 @@ class SnakemakeRun:
 
     def _print_forecast(self) -> None:
         """Snakemake has no hook for the end of a dry run, so this is called at the exit of any."""
+        # A Snakefile with an error never gets as far as its targets.
+        if not self._workflow.dag_settings:
+            return
         self._warn_ahead()
         if "pack" in self.targets:
             packed = {packing.pack_record(name) for name in self.planner.packings}

@@ -69,3 +69,5 @@ class Section:
     headlines: Sequence[Headline] = ()
     published: Sequence[Table] = ()
     """The papers' values, which get a section of their own."""
+    opens: bool = False
+    """Whether its blocks stand at the very top of the page, with no heading."""

@@ -59,6 +59,9 @@ def render(
     environment.filters["cells"] = _cells
     environment.tests["long"] = lambda text: bool(_LONG_WORD.search(str(text)))
     environment.filters["saved"] = lambda plot: _save(plot, figures)
+    next_steps = list(dict.fromkeys(step for one in sections for step in one.next_steps))
+    opening = [block for one in sections if one.opens for block in one.blocks]
+    sections = [one for one in sections if not one.opens]
     # Each section's first headline goes before any second one.
     ranked = sorted(
         (rank, number, headline)
@@ -70,7 +73,8 @@ def render(
         title=title,
         origins=origins,
         headlines=[(number + 1, headline) for _, number, headline in shown],
-        next_steps=list(dict.fromkeys(step for one in sections for step in one.next_steps)),
+        opening=opening,
+        next_steps=next_steps,
         sections=sections,
         figures=figures.name,
         version=importlib.metadata.version("stoker"),
@@ -118,6 +122,7 @@ def _cells(table: Table) -> list[dict[str, Any]]:
     return [
         {
             "kind": row.get("kind", "measured"),
+            "verdict": row.get("verdict"),
             "cells": [cell(row, column, heading) for column, heading in table.columns.items()],
         }
         for row in table.rows.to_dict("records")

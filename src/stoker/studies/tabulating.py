@@ -11,9 +11,10 @@ from pydantic import BaseModel
 from stoker.config.fields import expand_path
 from stoker.config.settings import DEFAULT_TIERS
 from stoker.files import write_atomically
+from stoker.studies.acceptance import history
 from stoker.studies.engine.node_rates import NodeRate
 from stoker.studies.engine.planning import Planner
-from stoker.studies.engine.records import JobRecord, read_bytes
+from stoker.studies.engine.records import OK, JobRecord, read_bytes
 from stoker.studies.registry import STUDIES
 from stoker.studies.scaling import study as scaling
 from stoker.studies.scaling.records import PointRecord
@@ -72,6 +73,8 @@ class Tabulation(BaseModel, frozen=True):
         by_node.unlink(missing_ok=True)
         if len(rates := NodeRate.table(records)):
             tables.write(rates, by_node)
+        if starts := [one.started_at for one in records if one.outcome == OK and one.started_at]:
+            history.keep(RESULTS, self.study, max(starts))
         write_atomically(self._digest_file, self._digest().encode())
 
     def _write_sweep(self) -> None:

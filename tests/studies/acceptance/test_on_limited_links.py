@@ -1,4 +1,4 @@
-"""Slow nodes, on a MooseFS behind limited links (emulated storage)."""
+"""Expectations, trends and slow nodes, on a MooseFS behind limited links (emulated storage)."""
 
 import csv
 import re
@@ -31,6 +31,25 @@ def slow_nodes(folder, study):
     )
     assert named == list({row["node"] for row in rows if row["slow"] == "1"})
     return named
+
+
+def test_an_expectation_passes_and_then_fails_once_the_link_is_halved(project):
+    reads = {"figure": "baseline.rate", "where": {"test": "read"}, "min": "45 MB/s"}
+    baseline = BASELINE | {"nodes": 1, "size": "64M"}
+    project.configure(tiers=TIERS, baseline=baseline, expect={"reads": reads})
+    script = f"""{LIMIT} 520mbit; {MEASURE} baseline; {MEASURE} baseline
+        {LIMIT} 260mbit; {MEASURE} baseline || echo "status $?" """
+    done = measure(project, 1, script)
+    verdicts = re.findall(r"^stoker: (\w+): reads", done.stderr, re.MULTILINE)
+    assert verdicts == ["pass", "pass", "fail"]
+    assert done.stdout.splitlines()[-1] == "status 1"
+    with (project.folder / "reports/figures/trends.csv").open() as table:
+        trend = [float(row["value"]) for row in csv.DictReader(table) if row["figure"] == "reads"]
+    assert trend == pytest.approx([62, 62, 31], rel=0.15)
+    assert (
+        "reads (shared, read, 1 node) fell from"
+        in (project.folder / "reports/report.html").read_text()
+    )
 
 
 @pytest.mark.parametrize("study", ["baseline", "scaling"])

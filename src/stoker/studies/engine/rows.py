@@ -32,7 +32,7 @@ class Row(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True)
 
         rows = [{"status": OK} | row for one in records for row in one.rows.get(cls.part, [])]
         table = pd.DataFrame(rows, columns=[*cls.model_fields, *["status"] * cls.has_status])
-        texts = cls._texts()
+        texts = cls.texts()
         kinds = {
             name: "Int64" if field.annotation in (bool, int, int | None) else "float64"
             for name, field in cls.model_fields.items()
@@ -48,7 +48,7 @@ class Row(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True)
         path = results / f"{study}{cls.part}.csv"
         if not path.exists():
             return None
-        table = tables.read(path, list(cls.model_fields), cls._texts(), only_status=OK)
+        table = tables.read(path, list(cls.model_fields), cls.texts(), only_status=OK)
         return table if len(table) else None
 
     @classmethod
@@ -56,7 +56,7 @@ class Row(BaseModel, frozen=True, extra="forbid", use_attribute_docstrings=True)
         return [cls.model_validate(row) for row in JobRecord.read(path).rows.get(cls.part, [])]
 
     @classmethod
-    def _texts(cls) -> list[str]:
+    def texts(cls) -> list[str]:
         fields = cls.model_json_schema()["properties"]
         return [name for name, field in fields.items() if field.get("type") == "string"]
 

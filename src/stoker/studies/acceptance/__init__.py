@@ -1,0 +1,1 @@
+"""Judges any figure of any study against its bounds, and follows it over time."""
