@@ -23,6 +23,7 @@ include: "workflow/rules/checkpoint.smk"
 include: "workflow/rules/compressors.smk"
 include: "workflow/rules/profile.smk"
 include: "workflow/rules/tune.smk"
+include: "workflow/rules/survey.smk"
 include: "workflow/rules/report.smk"
 
 

@@ -15,6 +15,7 @@ from stoker.config.profile import ProfileSettings
 from stoker.config.site import Queue
 from stoker.config.storage import SYNTHETIC, Dataset, Tier
 from stoker.config.studies import Enabled, StudySettings
+from stoker.config.survey import SurveySettings
 from stoker.config.tfdata import IngestSettings, MiniappSettings
 from stoker.config.tune import TuneSettings
 from stoker.config.workloads import Scaling, Workload
@@ -45,6 +46,7 @@ class Settings(Record):
     compressors: Enabled[CompressorsSettings] = None
     profile: Enabled[ProfileSettings] = None
     tune: Enabled[TuneSettings] = None
+    survey: SurveySettings | None = None
     expect: dict[Name, Expectation] = {}
     """Bounds on the studies' figures, by a name for the report."""
     allow_loss: Several[Name] = []

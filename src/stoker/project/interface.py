@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
+from stoker.errors import StokerError
 from stoker.project.session import REPORT, SnakemakeRun, one_line_errors
 from stoker.project.triggers import Triggers
 from stoker.studies.engine.jobs import Job, record_path
 from stoker.studies.registry import SPECS
 from stoker.studies.tabulating import BASELINE_TABLES, TABLES, Tabulation, tables_of
 
+_SURVEY = "results/survey.csv"
 # Snakemake reports this as a missing input, or else takes the file as one that no rule makes.
 _NO_SUCH_JOB = "a job of this name in the config"
 
@@ -66,6 +68,7 @@ class Project:
     def tables(self, wildcards: Wildcards) -> list[str]:
         """List the tables of this run's studies, so that the report waits for them alone."""
         tables = [str(table) for table, study in TABLES.items() if study in self._run.studies]
+        tables += [_SURVEY] * ("survey" in self._run.studies)
         # A run with nothing to do would end with status 0, whatever the verdicts are.
         return [*tables, *(self.always(wildcards) if self._run.planner.settings.expect else [])]
 
@@ -73,6 +76,15 @@ class Project:
         """The input of a rule that runs every time."""
         with one_line_errors():
             return [self._triggers.marker(Path(REPORT), is_outdated=True)]
+
+    def survey_arguments(self, wildcards: Wildcards) -> list[str]:
+        """The arguments of `stoker survey`."""
+        with one_line_errors():
+            if not (section := self._run.planner.settings.survey):
+                raise StokerError("survey.logs is missing. Name the folder of Darshan logs in it.")
+            if missing := [path for path in section.logs if not path.exists()]:
+                raise StokerError(f"survey.logs names {missing[0]}, which is missing. Correct it.")
+        return [*["--hide-names"] * section.hide_names, "--", *map(str, section.logs)]
 
     def start(self) -> None:
         """For `onstart`: refuses a run that could cost too much."""
@@ -89,6 +101,8 @@ class Project:
     def _files(self, study: str) -> list[str]:
         if study == "pack":
             return self._records(self._run.jobs.records(study))
+        if study == "survey":
+            return [_SURVEY, REPORT]
         if study == "all":
             return [path for name in ("pack", *self._run.enabled) for path in self._files(name)]
         return [*map(str, tables_of(study)), REPORT]

@@ -42,7 +42,7 @@ from stoker.studies.scaling import workloads
 
 CONFIG = Path("config.yaml")
 REPORT = "reports/report.html"
-_LOCAL_RULES = ("write_report", "report")
+_LOCAL_RULES = ("write_report", "report", "read_logs")
 
 _opened: list["SnakemakeRun"] = []
 
@@ -88,7 +88,7 @@ class SnakemakeRun:
         self._foreseen: list[PendingJob] | None = None
         self._tabulated: set[str] = set()
         workloads.check_sweep(settings)
-        named = ["scaling"] if settings.scaling else []
+        named = [name for name in ("scaling", "survey") if getattr(settings, name)]
         named += settings.enabled_studies()
         self.enabled = list(dict.fromkeys([*named, *expectations.studies(settings)]))
         """The studies of the target `all`."""
@@ -112,7 +112,7 @@ class SnakemakeRun:
         wanted = {"scaling" if name == "scaling_sweep" else name for name in self.targets}
         if wanted & {"all", REPORT}:
             wanted |= set(self.enabled)
-        return wanted & set(tabulating.TABLES.values())
+        return wanted & {*tabulating.TABLES.values(), "survey"}
 
     @property
     def is_listing(self) -> bool:
