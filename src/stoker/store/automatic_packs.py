@@ -25,6 +25,8 @@ DEFAULT_LIMIT = "500GB"
 QUOTA_TIMEOUT_S = 1.0
 # An increment is a folder and three files, and the job needs names for its own output.
 LEAST_FREE_FILES = 5_000
+# Larger files are not kept. native/protocol/src/tuning.rs decides that.
+SMALL_FILE_BYTES = 1 << 20
 # Packs save much where a job opens this many small files, or fewer tiny ones.
 MANY_FILES = 10_000
 MANY_TINY_FILES, TINY_BYTES = 1_000, 32_000
@@ -41,6 +43,8 @@ class AutomaticPack:
     """A file that has changed counts once for each version, until the pack is compacted."""
 
     source: Path
+    name: str
+    """Its path in the folder."""
     files: int
     bytes: int
     stored_bytes: int
@@ -98,6 +102,12 @@ def in_folder(folder: Path) -> list[AutomaticPack] | None:
     found = native.call("packs", folder)["packs"]
     listed = [AutomaticPack(**packs.with_source(fields)) for fields in found or ()]
     return None if found is None else sorted(listed, key=lambda pack: -pack.used_at)
+
+
+def of_dataset(folder: Path, dataset: Path) -> AutomaticPack | None:
+    return next(
+        (pack for pack in in_folder(folder) or () if pack.source == dataset.resolve()), None
+    )
 
 
 def clean(folder: Path) -> dict[str, Any]:

@@ -102,3 +102,11 @@ def test_opened_files_tell_the_first_epoch_from_later_ones():
     found = estimated_throughput.read({"a": marks, "b": marks}, point, 400, None)
     assert [found["samples_per_s"], found["later_samples_per_s"]] == pytest.approx([10, 100])
     assert "cache" not in found
+
+
+def test_with_packs_the_cache_source_is_a_later_run_from_a_cold_pack(tmp_path):
+    emulated = {"step_ms": 1, "batch": 20, "epochs": 1}
+    (row,) = sweep(tmp_path, "cache", {"STOKER_PACKS": tmp_path / "packs"}, emulated=emulated)
+    (record,) = Project(tmp_path / "project").records("local")
+    (node,) = record["store"]
+    assert (node["cached"]["packs"]["read_files"], row["cache"]) == (FILES, "cold")

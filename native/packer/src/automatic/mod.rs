@@ -123,6 +123,7 @@ impl PackFolder {
             Vec::from_iter(listing.increments.iter().filter_map(open).map(|it| it.header));
         Some(json!({
             "source": source["source"],
+            "name": self.0.strip_prefix(self.0.parent()?.parent()?).ok()?,
             "files": headers.iter().map(|it| it.files).sum::<u64>(),
             "bytes": headers.iter().map(|it| it.bytes).sum::<u64>(),
             "stored_bytes": listing.stored_bytes(),

@@ -44,6 +44,10 @@ def measure(point: Point, work: Path, out: Path, profile: Path) -> Figures:
     pack = packs.info(point.dataset.pack)
     try:
         with sources.SOURCES[point.source](point) as feed:
+            if feed.needs_first_run:
+                progress.log("a first run, which is not timed, leaves the pack of --packs")
+                (work / "first/out").mkdir(parents=True)
+                Launch(point, feed, work / "first", work / "first/out").run(pack.files)
             launch = Launch(point, feed, work, out, profile if point.profile else None)
             run = launch.run(pack.files)
             run.setdefault("epoch_samples", pack.files / run["files_per_sample"])

@@ -9,9 +9,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from stoker.cluster import processes
+from stoker.cluster.slurm.options import packs_folder
+from stoker.config import site
 from stoker.config.template import TEMPLATE
 from stoker.errors import StokerError
-from stoker.store import mounts, packs
+from stoker.store import automatic_packs, mounts, packs
 from stoker.studies.engine import cache, nodes, progress
 from stoker.studies.engine.rows import Cache
 from stoker.studies.engine.scratch import MeasureFreeSpace, scratch
@@ -30,6 +32,8 @@ class Feed:
     run_options: Callable[[float], list[str]] | None = None
     """Those of `stoker run`, for a training on this share of the dataset. None for plain files."""
     copy_s: float = 0.0
+    needs_first_run: bool = False
+    """The training is launched once more beforehand, untimed, to leave its automatic pack."""
 
 
 @contextmanager
@@ -41,14 +45,28 @@ def from_shared(point: Point) -> Iterator[Feed]:
 
 @contextmanager
 def from_cache(point: Point) -> Iterator[Feed]:
-    """Evict the dataset on every node, and train at once under `stoker run --cache`."""
+    """Evict the dataset on every node, and train at once under `stoker run --cache`.
+
+    With `--packs`, the run that counts is a later one, whose pack is evicted too.
+    """
 
     def options(share: float) -> list[str]:
         capacity = point.capacity if share == 1 else _capacity_for_subset(point, share)
         return [f"--cache={files.data}", *_capacity_option(capacity)]
 
+    def evict() -> Cache:
+        pack = automatic_packs.of_dataset(folder, files.data)
+        return cache.coldest([files.evict(), *([cache.evict(folder / pack.name)] if pack else [])])
+
     with from_shared(point) as files:
-        yield Feed(files.data, files.evict, options)
+        if not (given := packs_folder(site.load(point.site, Path()))):
+            yield Feed(files.data, files.evict, options)
+            return
+        folder, dataset = automatic_packs.parse(given), packs.info(point.dataset.pack)
+        held = automatic_packs.of_dataset(folder, files.data)
+        has_small_files = dataset.bytes <= dataset.files * automatic_packs.SMALL_FILE_BYTES
+        is_whole = held is not None and held.files >= dataset.files
+        yield Feed(files.data, evict, options, needs_first_run=has_small_files and not is_whole)
 
 
 @contextmanager
