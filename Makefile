@@ -12,7 +12,7 @@ test: setup
 	$(TOOLS) pytest --numprocesses=3 --dist=loadfile
 
 test-long:
-	@scripts/setup train bench frameworks aarch64
+	@scripts/setup train bench frameworks triton aarch64
 	$(TOOLS) pytest -m long
 
 # C is checked with conda's gcc, which builds the wheel, and with the system's, which pip uses.

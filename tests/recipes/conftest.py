@@ -9,12 +9,14 @@ from running import ROOT, on_cluster, require, stoker
 
 PAGE = ROOT / "docs/recipes.md"
 SCRATCH = "/scratch/me"
-STOKER_RUN = re.compile(r"^stoker run .* -- \\\n", re.MULTILINE)
+STOKER_RUN = re.compile(r'^.*stoker(", "| )run\b.*\n', re.MULTILINE)
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 # The reader has activated an environment, and waits for each job.
 PRELUDE = """PATH=$TRAINING/bin:$PATH
 sbatch() { command sbatch --wait "$@"; }
 """
+# A launcher has its results before its jobs have ended.
+EPILOGUE = "while [[ $(squeue --noheader) ]]; do sleep 0.2; done"
 
 
 @dataclass(frozen=True)
@@ -33,18 +35,26 @@ class Reader:
 
     inputs: Path
 
-    def follow(self, heading, environment, nodes=2, env=None):
-        """Return the job of the first blocks, and the same job without its `stoker run` line."""
+    def follow(self, heading, environment, nodes=2, env=None, between=None):
+        """Return the job of the first blocks, and the same job without its `stoker run` line.
+
+        With `between`, the first of them runs twice, and that function gets its first run.
+        """
         section = section_of(heading).replace("~/envs/torch", str(environment))
         blocks = dict(reversed(BLOCK.findall(section)))
-        plain_script, count = STOKER_RUN.subn("", blocks["bash"])
+        script = BLOCK.findall(section)[0][1]
+        (name,) = re.findall(r"Save\s(?:this|it)\sas\s`(\S+)`", section)
+        plain_script, count = STOKER_RUN.subn("", script)
         assert count == 1
         plain_commands = re.sub(r"^stoker .*\n", "", blocks["sh"], flags=re.MULTILINE)
         # The ranks of all nodes share this machine's cores.
         env = {"OMP_NUM_THREADS": 1, "TRAINING": environment} | (env or {})
-        served = self._submit("served", blocks["bash"], blocks["sh"], nodes, env)
-        plain = self._submit("plain", plain_script, plain_commands, nodes, env)
-        assert "stoker:" not in plain.log
+        served = self._submit("served", name, script, blocks["sh"], nodes, env)
+        if between:
+            between(served)
+            served = served.submit_again()
+        plain = self._submit("plain", name, plain_script, plain_commands, nodes, env)
+        assert "stoker:" not in plain.log, plain.log
         assert "stoker: warning" not in served.log, served.log
         for line in blocks["text"].splitlines():
             assert re.search(with_any_figures(line), served.log), (line, served.log)
@@ -53,19 +63,19 @@ class Reader:
     def last_commands(self, heading):
         return dict(BLOCK.findall(section_of(heading)))["sh"]
 
-    def _submit(self, name, script, commands, nodes, env):
+    def _submit(self, name, script_name, script, commands, nodes, env):
         scratch = shutil.copytree(self.inputs, self.inputs.with_name(name), symlinks=True)
         project = scratch / "project"
         stoker("init", project)
-        (script_name,) = re.findall(r"^sbatch (\S+)$", commands, re.MULTILINE)
         (project / script_name).write_text(script.replace(SCRATCH, str(scratch)))
         out = scratch / "runs" / Path(script_name).stem
 
         def submit(commands=commands):
-            typed = PRELUDE + commands.replace(SCRATCH, str(scratch))
+            typed = PRELUDE + commands.replace(SCRATCH, str(scratch)) + EPILOGUE
             done = on_cluster(nodes, "bash", "-euc", typed, cwd=project, env=env, status=None)
-            log = "".join(path.read_text() for path in sorted(project.glob("slurm-*.out")))
-            assert done.returncode == 0, done.stderr + log
+            logs = [*project.glob("slurm-*.out"), *out.glob(".submitit/**/*_log.*")]
+            log = done.stdout + done.stderr + "".join(path.read_text() for path in sorted(logs))
+            assert done.returncode == 0, log
             assert "left in local scratch" not in done.stderr
             return Job(log.replace(str(scratch), SCRATCH), out, submit)
 

@@ -2,6 +2,8 @@
 
 import random
 import re
+import shutil
+import uuid
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import numpy as np
 import pytest
 import trees
 from PIL import Image
-from running import ROOT, run
+from running import ROOT, on_cluster, run
 
 CLIENTS = Path(__file__).parent / "clients"
 SAMPLES, EPOCHS = 400, 3
@@ -68,7 +70,7 @@ def lightning_weights(environment, *jobs):
 
 def test_every_recipe_has_a_test():
     page = (ROOT / "docs/recipes.md").read_text()
-    recipes = [part.splitlines()[0] for part in page.split("\n## ") if "```bash" in part]
+    recipes = [part.splitlines()[0] for part in page.split("\n## ") if "```text" in part]
     assert recipes == re.findall(r'follow\(\s*"([^"]+)"', Path(__file__).read_text())
 
 
@@ -137,8 +139,13 @@ def test_job_arrays(reader, environment, images):
 
 @pytest.mark.long
 def test_a_conda_environment(reader, environment, arrays):
-    served, plain = reader.follow("A conda environment", environment("frameworks"))
-    assert cached_reads(served) > SAMPLES * EPOCHS + 2 * 1000
+    def start_afresh(job):
+        shutil.rmtree(job.out)
+
+    frameworks = environment("frameworks")
+    served, plain = reader.follow("A conda environment", frameworks, between=start_afresh)
+    (packed,) = re.findall(r"the packs in \S+ gave ([\d,]+) files", served.log)
+    assert int(packed.replace(",", "")) > SAMPLES + 1000
     ours, theirs = lightning_weights(environment("frameworks"), served, plain)
     assert ours == theirs
 
@@ -162,3 +169,100 @@ def test_containers(reader, environment, images):
     assert cached_reads(served) == SAMPLES * EPOCHS
     assert saves_only_small_files(served)
     assert files(served) == files(plain)
+
+
+def weights(job):
+    return [path.read_bytes() for path in sorted(job.out.rglob("weights.npy"))]
+
+
+def check_two_rates(served, plain):
+    assert served.log.count(f"in {SAMPLES * EPOCHS:,} reads") == 2
+    assert weights(served) == weights(plain) and len(set(weights(served))) == 2
+
+
+@pytest.mark.long
+def test_submitit(reader, environment, images):
+    check_two_rates(*reader.follow("submitit", environment("frameworks")))
+
+
+@pytest.mark.long
+def test_submitits_result_waits_for_the_checkpoints_of_all_nodes(environment, tmp_path):
+    script = f'{ROOT}/scripts/cluster/limit-link 40mbit; "$@" "$SHARED_FS/run"'
+    words = [environment("frameworks") / "bin/python", CLIENTS / "submitted_saves.py"]
+    done = on_cluster(2, "bash", "-ec", script, "bash", *words, shared_fs=True, cwd=tmp_path)
+    assert "sizes at the result: [20000000, 20000000]" in done.stdout
+    assert "drained 2 files (40 MB)" in done.stdout
+
+
+@pytest.mark.long
+def test_hydra(reader, environment, images):
+    check_two_rates(*reader.follow("Hydra", environment("frameworks")))
+
+
+@pytest.mark.long
+def test_a_notebook(reader, environment, images, tmp_path):
+    frameworks, env = environment("frameworks"), {"JUPYTER_DATA_DIR": tmp_path / "jupyter"}
+    env["IPYTHONDIR"] = tmp_path / "ipython"
+    served, plain = reader.follow("A notebook", frameworks, nodes=1, env=env)
+    assert cached_reads(served) == SAMPLES * EPOCHS
+    assert weights(served) == weights(plain) != []
+
+    session = served.submit_again(
+        'install -D kernel.json "$(jupyter --data-dir)/kernels/stoker/kernel.json"\n'
+        f"srun python {CLIENTS}/notebook_session.py /scratch/me/images\n"
+    )
+    # The first kernel reads all files before an interrupt and again after it. The second reads once.
+    closing = re.findall(r"served 100% of .* in (\d+) reads, for (.*) from", session.log)
+    assert [int(reads) for reads, _ in closing] == [2 * SAMPLES, SAMPLES], session.log
+    assert closing[0][1] == closing[1][1]
+
+
+@pytest.fixture
+def user():
+    """A name for the recipes' folders in /tmp, which some test clusters do not make private."""
+    name = uuid.uuid4().hex
+    yield name
+    for folder in Path("/tmp").glob(f"*[-_]{name}"):
+        shutil.rmtree(folder)
+
+
+@pytest.mark.long
+def test_inductors_cache(reader, environment, user, tmp_path):
+    reader.inputs.mkdir()
+    compiler, calls, first = tmp_path / "g++", tmp_path / "calls", []
+    compiler.write_text(f'#!/bin/sh\necho "$*" >>{calls}\nexec g++ "$@"\n')
+    compiler.chmod(0o755)
+
+    def built():
+        """The libraries in the cache of the job under Stoker, once for each time they were built."""
+        return re.findall(r" -o (\S+/served/inductor/\S+\.so)\b", calls.read_text())
+
+    env = {"CXX": compiler, "USER": user, "LOGNAME": user}
+    served, plain = reader.follow(
+        "Inductor's cache",
+        environment("frameworks"),
+        env=env,
+        between=lambda _: first.extend(built()),
+    )
+    # Of the two nodes, only one has built each library, and the second job has built none.
+    assert len(first) == len(set(first)) > 0
+    assert built() == first
+    ours, theirs = (re.findall(r"with loss (.*)", job.log) for job in (served, plain))
+    assert ours == theirs and len(ours) == 2
+
+
+@pytest.mark.long
+def test_tritons_cache(reader, environment, user):
+    reader.inputs.mkdir()
+    first = []
+
+    def wipe_the_nodes(job):
+        first.append(job.log)
+        shutil.rmtree(f"/tmp/triton-{user}", ignore_errors=True)
+
+    served, plain = reader.follow(
+        "Triton's cache", environment("triton"), env={"USER": user}, between=wipe_the_nodes
+    )
+    assert "was compiled" in first[0] and served.log.count("was in the cache") == 2
+    assert cached_reads(served) > 0
+    assert len(set(re.findall(r"has (.*) bytes of code", first[0] + served.log + plain.log))) == 1
