@@ -2,6 +2,7 @@
 # results/STUDY/    one JSON record for each job, with a fingerprint of what it measured
 # results/*.csv     the tables, which are all that the report reads
 # results/history/  the tables of each earlier measurement, for the report's trends
+# papers/           the experiments of the target `papers`, as a project of their own
 # reports/          report.html and its figures
 # logs/             one log for each job
 from stoker.project.interface import Project
@@ -24,6 +25,7 @@ include: "workflow/rules/compressors.smk"
 include: "workflow/rules/profile.smk"
 include: "workflow/rules/tune.smk"
 include: "workflow/rules/survey.smk"
+include: "workflow/rules/papers.smk"
 include: "workflow/rules/report.smk"
 
 

@@ -46,7 +46,7 @@ def test_the_cases_count_the_true_io_and_reach_the_report(tmp_path):
         "malware"
     ]
     page = html.unescape((project.folder / "reports/report.html").read_text())
-    for text in ("40%, 8%", "Advice: shared, malware, staged", "a <b>point</b>"):
+    for text in ("files and bytes staged", "Advice: shared, malware, staged", "a <b>point</b>"):
         assert text in page
     assert digest.read(GOLDEN).findings[0].fix in page
     assert not list(project.folder.glob("data/stoker-test-*"))

@@ -57,7 +57,6 @@ def check(project, ingested, trained):
         assert {row["path"] for row in project.rows(f"{study}_skipped")} == BAD
         assert project.rows(f"{study}_activity")
     assert [page.count(name) for name in BAD - {"empty"}] == [2, 2]
-    assert "7.80" in page
     records = [json.loads(path.read_text()) for path in project.folder.glob("results/*/*/*.json")]
     spans = sorted((r["started_at"], r["started_at"] + r["elapsed_s"]) for r in records)
     assert all(before[1] < after[0] for before, after in itertools.pairwise(spans))

@@ -91,7 +91,7 @@ class Project:
         self._run.start()
 
     def finish(self) -> None:
-        """For `onsuccess`: judges the expectations, and names the jobs that failed."""
+        """For `onsuccess`: judges the expectations, runs `papers`, and names the jobs that failed."""
         self._run.finish()
 
     def write_partial_tables(self) -> None:

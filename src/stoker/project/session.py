@@ -24,6 +24,7 @@ from stoker.project import (
     expectations,
     forecast,
     migrate,
+    papers,
     provenance,
     resources,
     submission,
@@ -160,7 +161,7 @@ class SnakemakeRun:
         outputs = {Path(path) for job in self._needrun() for path in job.output}
         self._tabulated = {tabulating.TABLES[path] for path in outputs & tabulating.TABLES.keys()}
         # A report of results from elsewhere must not claim them for this machine.
-        if self.targets != {"report"}:
+        if self.targets - {"report", "papers"}:
             for study in self._tabulated:
                 history.keep_unkept(tabulating.RESULTS, study)
             self._migration.write()
@@ -172,6 +173,8 @@ class SnakemakeRun:
         """End the run with the status of its jobs, and then that of its expectations."""
         with one_line_errors():
             status = expectations.conclude(self.planner.settings, self.studies)
+            if "papers" in self.targets:
+                status = papers.run(self.planner) or status
         self._name_failures()
         if status:
             sys.exit(status)
@@ -287,7 +290,10 @@ class SnakemakeRun:
         if self._foreseen is not None:
             with one_line_errors():
                 sys.stdout.flush()
-                print(forecast.table(self.planner, self._foreseen))
+                if "papers" in self.targets:
+                    papers.forecast(self.planner)
+                if self.targets != {"papers"}:
+                    print(forecast.table(self.planner, self._foreseen))
 
 
 def _inputs_at_hand(pending: list[PendingJob]) -> set[Path]:

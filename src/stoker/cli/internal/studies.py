@@ -65,6 +65,15 @@ def on_node(action: str) -> int:
 
 
 @commands.command()
+@click.argument("results", type=PATH)
+def papers(results: Path) -> None:
+    """Write the scorecard of the papers' claims."""
+    from stoker.report import papers
+
+    click.echo(f"\n{papers.write(results)}\n{papers.PAGE}")
+
+
+@commands.command()
 @click.argument("results", type=PATH, default="results")
 @click.argument("page", type=PATH, default="reports/report.html")
 def report(results: Path, page: Path) -> None:

@@ -13,33 +13,6 @@ from stoker.studies.baseline.rows import Rate, ReadRate
 from stoker.studies.baseline.tools import MIB
 
 ORDER = 20
-PAPER_TIERS = Table(
-    pd.DataFrame(
-        [
-            ("disk", 163.0, 133.1),
-            ("SSD", 280.6, 195.1),
-            ("Optane", 1603.1, 511.8),
-            ("Lustre", 1968.6, 991.9),
-        ],
-        columns=["tier", "read", "write"],
-    ),
-    {"tier": "tier", "read": ("read (MB/s)", ",.0f"), "write": ("write (MB/s)", ",.0f")},
-    "IOR on one node, from Table I of the TensorFlow I/O study.",
-)
-_PAPER_SIZES = ("128K", "512K", "2M", "8M")
-PAPER_FILES = Table(
-    pd.DataFrame(
-        [
-            ("FanStore", 28248, 9689, 2513, 560),
-            ("SSD through FUSE", 6687, 2416, 738, 197),
-            ("SSD", 39480, 9752, 2786, 678),
-            ("Lustre", 1515, 149, 385, 139),
-        ],
-        columns=["source", *_PAPER_SIZES],
-    ),
-    {"source": "source", **{size: (size, ",.0f") for size in _PAPER_SIZES}},
-    "Files a second on one node, from FanStore's Table III.",
-)
 HEADINGS = {
     "read": "read (MB/s)",
     "write": "write (MB/s)",
@@ -68,14 +41,10 @@ def sections(results: Path) -> Iterator[Section]:
         *draw(rates, ["tier", "transfer"], "medians"),
         _table(wide),
     ]
-    published = [PAPER_TIERS]
     if (reads := ReadRate.read(results, "baseline")) is not None:
         blocks += _by_size(reads)
-        published.append(PAPER_FILES)
     blocks += _commands(rates)
-    yield Section(
-        "Storage baselines", blocks, list(_answers(wide)), [], list(_headlines(large)), published
-    )
+    yield Section("Storage baselines", blocks, list(_answers(wide)), [], list(_headlines(large)))
 
 
 def in_megabytes(rates: pd.DataFrame) -> pd.DataFrame:

@@ -12,24 +12,13 @@ from stoker.studies.codecs.compressors import CodecTrial
 from stoker.studies.codecs.equations import NO_CODEC
 
 ORDER = 50
-PAPER = Table(
-    pd.DataFrame(
-        {
-            "format": ["TIFF", "npz", "NIfTI", "FITS", "JPEG", "text"],
-            "lz4hc": [2.0, 3.0, 6.5, 2.2, 1.0, 2.6],
-            "xz": [4.0, 3.4, 10.8, 3.4, 1.0, 4.0],
-        }
-    ),
-    {"format": "format", "lz4hc": ("lz4hc", ".2f"), "xz": ("xz", ".2f")},
-    "Compression ratios, from FanStore's Table IV.",
-)
 
 
 def sections(results: Path) -> Iterator[Section]:
     if (trials := CodecTrial.read(results, "compressors")) is not None:
         trials["family"] = trials["codec"].str.partition(":")[0]
         blocks: list[Block] = [*caveats.of(trials), _trade_off(trials), _ratios(trials)]
-        yield Section("Codecs", blocks, published=[PAPER])
+        yield Section("Codecs", blocks)
 
 
 def _trade_off(trials: pd.DataFrame) -> Plot:

@@ -22,15 +22,13 @@ def sections(results: Path) -> Iterator[Section]:
     cases, windows, costs = (kind.read(results, "profile") for kind in (CaseRun, Window, Overhead))
     if found := [table for table in (cases, windows, costs) if table is not None]:
         blocks: list[Block] = [*caveats.of(pd.concat(found))]
-        figures, shown = comparison.table(cases, windows, costs), {"quantity": "quantity"}
+        figures = comparison.table(cases, windows, costs)
         caption = "Measured. All but the time added come from single runs, so they show no gain."
-        blocks.append(Table(figures, {"tier": "tier", **shown, "here": "here"}, caption))
-        caption = "tf-Darshan read ImageNet from Lustre, and the rest from a hard disk."
-        paper = Table(figures.drop_duplicates("quantity"), {**shown, "paper": "value"}, caption)
+        blocks.append(Table(figures, {name: name for name in figures.columns}, caption))
         blocks += _stream(windows) if windows is not None else []
         blocks += _overhead(costs) if costs is not None else []
         blocks += _cases(results, cases) if cases is not None else []
-        yield Section("I/O profiles: tf-Darshan's experiments", blocks, published=[paper])
+        yield Section("I/O profiles: tf-Darshan's experiments", blocks)
     if points := [digest.read(path) for path in sorted(results.glob("profiles/*.json"))]:
         note = Text("Real I/O, measured. The sweep's table gives each point's kind and cache.")
         blocks = [note, _overview(points), *_distributions(points[:4], "points"), *_advice(points)]

@@ -14,11 +14,6 @@ from stoker.studies.tfdata.runs import Skipped
 
 ORDER = 30
 MODES = {"decode": "read, decode and resize", "read": "read only"}
-PAPER = Table(
-    pd.DataFrame({"tier": ["disk", "Lustre"], "gain": [2.3, 7.8]}),
-    {"tier": "tier", "gain": ("gain from 1 to 8 threads", ".2f")},
-    "The TensorFlow I/O study's input pipeline. On its GPUs, prefetching one batch hid all waiting.",
-)
 MAX_NAMED = 20
 
 
@@ -32,7 +27,7 @@ def sections(results: Path) -> Iterator[Section]:
             f"{worst['threads']} threads ({MODES[worst['mode']]}), "
             f"{worst['baseline_share']:.1%} of the tier's bandwidth."
         )
-        yield Section("Input pipeline", blocks, [answer], published=[PAPER])
+        yield Section("Input pipeline", blocks, [answer])
     if (times := EpochTime.read(results, "miniapp")) is not None:
         blocks = [*caveats.of(times), *_miniapp(times), *_trace(results, times)]
         yield Section("AlexNet mini-application", [*blocks, *_skipped(results, "miniapp")])

@@ -38,11 +38,8 @@ def sections(results: Path) -> Iterator[Section]:
             blocks += [Text(f"{lead} (results/tune/{name}):"), Code(path.read_text())]
     if (speeds := CodecSpeed.read(results, "tune")) is not None:
         blocks += _codecs(speeds)
-    paper = pd.DataFrame({"codecs": ["chosen", "rejected"], "speed": ["95 to 100%", "down to 25%"]})
-    columns = {"codecs": "codecs", "speed": "speed, against uncompressed data"}
-    published = [Table(paper, columns, "FanStore's Figure 8.")] * (speeds is not None)
     title = f"Tuning {outcomes['workload'].iloc[0]}"
-    yield Section(title, blocks, [answer], [step], [headline], published)
+    yield Section(title, blocks, [answer], [step], [headline])
 
 
 def _conclude(outcomes: pd.DataFrame) -> tuple[Headline, str, str, bool]:

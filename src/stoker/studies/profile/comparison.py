@@ -1,4 +1,4 @@
-"""The study's figures beside those of Chien et al., "tf-Darshan" (2020)."""
+"""The figures that sum up the study's runs, in words."""
 
 from __future__ import annotations
 
@@ -9,12 +9,8 @@ import pandas as pd
 
 from stoker.studies.comparing import Ratio, more_runs
 
-# What is compared, the figure here, and the paper's.
-Line = tuple[str, str, str]
-_PAPER = {
-    "images": {"rate": "3", "waits": "96%", "reads": "2", "gain": "8 (28 threads)"},
-    "malware": {"rate": "94", "waits": "99%", "reads": "over 5.5", "gain": "0.82 (16 threads)"},
-}
+# A quantity, and its value.
+Line = tuple[str, str]
 
 
 def table(
@@ -27,7 +23,7 @@ def table(
         for tier, own in rows.groupby("tier")
         for line in describe(own)
     ]
-    return pd.DataFrame(lines, columns=["tier", "quantity", "here", "paper"])
+    return pd.DataFrame(lines, columns=["tier", "quantity", "value"])
 
 
 def _stream(windows: pd.DataFrame) -> Iterator[Line]:
@@ -37,42 +33,39 @@ def _stream(windows: pd.DataFrame) -> Iterator[Line]:
         ours, seen = ((rows[f"{by}_mb_per_s"] * spans).sum() for by in ("read", "monitor"))
         rates[case] = ours / spans.sum()
         ratio = f"{ours / seen:.2f}" if seen else "the monitor saw no traffic"
-        yield f"STREAM, {case}: the recorder's bytes over the monitor's", ratio, "about 1"
+        yield f"STREAM, {case}: the recorder's bytes over the monitor's", ratio
     if len(rates) == 2 and rates["images"]:
         ratio = f"{rates['malware'] / rates['images']:.1f}"
-        yield "STREAM: bandwidth of malware over that of images", ratio, "about 10"
+        yield "STREAM: bandwidth of malware over that of images", ratio
 
 
 def _cases(cases: pd.DataFrame) -> Iterator[Line]:
     runs: dict[Any, Any] = {(row.case, row.variant): row for row in cases.itertuples()}
-    for case, paper in _PAPER.items():
+    for case in ("images", "malware"):
         if (one := runs.get((case, "one-thread"))) is None or not one.read_mb_per_s:
             continue
         many = runs[case, "threads"]
-        yield f"{case}, 1 thread: MB/s", f"{one.read_mb_per_s:,.1f}", paper["rate"]
-        yield f"{case}, 1 thread: time waiting for input", f"{one.wait_share:.0%}", paper["waits"]
-        yield f"{case}: reads for each open", f"{one.reads / one.opens:.2f}", paper["reads"]
+        yield f"{case}, 1 thread: MB/s", f"{one.read_mb_per_s:,.1f}"
+        yield f"{case}, 1 thread: time waiting for input", f"{one.wait_share:.0%}"
+        yield f"{case}: reads for each open", f"{one.reads / one.opens:.2f}"
         if case == "images":
-            yield "images: reads of length zero", f"{one.zero_length_reads / one.reads:.0%}", "50%"
+            yield "images: reads of length zero", f"{one.zero_length_reads / one.reads:.0%}"
         gain = f"{many.read_mb_per_s / one.read_mb_per_s:.2f} ({many.threads} threads)"
-        yield f"{case}: bandwidth over that of 1 thread", gain, paper["gain"]
+        yield f"{case}: bandwidth over that of 1 thread", gain
         if (staged := runs.get((case, "staged"))) is not None:
             shares = f"{staged.staged_file_share:.0%}, {staged.staged_byte_share:.0%}"
-            yield f"{case}: files and bytes staged", shares, "40%, 8%"
+            yield f"{case}: files and bytes staged", shares
             gain = f"{staged.read_mb_per_s / one.read_mb_per_s - 1:+.0%}"
             gain += ", by chance: both tiers are one file system" * bool(staged.staged_in_place)
-            yield f"{case}: bandwidth gained by staging", gain, "+19%"
+            yield f"{case}: bandwidth gained by staging", gain
     if (saves := runs.get(("checkpoint", "saves"))) is not None:
         writes = f"{saves.stdio_writes:,} in {saves.steps} checkpoints"
-        yield "checkpoints: calls of fwrite", writes, "1,400 in 10 checkpoints"
+        yield "checkpoints: calls of fwrite", writes
 
 
 def _overhead(costs: pd.DataFrame) -> Iterator[Line]:
     for row in costs.to_dict("records"):
-        paper = "0.6% to 7%" if row["case"].startswith("stream") else "10% to 20%"
-        ours = overhead_text(row)
-        quantity = f"{row['case']}: time added by the {row['recording']}"
-        yield quantity, ours, paper if row["recording"] == "trace" else "always traces"
+        yield f"{row['case']}: time added by the {row['recording']}", overhead_text(row)
 
 
 def overhead_text(row: dict[Any, Any]) -> str:
