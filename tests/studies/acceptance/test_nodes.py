@@ -1,8 +1,10 @@
 """Each node's own rate, the naming of a slow one, and what sacct adds to a record."""
 
+import os
 import random
 
 import pytest
+from running import on_cluster
 
 from stoker.cluster.slurm import client
 from stoker.report.sections import nodes
@@ -63,3 +65,21 @@ def test_the_report_names_the_slow_node_and_how_to_avoid_it(tmp_path):
 )
 def test_sacct_gives_the_wait_and_the_billed_hours_as_far_as_it_knows_them(output, figures):
     assert client.parse_account(output) == figures
+
+
+@pytest.mark.long
+def test_a_submitted_job_keeps_its_node_and_what_sacct_says(project, tmp_path):
+    # The test cluster has no accounting database.
+    (sacct := tmp_path / "sacct").write_text("#!/bin/sh\necho '100|160|1800|billing=8,cpu=4'\n")
+    sacct.chmod(0o755)
+    project.configure(
+        datasets={"texts": {"synthetic": "tokamak", "files": 8}},
+        compressors={"datasets": "texts", "codecs": "zstd:3"},
+    )
+    script = "snakemake --profile slurm compressors && snakemake --profile slurm compressors"
+    path = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    done = on_cluster(1, "bash", "-c", script, cwd=project.folder, env=path)
+    assert "Nothing to be done" in done.stdout + done.stderr
+    record = JobRecord.read(project.folder / "results/compressors/slurm/texts.json")
+    assert (record.hosts, record.queue_s, record.billed_hours) == (["n1"], 60, 4)
+    assert "billed hours" in (project.folder / "reports/report.html").read_text()
