@@ -105,6 +105,23 @@ EXEC_LIST(execle, execve, va_arg(rest, char **))
 SPAWN(posix_spawn, BY_PATH)
 SPAWN(posix_spawnp, BY_NAME)
 
+/* glibc has had these only since 2.39. With an older one, a program that finds ours gets ENOSYS. */
+int pidfd_getpid(int fd);
+#define PIDFD_SPAWN(name, lookup)                                                                  \
+    int name(int *child, const char *path, const posix_spawn_file_actions_t *actions,              \
+             const posix_spawnattr_t *attributes, char *const argv[], char *const environment[]) { \
+        if (!NEXT(name)) return ENOSYS;                                                            \
+        PLAN(lookup, path, argv, environment);                                                     \
+        if (error) return error;                                                                   \
+        stoker_before_spawn();                                                                     \
+        error = NEXT(name)(child, call.path, actions, attributes, call.argv, call.environment);    \
+        pid_t id = error || !child ? 0 : NEXT(pidfd_getpid)(*child);                               \
+        if (id > 0) stoker_after_spawn(id);                                                        \
+        return error;                                                                              \
+    }
+PIDFD_SPAWN(pidfd_spawn, BY_PATH)
+PIDFD_SPAWN(pidfd_spawnp, BY_NAME)
+
 int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int fd, int new) {
     long answer = stoker_hand_to_kernel(fd);
     return answer == PASS ? NEXT(posix_spawn_file_actions_adddup2)(actions, fd, new) : -answer;

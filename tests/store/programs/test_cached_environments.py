@@ -87,7 +87,14 @@ def test_a_program_that_the_job_changes_runs_as_changed(software):
     job = f"""PATH={script.parent}:$PATH; env tool; env elf old
         sed -i s/old/new/ {script}; cp {shutil.which("basename")} {echo}; env tool; env elf a/new
         chmod -x {echo}; env elf || echo $?; mv {script} {script}2; env tool || env tool2"""
-    assert software.run("sh", "-ec", job).stdout.split() == ["old", "old", "new", "new", "126", "new"]
+    assert software.run("sh", "-ec", job).stdout.split() == [
+        "old",
+        "old",
+        "new",
+        "new",
+        "126",
+        "new",
+    ]
 
 
 @pytest.mark.parametrize("when", ["between jobs", "in the job"])

@@ -21,6 +21,12 @@ def array(words):
 def waited(child):
     os._exit(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]))
 
+def by_pidfd(function, program, argv):
+    child = ctypes.c_int()
+    if error := function(ctypes.byref(child), program.encode(), None, None, array(argv), array([])):
+        raise OSError(error, "")
+    waited(libc.pidfd_getpid(child))
+
 folder = sys.argv[1]
 os.environ["PATH"] = f"{folder}/absent:{folder}:/usr/bin:/bin"
 for name in sys.argv[2:]:
@@ -37,6 +43,9 @@ for name in sys.argv[2:]:
         "relative": lambda: (os.chdir(folder), os.execv(f"./{name}", argv)),
         "fexecve": lambda: os.execve(os.open(path, os.O_RDONLY), argv, {}),
     }
+    if hasattr(libc, "pidfd_getpid"):
+        ways["pidfd"] = lambda: by_pidfd(libc.pidfd_spawn, path, argv)
+        ways["pidfdp"] = lambda: by_pidfd(libc.pidfd_spawnp, name, argv)
     # The kernel names a script by its descriptor, which the interpreter then cannot open.
     for way in ways if name.startswith("elf") else ways.keys() - {"fexecve", "execveat"}:
         if way == "execveat" and not hasattr(libc, way):
