@@ -19,7 +19,6 @@ SECTIONS = [
     "Checkpoints",
     "Codecs",
     "I/O profiles",
-    "The papers",
     "About",
 ]
 RUNS = {"dataset": NAMES[0], "runs": 3, "batch": 8, "threads": [1, 4], "max_files": 64}

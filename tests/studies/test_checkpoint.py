@@ -23,7 +23,6 @@ def check(project):
     assert len({row["run"] for row in project.rows("checkpoint_activity")}) == 10
     page = (project.folder / "reports/report.html").read_text()
     assert "to slow through fast" in page
-    assert "2.60" in page
     assert (project.folder / "reports/figures/checkpoint_activity.png").exists()
 
 

@@ -67,7 +67,5 @@ class Section:
     """What the section found, in sentences, which open it."""
     next_steps: Sequence[str] = ()
     headlines: Sequence[Headline] = ()
-    published: Sequence[Table] = ()
-    """The papers' values, which get a section of their own."""
     opens: bool = False
     """Whether its blocks stand at the very top of the page, with no heading."""

@@ -32,11 +32,7 @@ _LONG_WORD = re.compile(r"\S{14}")
 
 def write(results: Path, page: Path) -> None:
     with drawing():
-        found = find_sections(results)
-        published = [table for section in found for table in section.published]
-        lead = "These come from other machines and other data. None of them was measured here."
-        last = [Section("The papers' values", published, [lead])] if published else []
-        parts = [*found, *last, about.section(results)]
+        parts = [*find_sections(results), about.section(results)]
         render("Stoker report", [about.summary(results)], parts, page, page.parent / "figures")
 
 

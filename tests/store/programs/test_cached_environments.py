@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+import trees
 from running import in_mount_namespace, python, quoted, run
 from wheels import wheel
 
@@ -146,3 +147,22 @@ print(os.path.realpath(info.path.decode()))"""
     script = f"{readlink} /proc/self/exe; {quoted(*python(code, library))}"
     printed = software.run("sh", "-ec", script).stdout.split()
     assert printed == list(map(os.fspath, (readlink, library)))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "shutil.rmtree(local)",
+        "[os.remove(f'{at}/{name}') for at, _, names in os.walk(local) for name in names]",
+        "[path.chmod(0o777) for path in pathlib.Path(local).rglob('*') if path.exists()]",
+        "[os.utime(path, (1, 1)) for path in glob.glob(f'{local}/**/*.so', recursive=True)]",
+        "os.system(f'for n in 1 2 3 4; do rm -rf {local}/*/*/* {local}/* & done; wait')",
+    ],
+)
+def test_what_a_job_does_to_its_local_folder_never_reaches_the_real_one(software, chain, change):
+    before = trees.snapshot(software.root)
+    code = f"import glob, os, pathlib, shutil, sys; local = sys.argv[1]; {change}"
+    changing = quoted(*python(code, software.root.with_name("local")))
+    script = f"{quoted(*chain)}; {changing}; {quoted(*chain)}"
+    assert software.run("sh", "-ec", script).stdout == "12\n12\n"
+    assert trees.snapshot(software.root) == before

@@ -133,8 +133,8 @@ def test_a_program_sees_its_own_path_and_the_files_beside_its_copy(software, ech
     software.seal()
     script = f"""{readlink} /proc/self/exe
         copy=$(grep -m1 -o '/.*/bash$' /proc/$$/maps); test "$copy" != "$0"
-        cat "${{copy%/*}}/../share/data"; test "$copy" -ef "$0" """
-    done = software.run(shell, "-ec", script)
+        cat "${{copy%/*}}/../share/data" """
+    done = software.run(shell, "-ec", script + '; test "$copy" -ef "$0"' * (not software.is_cached))
     assert done.stdout.splitlines() == [str(readlink), "beside"]
 
 
@@ -188,3 +188,13 @@ def test_the_recorder_sees_the_reads_of_a_packed_program(software, echo, tmp_pat
     done = software.run("stoker", "profile", f"--out={tmp_path / 'out'}", "--", head, data)
     found = stoker_json("parse", "darshan", tmp_path / "out", "--under", data.parent)
     assert (done.stdout, found["posix"]["bytes_read"]) == ("packed\n", 7)
+
+
+@pytest.mark.usefixtures("_or_cached")
+@pytest.mark.parametrize("emptying", ['rm -r "$0"/*', 'find "$0" -mindepth 1 -delete'])
+def test_a_job_that_empties_its_local_folder_removes_nothing_else(software, echo, emptying):
+    data, local = software.script("share/data", "kept\n"), software.root.with_name("local")
+    software.seal(delete=False)
+    script = f'{echo} ran; ! find "$0" | grep share; du -s "$0" >&2; {emptying}; cat {data}'
+    assert software.run("sh", "-ec", script, local).stdout == "ran\nkept\n"
+    assert data.exists() and echo.exists()

@@ -31,7 +31,7 @@ pub enum WalkEnd<'a> {
         mount: &'static Mount,
         rest: &'a [u8],
     },
-    /// At a copy in the node's tree of a cached environment, which stands for that path.
+    /// At the node's tree of a cached environment, or at the running copy, which stand for that path.
     Alias {
         real: &'static [u8],
         rest: &'a [u8],
@@ -89,14 +89,22 @@ pub fn advance<'a>(
         if append(here, b"/").and_then(|()| append(here, name)).is_err() {
             return if *diverted { Err(Errno::NAMETOOLONG) } else { Ok(WalkEnd::Unknown { rest }) };
         }
+        // A walk of the local folder, as by `rm -r`, must find the copies and nothing else.
+        let is_walked = last == LastLink::Keep && first_name(rest).is_none();
         let is_here = |mount: &&Mount| {
-            mount.source.is_none() && mount.real == here[..] || mount.has_tree_at(here)
+            mount.source.is_none() && mount.real == here[..]
+                || !is_walked && mount.has_tree_at(here)
         };
         if let Some(mount) = mounts::all().iter().find(is_here) {
             return Ok(WalkEnd::Mount { mount, rest });
         }
         if let Some(dataset) = datasets::with_tree_at(here) {
-            return Ok(WalkEnd::Alias { real: &dataset.real, rest });
+            // The real folder can be changed, so only a name that no walk could have found leads there.
+            let is_copy = || rustix::fs::lstat(&[here, rest].concat()[..]).is_ok();
+            return Ok(match last == LastLink::Keep || is_copy() {
+                true => WalkEnd::Unknown { rest },
+                false => WalkEnd::Alias { real: &dataset.real, rest },
+            });
         }
         if let Some(step) = in_real_root(here, rest, last).or_else(|| kernel_link(here, rest, last))
         {

@@ -107,7 +107,8 @@ fn in_tree(dataset: &Dataset, path: &[u8]) -> Option<Vec<u8>> {
 
 /// The loader takes a library's `$ORIGIN` from the link, and the kernel a process's name.
 fn link_in_tree(spelled: &[u8], copy: &[u8]) -> Option<Vec<u8>> {
-    let absolute = &mut PathBuffer::new();
+    let (original, absolute) = (original_of(spelled), &mut PathBuffer::new());
+    let spelled = original.as_deref().unwrap_or(spelled);
     let Ok(Location::Live { dataset, .. }) =
         locate(libc::AT_FDCWD, spelled, LastLink::Keep, absolute)
     else {

@@ -7,7 +7,7 @@ use stoker_format::Kind;
 
 use super::cached::CachedProgram;
 use crate::paths::dataset::packed_at;
-use crate::paths::{LastLink, Location, locate};
+use crate::paths::{LastLink, Location, locate, original_of};
 use crate::store::node::Inode;
 use crate::sys::text::PathBuffer;
 use crate::{Errno, Result};
@@ -30,7 +30,8 @@ pub struct SearchOutcome {
 }
 
 pub fn find(path: &[u8]) -> Result<Found> {
-    let mut redirected = PathBuffer::new();
+    let (original, mut redirected) = (original_of(path), PathBuffer::new());
+    let path = original.as_deref().unwrap_or(path);
     match locate(libc::AT_FDCWD, path, LastLink::FollowAnywhere, &mut redirected)? {
         Location::Packed(node) => Ok(Found::Packed(node)),
         Location::Absent => Err(Errno::NOENT),

@@ -13,6 +13,7 @@ import numpy as np
 from stoker.analysis.recorder import darshan_records
 from stoker.analysis.recorder.counters import LISTING, Counters, Process
 from stoker.analysis.recorder.darshan_records import MODULES, Module
+from stoker.cluster.tiers.mounts import types as mount_types
 from stoker.errors import StokerError
 
 _ZLIB = 0
@@ -122,10 +123,7 @@ def _put_names(
 def _mounts(names: list[bytes], free_bytes: int) -> list[bytes]:
     """Return this host's file systems that hold the names, innermost first as readers expect."""
     folders = {name[: name.rfind(b"/") + 1] for name in names}
-    kinds = {}
-    for line in Path("/proc/self/mounts").read_bytes().splitlines():
-        _, escaped, kind, *_ = line.split(b" ")
-        kinds[re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), escaped)] = kind
+    kinds = mount_types()
     ancestors = {f[:end] or b"/" for f in folders for end, byte in enumerate(f) if byte == ord("/")}
     entries = []
     for path in sorted(ancestors & kinds.keys(), key=len, reverse=True):

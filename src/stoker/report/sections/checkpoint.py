@@ -15,16 +15,6 @@ from stoker.studies.comparing import Ratio
 from stoker.studies.engine.monitor import Activity
 
 ORDER = 40
-# Chien et al.: to a hard disk through Optane, against straight to the disk.
-PAPER = Table(
-    pd.DataFrame([{"label": "to a disk through Optane", "checkpoint_mb": 600, "gain": 2.6}]),
-    {
-        "label": "checkpoints",
-        "checkpoint_mb": ("size (MB)", ",.0f"),
-        "gain": ("gain over direct", ".2f"),
-    },
-    "The TensorFlow I/O study's burst buffer. It did not sync or checksum its copies; Stoker does.",
-)
 METHODS = ["none", "direct", "buffer", RUN_BUFFER]
 
 
@@ -38,13 +28,13 @@ def sections(results: Path) -> Iterator[Section]:
     times = _compared(times)
     blocks = [*caveats.of(times), *_costs(times)]
     if (buffered := times[times["buffer"] != ""]).empty:
-        yield Section("Checkpoints", blocks, published=[PAPER])
+        yield Section("Checkpoints", blocks)
         return
     ranked = _ranked(buffered)
     blocks += _timelines(results, times, ranked[-1:])
     best = ranked.to_dict("records")[-1]
     headline, answer, steps = _conclude(best, caveats.basis(times, best["runs"]))
-    yield Section("Checkpoints", blocks, [answer], steps, [headline], [PAPER])
+    yield Section("Checkpoints", blocks, [answer], steps, [headline])
 
 
 def _sharded(times: pd.DataFrame) -> Section:
