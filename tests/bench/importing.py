@@ -6,6 +6,7 @@ imported PyTorch.
 
 import json
 import sys
+import time
 from pathlib import Path
 
 from harness import PEERS, interleave, quoted, run
@@ -70,11 +71,14 @@ def job(nodes, script):
     def measure():
         remount()
         sent_before, used_before, out = sent_bytes(), processor_s(), STATE / "times"
-        batch = ["sbatch", "--wait", f"--nodes={nodes}", f"--output={out}", f"--error={out}.log"]
-        try:
-            run(*batch, f"--wrap=set -e; date +%s.%N; {script}")
-        except SystemExit as failure:
-            sys.exit(f"{failure}{out.with_suffix('.log').read_text()}")
+        batch = ["sbatch", f"--nodes={nodes}", f"--output={out}", f"--error={out}.log"]
+        run(*batch, f"--wrap=set -e; date +%s.%N; {script}; touch {out}.ok")
+        # sbatch's own --wait looks less and less often.
+        while run("squeue", "--noheader"):
+            time.sleep(1)
+        if not out.with_suffix(".ok").exists():
+            sys.exit(out.with_suffix(".log").read_text())
+        out.with_suffix(".ok").unlink()
         start, *ends = map(float, out.read_text().split())
         assert len(ends) == nodes
         return {

@@ -97,7 +97,7 @@ def run(
     """
     if not (mounted or cached or buffered) and any([local, cold, extract, writes, stats]):
         raise StokerError(
-            "these options apply to a pack or a cache. Add --mount PACK or --cache DIR."
+            "--local, --cold, --extract, --writes and --stats apply to a pack or a cache. Add --mount PACK or --cache DIR."
         )
     if snapshot and not mounted:
         raise StokerError("--snapshot applies to a pack. Leave it out, or add --mount PACK.")
@@ -107,11 +107,15 @@ def run(
         raise StokerError(
             "--writes, --cold and --extract apply to a pack. Leave them out, or add --mount PACK."
         )
-    source = click.get_current_context().get_parameter_source("packs")
-    if source is ParameterSource.COMMANDLINE and not cached:
+    source = click.get_current_context().get_parameter_source
+    if source("packs") is ParameterSource.COMMANDLINE and not cached:
         raise StokerError(
             "--packs keeps what is cached. Add --cache DIR, or use --mount for a pack."
         )
+    if source("packs_limit") is ParameterSource.COMMANDLINE and packs is None:
+        raise StokerError("--packs-limit applies to --packs. Add --packs FOLDER, or leave it out.")
+    if packs == "auto":
+        raise StokerError("--packs has no `auto`. Give it a folder that all nodes share.")
     if keep and buffered and not (mounted or cached):
         raise StokerError("--keep applies to a pack or a cache. Leave it out.")
     if (cached or buffered) and local is None:

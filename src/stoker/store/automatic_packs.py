@@ -62,6 +62,11 @@ def parse(text: str) -> Path:
 
 def usable(folder: PacksFolder, served: Sequence[Path]) -> PacksFolder | None:
     """Packs among a job's data would change what it lists."""
+    if os.path.lexists(folder.path) and not folder.path.is_dir():
+        notice(
+            f"warning: {folder.path} is not a folder, so this run keeps no packs. Change --packs."
+        )
+        return None
     if holder := next(filter(folder.path.is_relative_to, served), None):
         notice(
             f"warning: {folder.path} lies in {holder}, so this run keeps no packs. "

@@ -156,7 +156,7 @@ def test_the_limit_holds_and_is_named(kept):
         assert "limit of 1.00 MB. Raise --packs-limit" in kept.done.stderr
     assert kept.read("--packs-limit=1MB")[0] > 100
     kept.read("--packs-limit=0")
-    assert not kept.increments
+    assert not kept.increments and "of packs, since --packs-limit" in kept.done.stderr
 
 
 def test_the_packs_leave_most_of_a_small_disk_to_the_job(kept):

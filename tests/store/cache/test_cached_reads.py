@@ -169,6 +169,8 @@ def test_nothing_is_left_on_local_storage(cached, tmp_path):
         (["--cache=.", "--packs="], "--packs is empty"),
         (["--cache=.", "--packs", "--keep"], "--packs is empty"),
         (["--cache=.", "--packs=/p", "--packs-limit=much"], "much"),
+        (["--cache=.", "--packs=auto"], "has no `auto`"),
+        (["--cache=.", "--packs-limit=1G"], "Add --packs FOLDER"),
         (["--packs=/p"], "Add --cache DIR"),
         (["--cache=.", "--extract"], "apply to packs alone"),
     ],

@@ -166,3 +166,10 @@ def test_what_a_job_does_to_its_local_folder_never_reaches_the_real_one(software
     script = f"{quoted(*chain)}; {changing}; {quoted(*chain)}"
     assert software.run("sh", "-ec", script).stdout == "12\n12\n"
     assert trees.snapshot(software.root) == before
+
+
+def test_a_running_programs_copy_has_all_of_its_bytes(software, tmp_path):
+    software.root = Path(sys.prefix)
+    code = "import os; os.system(f'cmp /proc/{os.getpid()}/exe {os.sys.executable} && echo same')"
+    done = software.run(*python(code), options=[f"--packs={tmp_path}/p", f"--local={tmp_path}/l"])
+    assert done.stdout == "same\n"

@@ -42,16 +42,17 @@ pub fn allows_programs(store: &Store) -> bool {
 pub fn write(file: &WholeFile, out: &CopyDraft) -> Result<(), Obstacle> {
     let (store, size) = (file.store(), file.size());
     // A block at a time stays in the processor's cache from its decoding to its copy.
-    let mut step = PIECE_BYTES;
+    let (mut step, mut omitted) = (PIECE_BYTES, Vec::new());
+    // A cached file's copy stays whole, since a job may open it as the real one, by /proc.
     if let WholeFile::Packed(_) = file {
         // A program cannot do without its files, so they may go past the room, but leave less of it.
         store.inventory.take_room(size.min(store.inventory.spare_bytes()));
         step = BLOCK_BYTES;
+        omitted = debug_sections::find(size, |bytes| {
+            let read = pieces(bytes, PIECE_BYTES).map(|piece| file.read(piece, true).ok());
+            Some(read.collect::<Option<Vec<_>>>()?.concat())
+        });
     }
-    let omitted = debug_sections::find(size, |bytes| {
-        let read = pieces(bytes, PIECE_BYTES).map(|piece| file.read(piece, true).ok());
-        Some(read.collect::<Option<Vec<_>>>()?.concat())
-    });
     let is_needed = |block: &Range<u64>| !omitted.iter().any(|section| section.covers(block));
     whole_file::in_pieces(store, size, file.first_own(), |piece| {
         let mut blocks = pieces(piece, step).filter(is_needed);

@@ -67,7 +67,16 @@ impl Keeper {
         if let Some(held) = self.acquire(&mut state).filter(|_| self.terms.free_bytes.is_some()) {
             let allowed_bytes = self.allowed_bytes(held.stored_bytes(), 0);
             // Free space comes and goes, so only a limit is enforced to the byte.
-            held.shrink(self.terms.limit_bytes.min(2 * allowed_bytes));
+            let (most_bytes, before) =
+                (self.terms.limit_bytes.min(2 * allowed_bytes), held.stored_bytes());
+            held.shrink(most_bytes);
+            if held.stored_bytes() < before {
+                let [removed, most] = [before - held.stored_bytes(), most_bytes].map(DecimalBytes);
+                let text = format!(
+                    "removed {removed} of packs, since --packs-limit and the free space allow {most}."
+                );
+                events.warn("shrunk", &text);
+            }
         }
         state.lock = None;
         drop(state);
