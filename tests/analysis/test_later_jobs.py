@@ -7,7 +7,8 @@ import pytest
 from running import on_cluster, run, stoker
 
 from stoker.analysis.advice import ranking, text
-from stoker.analysis.advice.later_jobs import JobValues
+from stoker.analysis.advice.findings import Remedy
+from stoker.analysis.advice.later_jobs import JobValues, lasting
 from stoker.analysis.advice.training import Training
 
 READ = "import glob; [open(name, 'rb').read() for name in glob.glob('**/*.bin', recursive=True)]\n"
@@ -139,3 +140,8 @@ def test_the_command_gets_the_hosts_and_the_id_of_the_next_job(tmp_path):
         sbatch -Q -W -w n2 -o second.log second"""
     on_cluster(2, "bash", "-ec", script, cwd=tmp_path)
     assert "--master=n2:29500 --rdzv-id 2 --epochs 1\n" in (tmp_path / "second.log").read_text()
+
+
+def test_a_numbered_folder_that_holds_both_data_and_output_is_not_taken_for_a_save():
+    data, written = "/lustre/scratch/project_465/data", {"/lustre/scratch/project_465/out/log"}
+    assert lasting(Remedy(cache=(data,)), "", JobValues(), written).cache == (data,)

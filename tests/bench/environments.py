@@ -26,8 +26,8 @@ def imports(bench):
         )
     times = {name: column(runs, "total_s") for name, runs in got.items()}
     bench.ratio("direct, over the first run", times["direct"], times["first"], "s", least=1.25)
-    sent_mb = ([got[name][-1]["sent_bytes"] / 1e6] for name in ("first", "first on 1"))
-    bench.ratio("its traffic, over that on one node", *sent_mb, "MB", most=1.1)
+    sent_mb = ([got[name][-1]["sent_bytes"] / 1e6] for name in ("first", "first on 4"))
+    bench.ratio("its traffic, over that on 4 nodes", *sent_mb, "MB", most=1.1)
     floor = statistics.median(times["warm local"])
     lost = {name: [total - floor for total in totals] for name, totals in times.items()}
     bench.ratio(

@@ -107,7 +107,7 @@ def race(nodes):
     scripts = {"second": CACHED, "by hand": STOKER, "direct": DIRECT, "squashfuse": SQUASHFUSE}
     jobs = {name: job(nodes, script) for name, script in scripts.items()}
     got = interleave({"first": first, **jobs, "warm local": warm_local}, ROUNDS)
-    return got | {"first on 1": [first(1)], "sbcast and tar": [job(nodes, SBCAST)()]}
+    return got | {"first on 4": [first(4)], "sbcast and tar": [job(nodes, SBCAST)()]}
 
 
 if __name__ == "__main__":

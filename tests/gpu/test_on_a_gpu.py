@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from projects import Project
 from running import quoted, run, stoker, stoker_json
 
 PYTHON = os.environ.get("GPU_PYTHON")
@@ -104,7 +105,11 @@ def test_a_profile_counts_the_workers_reads_and_times_the_steps(training, tmp_pa
     assert "small-files" in advice
 
 
-def test_a_sweep_has_the_gpus_name_and_utilization(training, project):
+def test_a_sweep_has_the_gpus_name_and_utilization(training, tmp_path):
+    # `make setup` would also make the environment for Horovod.
+    stoker("init", tmp_path / "project")
+    run(tmp_path / "project/scripts/setup")
+    project = Project(tmp_path / "project")
     loop = f"for _ in 1 2 3; do {quoted(PYTHON, TRAINING)} {{data}}/images {{data}}/model.safetensors {{out}}; done"
     own = {"command": loop, "dataset": "d", "batch": 50, "gpus_per_node": 1, "python": PYTHON}
     project.configure(

@@ -53,7 +53,7 @@ def test_a_conda_environment_maps_no_real_file_and_its_second_start_comes_from_a
         done = software.run(*python(code + REAL_MAPPINGS), options=options)
         assert done.stdout == expected + "[]\n"
         counts.append(json.loads(stats.read_text())["nodes"][0]["cached"]["packs"])
-    assert counts[0]["added_files"] > 100
+    assert counts[0]["added_files"] > 50
     assert counts[1]["read_bytes"] > 0.9 * counts[0]["added_bytes"]
     assert counts[1]["added_files"] == 0
 

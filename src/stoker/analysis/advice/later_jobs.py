@@ -1,5 +1,6 @@
 """Keeps what held for the profiled job alone out of a command that later jobs will run."""
 
+import collections
 import datetime
 import os
 import re
@@ -98,7 +99,9 @@ def folder_of_all_runs(path: str, workplace: str, values: JobValues, is_output: 
 
 def lasting(remedy: Remedy, workplace: str, values: JobValues, written: set[str]) -> Remedy | None:
     """Return the remedy with paths that every later job has too, or None if none is left."""
-    families = {(part.parent, _family(part)) for part in _with_parents(written)}
+    families = collections.defaultdict(set)
+    for part in _with_parents(written):
+        families[part.parent, _family(part)].add(part.name)
 
     def source(path: str) -> str | None:
         if any(found[0].startswith("/") for found in values.find(path)):
@@ -106,7 +109,9 @@ def lasting(remedy: Remedy, workplace: str, values: JobValues, written: set[str]
         kept = Path(folder_of_all_runs(path, workplace, values, is_output=False))
         for part in (kept, *kept.parents):
             # The job saves successors beside it, so some job will delete it.
-            is_rotated = _family(part) != part.name and (part.parent, _family(part)) in families
+            is_rotated = _family(part) != part.name and families[part.parent, _family(part)] - {
+                part.name
+            }
             if is_rotated and not Path(workplace).is_relative_to(part) and len(part.parts) > 3:
                 kept = part.parent
         # Elsewhere than on the job's cluster, every path would seem to be gone.
