@@ -43,7 +43,7 @@ class Reader:
         section = section_of(heading).replace("~/envs/torch", str(environment))
         blocks = dict(reversed(BLOCK.findall(section)))
         script = BLOCK.findall(section)[0][1]
-        (name,) = re.findall(r"Save\s(?:this|it)\sas\s`(\S+)`", section)
+        (name,) = re.findall(r"[Ss]ave\s(?:this|it)\sas\s`(\S+)`", section)
         plain_script, count = STOKER_RUN.subn("", script)
         assert count == 1
         plain_commands = re.sub(r"^stoker .*\n", "", blocks["sh"], flags=re.MULTILINE)

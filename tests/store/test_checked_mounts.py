@@ -68,6 +68,18 @@ def test_a_purge_stops_the_run(dataset, pack, gone, options):
     assert gone in mounted(pack, "--snapshot", "ls", dataset).stdout
 
 
+def test_a_folder_that_is_swapped_from_outside_during_the_run_is_no_purge(tmp_path):
+    """An environment is checked only as the job enters its folders."""
+    files = {"conda-meta/history": b"", "top/lib/deep/old": b"x"}
+    source = trees.write(tmp_path / "source", files)
+    other = trees.write(tmp_path / "other", {"deep/new": b"x"})
+    stoker("pack", source, "-o", tmp_path / "pack")
+    outside = "STOKER_RESTORE_ENV=0 LD_PRELOAD="
+    swap = f"mv {source}/top/lib {tmp_path}/old; mv {other} {source}/top/lib"
+    script = f"sleep 0.1; {outside} sh -ec '{swap}'; ls {source}/top/lib/deep; sleep 0.3"
+    assert mounted(tmp_path / "pack", "sh", "-ec", script).stdout == "new\n"
+
+
 def test_a_source_without_files_counts_as_gone(dataset, pack):
     (dataset / "link").symlink_to("hello.txt")
     run("find", dataset, "-type", "f", "-delete")

@@ -17,7 +17,7 @@ use stoker_protocol::control::Report;
 use stoker_protocol::datasets::names::FolderRecord;
 use stoker_protocol::datasets::state::CheckTime;
 use stoker_protocol::datasets::status::{Status, wall_clock_ns};
-use stoker_protocol::datasets::{NameKey, checksum, listing, owner};
+use stoker_protocol::datasets::{NameKey, checksum, listing, owner, split};
 use stoker_protocol::frames::{MAX_REQUEST_BYTES, Request};
 
 use super::Datasets;
@@ -337,6 +337,13 @@ impl Datasets {
     /// For an entry that was gone from the source before the launch.
     pub(super) fn report_if_purged(&self, root: &Root, gone: u32) -> Option<()> {
         let error = root.pack.as_ref()?.purges.objection(root.index()?, gone)?;
+        // A folder that is moved during the run changes, but those below it do not.
+        let path = root.index()?.path(gone);
+        let mut above = &path[..];
+        while !above.is_empty() {
+            above = split(above).0;
+            root.stat_path(above).ok().filter(|it| self.state.predates_launch(it))?;
+        }
         self.store.events.report(&Report::Stop { error });
         Some(())
     }
