@@ -110,11 +110,10 @@ def test_an_installation_caches_mounts_and_buffers(programs, dataset, tmp_path):
         installed("run", "--mount=pack:/data", "--", "cat", "/data/hello.txt").stdout == "hello\n"
     )
 
-    # While it is open, a buffered file lies on the local disk.
-    save = "exec 3>out/weights; echo trained >&3; env -u LD_PRELOAD grep -rl trained local"
+    save = ["dd", "if=/dev/zero", "of=out/weights", "bs=1M", "count=20"]
     (tmp_path / "out").mkdir()
-    assert installed("run", "--buffer=out", "--local=local", "--", "sh", "-ec", save).stdout
-    assert (tmp_path / "out/weights").read_text() == "trained\n"
+    assert "drained 1 file" in installed("run", "--buffer=out", "--local=local", "--", *save).stderr
+    assert (tmp_path / "out/weights").read_bytes() == bytes(20 << 20)
 
 
 @pytest.mark.long
