@@ -14,7 +14,7 @@ _NAMED_SKIPS = 10
 @click.command()
 @logs_argument
 @click.option("--hide-names", is_flag=True, help="Number the jobs, users and programs instead.")
-@click.option("--out", metavar="DIR", type=PATH, help="Also write survey.csv into this folder.")
+@click.option("--out", metavar="DIR", type=PATH, help="Also write the CSV tables into this folder.")
 @click.option(
     "--index",
     metavar="FILE",

@@ -109,12 +109,14 @@ def _judge(results: Path, name: str, one: Expectation) -> Iterator[Verdict]:
 
 def _unmatched(results: Path, one: Expectation, has_any: bool) -> list[str]:
     """Name a value of `where` that chose no row, since the others must not pass for it."""
+    nodes = " on several nodes" if one.table.endswith("_nodes") else ""
+    remedy = f"Measure that{nodes}, or correct `where` or the bound's unit."
     for column, values in one.where.items():
         for value in values:
             where = {**(one.where if has_any else {}), column: [value]}
             if not readings.read(results, one.figure, where, one.unit):
-                return [f"No row with {column} {value} has it. Measure that, or correct `where`."]
-    return [] if has_any else [f"No such row of {one.table}.csv has it. Correct `where`."]
+                return [f"No row with {column} {value} has it. {remedy}"]
+    return [] if has_any else [f"No such row of {one.table}.csv has it. {remedy}"]
 
 
 def _remedy(reading: Reading, study: str) -> str:
