@@ -110,9 +110,8 @@ def in_folder(folder: Path) -> list[AutomaticPack] | None:
 
 
 def of_dataset(folder: Path, dataset: Path) -> AutomaticPack | None:
-    return next(
-        (pack for pack in in_folder(folder) or () if pack.source == dataset.resolve()), None
-    )
+    real = dataset.resolve()
+    return next((pack for pack in in_folder(folder) or () if pack.source == real), None)
 
 
 def clean(folder: Path) -> dict[str, Any]:

@@ -109,9 +109,8 @@ def lasting(remedy: Remedy, workplace: str, values: JobValues, written: set[str]
         kept = Path(folder_of_all_runs(path, workplace, values, is_output=False))
         for part in (kept, *kept.parents):
             # The job saves successors beside it, so some job will delete it.
-            is_rotated = _family(part) != part.name and families[part.parent, _family(part)] - {
-                part.name
-            }
+            siblings = families[part.parent, _family(part)] - {part.name}
+            is_rotated = _family(part) != part.name and siblings
             if is_rotated and not Path(workplace).is_relative_to(part) and len(part.parts) > 3:
                 kept = part.parent
         # Elsewhere than on the job's cluster, every path would seem to be gone.

@@ -82,8 +82,8 @@ class Launch:
         buffers = [f"--buffer={path}" for path in _outermost(remedy.buffer)]
         named = {option.partition("=")[0] for option in kept}
         extras = [*(["--local=auto"] if mounts else []), *remedy.run_options]
-        for root in remedy.packed[: bool(caches)]:
-            folder = automatic_packs.suggested_folder(Path(root), Path(self.folder))
+        if caches and remedy.packed:
+            folder = automatic_packs.suggested_folder(Path(remedy.packed[0]), Path(self.folder))
             extras.append(f"--packs={folder}")
         extras = [option for option in extras if option.partition("=")[0] not in named]
         return list(dict.fromkeys([*caches, *mounts, *buffers, *kept, *extras]))
