@@ -30,6 +30,7 @@ def test_the_store_needs_no_extra_and_other_commands_name_theirs(dataset, tmp_pa
     served = run(*bare, "run", f"--mount={tmp_path / 'pack'}:/data", "--", "cat", "/data/hello.txt")
     assert served.stdout == "hello\n"
     run(*bare, "drain", dataset, tmp_path / "drained", "--settle=0")
+    assert "reads served" in run(*bare, "check", tmp_path, "--only=cache", "--calls=100").stdout
     for words in (["plan", "x"], ["advise", tmp_path], ["parse", "darshan", tmp_path], ["doctor"]):
         assert "pip install 'stoker[analysis]'" in refusal(*bare, *words)
     assert "stoker[analysis]" in refusal(

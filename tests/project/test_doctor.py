@@ -73,7 +73,9 @@ def test_a_machine_without_slurm_gets_remedies_and_no_failure(no_slurm, tmp_path
     for name in ("slurm", "training", "mpi", "ior"):
         assert checks[name]["status"] == "warning"
         assert checks[name]["remedy"]
-    assert {checks[name]["status"] for name in ("workflow", "tier shared", "darshan")} == {"ok"}
+    assert {
+        checks[name]["status"] for name in ("workflow", "tier shared", "calls in shared", "darshan")
+    } == {"ok"}
     assert "sbatch is not on the PATH" in refusal("stoker", "doctor", "--draft=a.yaml", **no_slurm)
     assert os.listdir(tmp_path) == ["bin"]  # noqa: PTH208
 

@@ -3,7 +3,6 @@
 import errno
 import os
 import random
-import sys
 from pathlib import Path
 
 import pytest
@@ -19,6 +18,7 @@ from running import (
     stoker,
 )
 
+from stoker.oracle import workspace
 from stoker.studies.datasets import mnist
 
 CLIENTS = Path(__file__).parent / "clients"
@@ -67,8 +67,8 @@ def test_the_posix_probe_agrees(probed, staging, codec, is_checked):
 @pytest.mark.parametrize(("seed", "codec"), list(enumerate(["none", "lz4", "zstd", "auto"])))
 def test_random_calls_match_a_read_only_file_system(tmp_path, staging, seed, codec, is_checked):
     (tmp_path / "in/only").mkdir(parents=True)
-    tree = trees.random_tree(tmp_path / "in/only/tree", seed, entries=60)
-    client = [sys.executable, CLIENTS / "random_calls.py", tree, seed]
+    tree = trees.backdate(trees.random_tree(tmp_path / "in/only/tree", seed, entries=60))
+    client = workspace.client("random_calls", tree, seed, 4000, "attempts")
     pack = tmp_path / "pack"
     stoker("pack", tree, "-o", pack, "--codec", codec, "--partition-size=400K")
     read_only = 'mount --bind -o ro "$1" "$1"; shift; exec "$@"'

@@ -12,6 +12,7 @@ from stoker.errors import StokerError, describe_os_error, report_failure
 COMMANDS = {
     "init": "project:init",
     "doctor": "doctor:doctor",
+    "check": "check:check",
     "pack": "packs:pack",
     "info": "packs:info",
     "verify": "packs:verify",

@@ -1,10 +1,10 @@
 """`stoker doctor`."""
 
-from dataclasses import asdict
 from pathlib import Path
 
 import click
 
+from stoker import checks
 from stoker.cli.options import PATH, json_option, print_result
 from stoker.quantities import parse_time
 
@@ -28,15 +28,14 @@ def doctor(
 ) -> int:
     """Check Slurm, MPI, GPUs, tiers, environments, IOR and Darshan, and name each remedy.
 
-    Without --launch, it submits nothing. The status is 1 if a check has failed.
+    It runs a short `stoker check` in each shared tier. Without --launch, it submits nothing. The
+    status is 1 if a check has failed.
     """
-    from stoker.project.doctor import checks, run_checks
+    from stoker.project.doctor import run_checks
 
     if site and draft:
         raise click.UsageError("--draft checks the site that it writes, so leave --site out.")
     asked = run_checks.DoctorOptions(config, site, account, draft, launch, parse_time(wait))
     found = run_checks.run(asked)
-    is_ok = all(check.status != "failed" for check in found)
-    fields = {"format_version": 1, "ok": is_ok, "checks": [asdict(check) for check in found]}
-    print_result(fields, checks.render(found), as_json)
-    return int(not is_ok)
+    print_result(checks.as_fields(found), checks.render(found), as_json)
+    return int(not checks.have_passed(found))

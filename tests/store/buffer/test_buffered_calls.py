@@ -8,7 +8,7 @@ import second_jobs
 import trees
 from running import on_cluster, quoted, run
 
-CLIENT = [sys.executable, Path(__file__).parent / "clients/random_writes.py"]
+CLIENT = [sys.executable, Path(__file__).parent / "clients/writes_in_turn.py"]
 
 
 def seeds(quick, total):

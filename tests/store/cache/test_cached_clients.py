@@ -1,13 +1,13 @@
 """Programs get the same answers with `--cache` as without it."""
 
-import os
 import shutil
-import sys
 from pathlib import Path
 
 import pytest
 import trees
 from running import POSIX_PROBE, TRAIN_PYTHON, compile_client, run
+
+from stoker.oracle import workspace
 
 CLIENTS = Path(__file__).parents[1] / "clients"
 
@@ -32,9 +32,8 @@ def test_random_calls_and_writes_match_the_real_folder(cached, tmp_path, seed):
         shutil.rmtree(tmp_path / "in", ignore_errors=True)
         tree.parent.mkdir(parents=True)
         trees.random_tree(tree, seed, entries=400, sizes=[0, 1, 4096, 20_000, 300_000, 1_100_000])
-        for name in trees.snapshot(tree):
-            os.utime(tree / name, (1, 1), follow_symlinks=False)
-        printed = runner(sys.executable, CLIENTS / "random_calls.py", tree, seed, "writes").stdout
+        trees.backdate(tree)
+        printed = runner(*workspace.client("random_calls", tree, seed, 4000, "writes")).stdout
         return printed.splitlines(), trees.snapshot(tmp_path / "in", times=False)
 
     real, real_tree = outcome(run)

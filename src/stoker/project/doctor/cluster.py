@@ -4,7 +4,7 @@ import re
 import shutil
 from dataclasses import dataclass
 
-from stoker.project.doctor.checks import output_of
+from stoker.project.doctor.programs import output_of
 
 # Features come last, since they may hold the separator.
 _FORMAT = "%P|%a|%D|%c|%m|%l|%s|%G|%f"

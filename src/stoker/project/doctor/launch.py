@@ -11,14 +11,14 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+from stoker.checks import Check
 from stoker.cluster import processes
 from stoker.cluster.slurm import allocation, client, options
-from stoker.cluster.supervisor import unwind_on_signals
 from stoker.cluster.tiers import mounts
 from stoker.config.site import Site
 from stoker.errors import StokerError, notice
 from stoker.project.doctor import probe, software
-from stoker.project.doctor.checks import Check, last_lines, output_of
+from stoker.project.doctor.programs import last_lines, output_of
 from stoker.quantities import counted
 
 _JOB_S, _POLL_FILES_S, _POLL_SLURM_S = 300, 0.25, 15
@@ -33,7 +33,6 @@ def check(
     site: Site, site_file: Path, python: str, local: str, request: Sequence[str], wait_s: int
 ) -> list[Check]:
     """Run the check on the first two nodes of this allocation, or else submit `request`."""
-    unwind_on_signals()
     job = allocation.current()
     hosts = job.hosts()[:2] if job else []
     shape = shape_of(site, len(hosts) or 2)

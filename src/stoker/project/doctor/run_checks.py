@@ -4,13 +4,15 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
+from stoker.checks import Check
 from stoker.cluster.slurm import options
+from stoker.cluster.supervisor import unwind_on_signals
 from stoker.config import loader, site
 from stoker.config.baseline import BaselineSettings
 from stoker.config.settings import Settings
 from stoker.errors import StokerError
 from stoker.project.doctor import cluster, draft, launch, software, storage
-from stoker.project.doctor.checks import Check, output_of
+from stoker.project.doctor.programs import output_of
 
 _CONFIG = Path("config.yaml")
 
@@ -27,6 +29,7 @@ class DoctorOptions:
 
 def run(asked: DoctorOptions) -> list[Check]:
     """Run every check, and write a draft or launch a job if asked to."""
+    unwind_on_signals()
     settings, checks = _settings(asked.config)
     found, slurm = _slurm()
     if not found and (asked.draft or asked.launches):

@@ -7,12 +7,13 @@ import shutil
 from typing import Any
 
 from stoker.analysis.recorder import site_darshan
+from stoker.checks import Check
 from stoker.config.baseline import BaselineSettings
 from stoker.config.site import Site
 from stoker.errors import StokerError
 from stoker.project.doctor import probe
-from stoker.project.doctor.checks import Check, output_of
 from stoker.project.doctor.cluster import Cluster
+from stoker.project.doctor.programs import output_of
 from stoker.store import native
 from stoker.studies.baseline import programs
 

@@ -1,30 +1,52 @@
 """Checks of the tiers and datasets, as this machine sees them."""
 
 import os
+import shlex
 from pathlib import Path
 
+from stoker.checks import Check
+from stoker.cluster.slurm import environment
 from stoker.cluster.tiers import free_space, mounts
 from stoker.config.fields import expand_path
 from stoker.config.settings import DEFAULT_TIERS, Settings
 from stoker.config.site import Site
 from stoker.errors import StokerError
-from stoker.project.doctor.checks import Check
+from stoker.oracle import suite
 from stoker.quantities import format_size
 from stoker.runtime import local_storage
 
 _ON_NODES = "`stoker doctor --launch` checks it on the compute nodes."
+_SHORT_CHECKS, _SHORT_CALLS = ("cache", "buffer"), 100
 
 
 def tiers(settings: Settings, site: Site, has_slurm: bool) -> list[Check]:
     shared = {name: expand_path(t.path) for name, t in settings.tiers.items() if not t.local}
     local = {name: tier.path for name, tier in settings.tiers.items() if tier.local}
+    shared = shared or {DEFAULT_TIERS[0]: Path.cwd()}
     return [
-        *(_folder(name, path) for name, path in (shared or {DEFAULT_TIERS[0]: Path.cwd()}).items()),
+        *(check for name, path in shared.items() for check in _shared(name, path)),
         *(
             _local(name, text, has_slurm)
             for name, text in (local or {DEFAULT_TIERS[1]: site.local}).items()
         ),
     ]
+
+
+def _shared(name: str, path: Path) -> list[Check]:
+    """Describe a shared tier, and run a short form of `stoker check` there, on this host alone."""
+    folder = _folder(name, path)
+    if folder.status != "ok":
+        return [folder]
+    there, outside_jobs = free_space.nearest(path), environment.for_client(os.environ)
+    asked = suite.Request(there, _SHORT_CHECKS, _SHORT_CALLS, environment=outside_jobs)
+    _, *found = suite.run(asked)
+    in_full = f"`stoker check {shlex.quote(str(there))}` checks more."
+    if faults := [it for it in found if it.status != "ok"]:
+        worst = min(faults, key=lambda it: it.status != "failed")
+        detail = f"--{worst.name}: {worst.detail}"
+        return [folder, Check(f"calls in {name}", worst.status, detail, in_full)]
+    detail = "random calls under --cache and --buffer gave the plain folder's results."
+    return [folder, Check(f"calls in {name}", "ok", detail, in_full)]
 
 
 def _folder(name: str, path: Path) -> Check:

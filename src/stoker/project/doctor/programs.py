@@ -1,24 +1,11 @@
-"""The result of one check, and the programs that checks ask."""
+"""Asks the programs that checks depend on."""
 
 import os
 import subprocess
-from dataclasses import dataclass
-from typing import Literal
-
-from tabulate import tabulate
 
 from stoker.cluster.slurm import environment
 from stoker.errors import StokerError
 from stoker.redaction import Redactor
-
-
-@dataclass(frozen=True)
-class Check:
-    name: str
-    # A warning limits what can run, and a failure stops what the config asks for.
-    status: Literal["ok", "warning", "failed"]
-    detail: str
-    remedy: str = ""
 
 
 def output_of(*argv: str, timeout_s: int = 20) -> str:
@@ -47,8 +34,3 @@ def output_of(*argv: str, timeout_s: int = 20) -> str:
 
 def last_lines(output: str) -> str:
     return " ".join(" ".join(output.strip().splitlines()[-3:]).split())
-
-
-def render(checks: list[Check]) -> str:
-    rows = [(check.status, check.name, f"{check.detail}\n{check.remedy}") for check in checks]
-    return tabulate(rows, tablefmt="plain", disable_numparse=True)
