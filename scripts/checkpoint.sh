@@ -9,7 +9,7 @@ stoker_resumable() {
 }
 
 # stoker_end_on_signal [OPTION]... -- COMMAND...
-# Runs COMMAND. On the signal of `--signal=B:USR1@SECONDS`, the tasks of its sruns get SIGTERM.
+# Runs COMMAND, and sends SIGTERM to the tasks of its sruns on `--signal=B:USR1@SECONDS`.
 stoker_end_on_signal() {
     local wrapper words
     _stoker_parse "$@" || return

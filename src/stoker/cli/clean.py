@@ -12,10 +12,12 @@ from stoker.store import automatic_packs, cleaning
 @click.argument("folder", metavar="DIR", envvar=automatic_packs.FOLDER_VARIABLE)
 @json_option
 def clean(folder: str, as_json: bool) -> None:
-    """Remove the packs that `run --packs` keeps in DIR, and what `run --keep` and killed runs left.
+    """Remove automatic packs, and what --keep and killed runs left in DIR.
 
     DIR is $STOKER_PACKS by default. In a Slurm job it covers every node, and variables in DIR
     expand on each. What a running job uses stays.
+
+    With --json it prints packs, pack_bytes, packs_in_use, kept_bytes, leftovers and nodes.
     """
     nodes = cleaning.clean(folder, allocation.current(), spare_kept=False)
     totals = {key: sum(node[key] for node in nodes) for key in ("kept_bytes", "leftovers")}

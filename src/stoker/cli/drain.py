@@ -32,13 +32,17 @@ class Seconds(click.ParamType[float]):
 @click.argument("local", type=PATH)
 @click.argument("shared", type=PATH)
 @click.option("--watch", is_flag=True, help="Go on until SIGTERM or SIGINT, then drain once more.")
-@click.option("--restore", is_flag=True, help="First copy SHARED's entries to LOCAL.")
+@click.option(
+    "--restore",
+    is_flag=True,
+    help="First copy SHARED's entries to LOCAL. This must end before the program starts.",
+)
 @click.option(
     "--settle",
     "settle_s",
     type=Seconds(),
     default="2",
-    help="How long a finished entry has not changed. [default: 2]",
+    help="How long a finished entry must have been unchanged. [default: 2]",
 )
 @click.option(
     "--retry",
@@ -47,7 +51,12 @@ class Seconds(click.ParamType[float]):
     default="30",
     help="How long to retry a failed copy. [default: 30]",
 )
-@click.option("--timeout", "timeout_s", type=Seconds(), help="Give up on unfinished entries.")
+@click.option(
+    "--timeout",
+    "timeout_s",
+    type=Seconds(),
+    help="Give up on unfinished entries after this long. [default: never]",
+)
 @json_option
 def drain(
     local: Path,
@@ -69,6 +78,19 @@ def drain(
     to other users.
 
     The status is 0 only when every entry found at the start is in SHARED.
+
+    An entry is a file or folder at the top of LOCAL. Entries appear oldest first, and a link such
+    as `latest` after its target. Save files that belong together in one folder, and keep open logs
+    out of it. Only --settle protects a file whose writer is on another node or is another user.
+    Deleting an entry in LOCAL does not delete it in SHARED.
+
+    An entry of SHARED that this job neither restored nor wrote is renamed to NAME.kept-TIME before
+    it is replaced. That also happens if two nodes write different contents to one path.
+
+    If several nodes write one folder, run --watch on each, with a --settle that is longer than they
+    lag behind each other. If one of them is lost, the folder does not appear.
+
+    With --json it prints restored, drained, bytes and kept.
     """
     signals: list[int] = []
 

@@ -19,6 +19,12 @@ def ior(file: TextIO, as_json: bool) -> None:
     The median leaves out the first repetition if there are several. A run that failed, was killed
     or read back wrong data is refused. Each start of IOR, and each test of a script, is listed as
     a run of its own.
+
+    It reads IOR 2.10 to 4.x. CSV has no closing line, so a CSV run that was killed between two
+    repetitions passes for a shorter one.
+
+    With --json it prints write and read, each with mib_per_s and median_mib_per_s, and under runs
+    the same for each test, with its tasks and transfer_size.
     """
     runs = ior_output.parse(file.read(), file.name)
     each = [

@@ -45,32 +45,43 @@ def _ior_words(lines: list[str]) -> list[str]:
 
 class BaselineSettings(StudySettings):
     nodes: Values[Annotated[Count, Field(le=MAX_NODES)]] = [1, 2]
-    """Without Slurm, only 1."""
+    """The numbers of nodes. Without Slurm there is only 1."""
     runs: Runs = 6
+    """How often each test runs. The median leaves out the first run."""
     duration: Seconds = 10
     """Each run stops after this long."""
     size: Bytes = 1 << 30
-    """Written and read by each node."""
+    """What each node writes and reads."""
     ranks_per_node: Annotated[Count, Field(le=1024)] = 1
-    """They share their node's `size` and `files`."""
+    """The processes on each node. They share its `size` and `files`."""
     transfer_size: Values[Bytes] = [4 << 20]
-    """Each is measured, in turns."""
+    """The size of each call. Several sizes are measured in turns."""
     shared_file: bool = False
-    """Whether all ranks use one file on a shared tier, and not one each."""
+    """Whether all ranks use one file. A local tier keeps a file for each rank."""
     direct: bool | None = None
     """Whether to use O_DIRECT. By default, where the tier allows it."""
     ior_options: Annotated[Several[Line], AfterValidator(_ior_words)] = []
-    """Added to each IOR command, such as `-a MPIIO -c`."""
+    """Words to add to each IOR command. An example is `-a MPIIO -c`. They do not work with fio, and
+    flags that Stoker sets are refused.
+    """
     files: Count = 1000
-    """For each node, in the small-file tests."""
+    """The small files on each node. mdtest creates, stats, reads and removes files of 4 KiB. On a
+    shared tier each node takes another's, so that its own cache does not answer.
+    """
     file_sizes: OptionalValues[Bytes] = [1 << 10, 16 << 10, 128 << 10, 512 << 10, 2 << 20, 8 << 20]
+    """The sizes of whole files to read. A second job reads them in random order, as plain files,
+    from a pack, and on one node through squashfuse if that is installed. `[]` leaves it out.
+    """
     read_size: Bytes = 128 << 20
-    """The most data of one file size, for each node."""
+    """The most data of one such size on a node."""
     tool: Annotated[Literal["auto", "ior", "fio"], AnyCase] = "auto"
+    """The benchmark. `auto` takes IOR, or fio if there is none. A loop of Stoker's stands in for a
+    missing mdtest.
+    """
     setup: Several[Text] = []
-    """Shell lines that provide IOR, such as `module load ior`."""
+    """Shell lines that provide IOR or fio. An example is `module load ior`."""
     mpi: Line | None = None
-    """For srun's --mpi, if IOR's differs from the site's."""
+    """The `srun --mpi` that IOR needs. By default it is the site's."""
 
     @model_validator(mode="after")
     def _transfers_fit(self) -> Self:

@@ -42,13 +42,15 @@ Codecs = Annotated[OptionalValues[Annotated[Line, AfterValidator(_codec), AnyCas
 
 class CompressorsSettings(StudySettings):
     datasets: Several[Name] = []
-    """By default, all."""
+    """The datasets to try. By default, all."""
     codecs: Codecs = list(LEVELS)
-    """One without a level stands for all of its levels."""
+    """The codecs to try. One without a level stands for all of its levels."""
     max_files: Count = 2000
-    """Whose sizes are looked at."""
+    """How many files' sizes are looked at. The sample has files from each doubling of size, and a
+    piece of each large one.
+    """
     max_bytes: Bytes = 8 << 20
-    """That each codec compresses."""
+    """How much each codec compresses."""
 
     def references(self) -> Iterator[Reference]:
         yield "datasets", self.datasets, "datasets"

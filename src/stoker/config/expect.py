@@ -68,11 +68,18 @@ Cell = Annotated[Line, BeforeValidator(lambda cell: int(cell) if isinstance(cell
 
 class Expectation(Record):
     figure: Annotated[Line, AfterValidator(_figure), AnyCase]
-    """A table of results/ and one of its columns, such as `baseline.rate`."""
+    """A table and its column, such as `baseline.rate`. Predictions are never judged."""
     where: dict[Annotated[Line, AnyCase], NonEmptyList[Cell]] = {}
-    """By other columns, the values that choose the rows. Each row is judged on its own."""
+    """The values that other columns must have. A list allows several. Each row is judged on its
+    own, and the more rows match, the wider their intervals are.
+    """
     min: Bound | None = None
+    """The least that is acceptable. A bound may have a unit, such as `1.5 GB/s`, `2000 files/s`,
+    `90s` or `90%`. Without one it is in the column's own unit, and a share is a part of 1. A bound
+    on `rate` needs a unit, and applies only to the rows in that kind of unit.
+    """
     max: Bound | None = None
+    """The most that is acceptable."""
 
     @property
     def table(self) -> str:

@@ -27,26 +27,41 @@ DEFAULT_TIERS = ("shared", "local")
 
 class Settings(Record):
     site: Line = "local"
-    """A file in slurm/sites/, or a path to one's own."""
+    """A name in slurm/sites/, or the path of a site file."""
     account: Line | None = None
+    """The Slurm account that pays for the jobs."""
     max_node_hours: Positive | None = None
-    """A run that could cost more is refused."""
+    """A run that could cost more is refused. Each job counts with its whole time limit."""
     queues: Several[Queue] = []
-    """Partitions and other requests, which override the site's."""
+    """Requests for some jobs only, which override the site's."""
     retry_failed: bool = False
     """Whether a sweep runs its failed and skipped points again."""
     tiers: dict[Name, Tier] = {}
+    """The kinds of storage, by name. Packs go to the first shared tier, and are staged on the first
+    local one. Without any, `shared` is the project's data/, and `local` is the site's.
+    """
     datasets: dict[Name, Dataset] = {}
+    """The data, by name. A study may also name `synthetic-SHAPE` without defining it."""
     workloads: dict[Name, Workload] = {}
+    """The trainings, whose keys override the site's. Each is a command, a model or the emulator."""
     scaling: Scaling | None = None
+    """The target `scaling_sweep`."""
     baseline: Enabled[BaselineSettings] = None
+    """What each tier can give, by IOR and mdtest."""
     ingest: Enabled[IngestSettings] = None
+    """How fast tf.data draws batches, with decoding and without."""
     miniapp: Enabled[MiniappSettings] = None
+    """What input costs AlexNet, with prefetching and without."""
     checkpoint: Enabled[CheckpointSettings] = None
+    """What checkpoints cost, saved straight to each tier and through a buffer."""
     compressors: Enabled[CompressorsSettings] = None
+    """What each codec saves and costs."""
     profile: Enabled[ProfileSettings] = None
+    """tf-Darshan's experiments."""
     tune: Enabled[TuneSettings] = None
+    """Chooses a codec, repacks, and measures the gain."""
     survey: SurveySettings | None = None
+    """Ranks a centre's jobs from their Darshan logs."""
     expect: dict[Name, Expectation] = {}
     """Bounds on the studies' figures, by a name for the report."""
     allow_loss: Several[Name] = []

@@ -28,20 +28,25 @@ class JobSettings(Record):
     """What a site sets for every workload, and a workload may override."""
 
     ranks_per_node: Count = 1
+    """The processes on each node."""
     cpus_per_rank: Count = 1
+    """The cores for each rank and its workers."""
     gpus_per_node: Whole = 0
+    """The GPUs on each node."""
     memory: Bytes | None = None
-    """For each node."""
+    """The memory on each node."""
     time: Seconds = 1800
-    """The time limit of one point's job."""
+    """The time limit of a point's job."""
     duration: Seconds = 180
     """A point stops this long after its first sample."""
     startup: Seconds = 900
-    """A point fails if its first sample takes longer than this from the launch."""
+    """A point fails if its first sample takes longer."""
     setup: Several[Text] = []
     """Shell lines that each rank runs first, such as `module load`."""
     python: Line = ".envs/train/bin/python"
-    """The interpreter that has TensorFlow and Horovod."""
+    """The interpreter of a model or the emulator. A model needs TensorFlow and Horovod, and the
+    emulator mpi4py and NumPy.
+    """
 
     @property
     def interpreter(self) -> str:
@@ -56,26 +61,34 @@ class Request(Record):
     """What a job asks of Slurm, apart from its shape."""
 
     partition: Line | None = None
+    """The Slurm partition."""
     qos: Line | None = None
+    """The value of `--qos`."""
     constraint: Line | None = None
+    """The value of `--constraint`."""
     exclusive: bool | None = None
     """Whether the job keeps others off its nodes."""
     sbatch: SbatchOptions = []
-    """More options."""
+    """More options for sbatch. They are a list, or one string as on a command line."""
 
 
 class Queue(Request):
-    """A request for some jobs only. Where several apply, the last to set a key wins."""
+    """A request for some jobs only. Where several apply, the last to set a key wins, but their
+    `sbatch` lists add up.
+    """
 
     min_nodes: Count = 1
+    """The fewest nodes of a matching job."""
     max_nodes: Count | None = None
+    """The most nodes."""
     gpus: bool | None = None
-    """True for jobs that need GPUs, and false for those that need none."""
+    """Whether a matching job needs GPUs."""
     max_gpus: Count | None = None
-    """On each node."""
+    """The most GPUs on each node."""
     account: Line | None = None
+    """The Slurm account."""
     max_time: Seconds | None = None
-    """The longest time limit that Slurm accepts for these jobs."""
+    """The longest time limit that Slurm accepts there."""
 
     @model_validator(mode="after")
     def _can_apply(self) -> Self:
@@ -91,36 +104,45 @@ class Queue(Request):
 
 class Site(JobSettings, Request):
     local: Line = "${TMPDIR:-/tmp}"
-    """Node-local storage, or `auto` to find a disk. Variables expand on each node."""
+    """Each node's own storage, or `auto`. Variables expand on each node. A local tier in the config
+    wins.
+    """
     packs: Line | None = None
-    """A shared folder for `--packs`, unless $STOKER_PACKS is set. Variables expand in the job."""
+    """A shared folder for `--packs`. $STOKER_PACKS wins, and turns it off if it is empty. Variables
+    expand in the job.
+    """
     interface: Line | None = None
     """The network interface for reads between nodes. By default, the fastest."""
     gpu_partition: Line | None = None
+    """The partition for jobs with GPUs."""
     queues: Several[Queue] = []
+    """Requests for some jobs only."""
     gpu_gres: Line = "gpu:{gpus}"
-    """How to ask for GPUs. Empty where a job gets whole nodes and may not ask."""
+    """The `--gres` for GPUs. Leave it empty where a job gets whole nodes and may not ask."""
     gpu_option: Line | None = None
-    """An sbatch option in place of `gpu_gres`, such as `--gpus-per-node={gpus}`."""
+    """An sbatch option in place of `gpu_gres`. An example is `--gpus-per-node={gpus}`."""
     local_gres: Line | None = None
+    """The `--gres` that gets local storage."""
     local_constraint: Line | None = None
-    """What a job must request to get node-local storage."""
+    """The `--constraint` that gets local storage."""
     mpi: Line | None = None
-    """For srun's --mpi."""
+    """The value of `srun --mpi`."""
     launcher: Annotated[Literal["srun", "ibrun"], AnyCase] = "srun"
     """What starts the ranks."""
     srun: SrunOptions = []
     """More options for the launcher."""
     gpu_srun: SrunOptions = []
-    """More again, where each task has a GPU of its own, such as `--gpus-per-task=1`."""
+    """Further options, where each task has a GPU. An example is `--gpus-per-task=1`."""
     gpu_setup: Several[str] = []
-    """Shell lines that a rank with GPUs runs after `setup`, and that no workload overrides."""
+    """Shell lines that ranks with GPUs run after `setup`. No workload overrides them."""
     agent_srun: SrunOptions = []
-    """For the step that stages beside the ranks, such as `--network=no_vni`."""
+    """More options for the step that stages. An example is `--network=no_vni`."""
     max_shared_nodes: Count = 64
-    """A sweep reads plain shared files on no more nodes than this, since that slows others too."""
+    """The most nodes on which a sweep reads plain shared files. More would slow other users too."""
     pack_cpus: Count = 2
+    """The cores of the job that packs."""
     pack_time: Seconds = 4 * 3600
+    """That job's time limit."""
 
 
 def find(name: str, project: Path) -> Path:

@@ -16,9 +16,9 @@ Reference = tuple[str, list[str], str]
 
 class StudySettings(Record):
     tiers: Several[Name] = []
-    """By default, all."""
+    """The tiers to measure. By default, all."""
     time: Seconds = 1800
-    """The time limit of each job."""
+    """Each job's time limit."""
 
     def references(self) -> Iterator[Reference]:
         yield "tiers", self.tiers, "tiers"
@@ -28,8 +28,11 @@ class SampledSettings(StudySettings):
     """For a study that puts a sample of a dataset on each tier."""
 
     dataset: Name
+    """The dataset of which a sample is read."""
     max_files: Count = 2048
+    """The most files in the sample."""
     max_bytes: Bytes = 1 << 30
+    """The most bytes in the sample."""
 
     def references(self) -> Iterator[Reference]:
         yield from super().references()

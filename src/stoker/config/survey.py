@@ -5,6 +5,8 @@ from stoker.config.fields import ExpandedPath, NonEmptyList, Record
 
 class SurveySettings(Record):
     logs: NonEmptyList[ExpandedPath]
-    """Darshan logs, or folders that hold them at any depth."""
+    """Darshan logs, or folders that hold them."""
     hide_names: bool = False
-    """Whether jobs, users and programs get numbers in place of their names."""
+    """Whether jobs, users and programs get numbers for names. The report still shows your config,
+    and with it the paths in `logs`.
+    """

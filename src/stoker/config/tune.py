@@ -14,23 +14,37 @@ from stoker.config.studies import Reference, StudySettings
 
 class TuneSettings(StudySettings):
     workload: Name | None = None
-    """By default, the only one."""
+    """The workload to tune. By default it is the only one. Its dataset needs its files, and not
+    only a pack.
+    """
     nodes: Annotated[Count, Field(le=MAX_NODES)] = 1
+    """The nodes that it runs on."""
     capacity: Bytes | None = None
-    """The most that the store stages on a node."""
+    """The most that is staged on a node."""
     io: Io | None = None
-    """By default, as the workload's `prefetch` or its profile shows."""
+    """Whether the loader reads ahead (`async`). By default the workload's `prefetch` or its profile
+    decides.
+    """
     tolerance: Share = 0
+    """How much longer a step may take, to save room."""
     max_batch: Count | None = None
+    """The largest global batch that still learns well."""
     min_batch_per_gpu: Count | None = None
+    """The smallest batch that keeps a GPU busy."""
     max_files: Count = 4096
+    """The most files in the sample. Your script must be able to run on the sample, at the dataset's
+    path.
+    """
     max_bytes: Bytes = 1 << 30
-    """Of the sample that gives the step time, and checks the codecs."""
+    """The most bytes in the sample."""
     check: Codecs | None = None
-    """To train with, beside the chosen codec. By default, two that were rejected."""
+    """Codecs to try beside the planned one. By default they are two that were rejected. `[]` tries
+    none, and trusts the plan.
+    """
     check_runs: Annotated[Count, Field(ge=2, le=100)] = 4
+    """The short trainings with each codec."""
     runs: Annotated[Count, Field(le=100)] = 3
-    """Of the workload as it is and as tuned, in turns. A single run supports no verdict."""
+    """The runs before and after, in turns. A single run supports no verdict."""
     time: Seconds = 7200
 
     @model_validator(mode="after")

@@ -32,30 +32,63 @@ Nodes = Annotated[Count, Field(le=MAX_NODES)]
 
 class Workload(JobSettings):
     dataset: Name
+    """One of `datasets`."""
     batch: Count
-    """Samples a step, on each rank."""
+    """The samples in a step, on each rank."""
     model: Annotated[Line, AnyCase] | None = None
+    """A built-in model: `cnn`, `alexnet`, `resnet50`, `srgan` or `frnn`. They train with
+    TensorFlow, Horovod and Adam, on files in train/CLASS/ and val/CLASS/, or in CLASS/. `frnn`
+    reads npz files with `signals` and `disruptive`, and the others read images. `srgan` has VGG-19
+    features with random weights, and does not prefetch.
+    """
     small: bool = False
-    """The model with fewer and narrower layers."""
+    """Whether to narrow the model, for tests."""
     emulate: Annotated[PresetName, AnyCase] | None = None
-    """One of MLPerf Storage's workloads, on an emulated accelerator."""
+    """A workload of MLPerf Storage to emulate. It gives the batch, the step's time and the passing
+    utilization, and reads as many whole files as hold a sample's bytes. A run is no MLPerf result.
+    The report says which rules of v3.0 it met: `retinanet`, or `unet3d` on b200; the preset's batch
+    and step; files of the preset's size, with `files_per_sample: 1`; 500 steps an epoch and data of
+    five times the hosts' memory; five whole epochs, or eight for `retinanet`; and `repeats: 6`.
+    Stoker gives the first epoch's utilization and averages all repeats, where the benchmark takes
+    all epochs and drops the first run.
+    """
     accelerator: Annotated[Accelerator, AnyCase] | None = None
-    """By default h100, or b200 for retinanet."""
+    """The accelerator that it emulates. By default it is h100, or b200 for retinanet. A pair that
+    MLPerf Storage lacks needs `step_ms`.
+    """
     step_ms: Positive | None = None
-    """The time of a step on an emulated accelerator."""
+    """The time of an emulated step. The emulator reads real files, sleeps this long, and runs an
+    MPI allreduce. It asks for no GPU unless the workload does.
+    """
     command: Text | None = None
+    """Your own training, which bash runs. `{data}` is the dataset, which the source `copy` needs.
+    `{out}` is an empty folder for this point alone. `{batch}`, `{nodes}`, `{ranks}` and
+    `{ranks_per_node}` are the point's size. Placeholders stay text, inside quotes or not.
+    """
     launch: Annotated[Literal["per-rank", "per-node"], AnyCase] = "per-rank"
+    """How often the command starts. `per-node` suits a launcher such as torchrun."""
     overwrites_nothing: bool = False
-    """Confirms that a command without `{out}` may be run many times, and stopped."""
+    """Allows a command without `{out}`. It will be run many times, and stopped."""
     timing: bool = True
-    """Whether a command's DataLoader or Keras `fit` is timed from inside its process."""
+    """Whether PyTorch's and Keras's steps are timed. Of several loaders, the one that takes longest
+    counts. Passes under `torch.no_grad()` and Keras's validation never do.
+    """
     files_per_sample: Positive | None = None
+    """The files opened for each sample. It is 0.001 for shards of 1,000 samples."""
     threads: Annotated[Count, Field(le=1024)] | None = None
-    """The readers of each rank, for a model or the emulator."""
+    """The files that each rank reads at once. It applies to a model or the emulator, and is 4 by
+    default.
+    """
     prefetch: Whole | None = None
-    """In batches. With 0, a model or the emulator reads between its steps."""
+    """The batches that it reads ahead. It is 2 by default. With 0, a model or the emulator reads
+    between its steps.
+    """
     epochs: Count = 3
+    """The epochs of the whole training. For a command, it says only how far a run that `duration`
+    stopped is extrapolated.
+    """
     seed: Whole = 0
+    """The seed of a model or the emulator."""
 
     @property
     def is_emulated(self) -> bool:
@@ -105,20 +138,30 @@ class Workload(JobSettings):
 
 class Scaling(Record):
     workloads: NonEmptyList[Name]
+    """The workloads to sweep."""
     nodes: Values[Nodes]
+    """The numbers of nodes. On a laptop they are ranks."""
     sources: Values[Source] = ["shared", "store"]
+    """Where the data comes from. A dataset that is only a pack has only `store` and `staged`. A
+    point of `cache`, `store` or `staged` fails if Stoker served none of its reads.
+    """
     mode: Annotated[Literal["weak", "strong"], AnyCase] = "weak"
-    """`weak` keeps each rank's batch, and `strong` the global batch of the smallest size."""
+    """`weak` keeps each rank's batch, and `strong` the global one. In strong scaling the global
+    batch is that of the smallest size, it must split evenly, and a command needs `{batch}`. An
+    emulated step then shrinks in proportion to its batch, which a real GPU's does not.
+    """
     repeats: Count = 1
-    """A single run supports no verdict. Use 3 or more."""
+    """The runs of each point. A single run supports no verdict, so use 3 or more."""
     capacity: Bytes | None = None
-    """The most that `store`, `staged` or `cache` stages on a node."""
+    """The most that is staged on a node."""
     predict: OptionalValues[Nodes] = []
-    """Larger node counts to predict."""
+    """Larger node counts to predict. They may reach 8 times the largest size that succeeded, in
+    weak scaling only.
+    """
     max_shared_nodes: Count | None = None
-    """In place of the site's limit for `shared` and `copy`."""
+    """Overrides the site's limit. Above it, `shared` and `copy` are skipped."""
     profile: bool = False
-    """Whether each point's I/O is recorded, for the report's advice."""
+    """Whether each point is profiled. The report then gives advice, from results/profiles/."""
 
     @model_validator(mode="after")
     def _fits_one_run(self) -> Self:

@@ -2,14 +2,29 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, create_model
 
 from stoker.config.plan import Plan
 from stoker.config.settings import Settings
 from stoker.config.site import Site
+from stoker.studies.engine.node_rates import NodeRate
 from stoker.studies.engine.records import JobRecord
+from stoker.studies.registry import STUDIES
 from stoker.studies.scaling.records import PointRecord
+from stoker.studies.scaling.table import PointRow
+from stoker.studies.survey.rows import SkippedLog, SurveyedJob
+
+# The row of each table in results/, by the table's name.
+_ROWS: dict[str, Any] = {
+    "scaling": PointRow,
+    "scaling_nodes": NodeRate,
+    **{name + row.part: row for name, study in STUDIES.items() for row in study.rows},
+    "baseline_nodes": NodeRate,
+    "survey": SurveyedJob,
+    "survey_skipped": SkippedLog,
+}
 
 RECORDS: dict[str, type[BaseModel]] = {
     "config": Settings,
@@ -17,6 +32,7 @@ RECORDS: dict[str, type[BaseModel]] = {
     "plan": Plan,
     "point": PointRecord,
     "job": JobRecord,
+    "tables": create_model("Tables", **_ROWS),
 }
 
 if __name__ == "__main__":

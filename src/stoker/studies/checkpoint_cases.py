@@ -36,9 +36,11 @@ class CheckpointTime(Row, frozen=True):
     has_status: ClassVar[bool] = True
 
     method: str
+    """`none`, `direct`, `buffer` for `stoker.checkpoint`, or `run-buffer` for `--buffer`."""
     tier: str
     """Where the checkpoints end up."""
     buffer: str
+    """The local tier that they pass through."""
     model: str
     dataset: str
     synthetic: bool
@@ -48,6 +50,7 @@ class CheckpointTime(Row, frozen=True):
     checkpoint_bytes: int
     runs: int
     run_s: float
+    """The median time of a run."""
     run_s_min: float
     run_s_max: float
     stall_s: float
@@ -73,7 +76,7 @@ class CheckpointTime(Row, frozen=True):
     scale: float | None = None
     pause_s: float | None = None
     save_gb_per_s: float | None = None
-    """`checkpoint_bytes` over `stall_s`."""
+    """`checkpoint_bytes` over `stall_s`. Under `--buffer` this is not the tier's rate."""
     restore_s: float | None = None
     """The median time in which the slowest rank reads a shard that another node saved."""
     restore_s_min: float | None = None

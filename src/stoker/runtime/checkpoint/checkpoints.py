@@ -31,6 +31,12 @@ class Checkpoints:
     The folders default to $STOKER_LOCAL and $STOKER_CHECKPOINTS. With several ranks, each makes one
     with the same `allgather`, and calls `latest` and `should_stop` at the same points. Rank 0
     saves, or every rank if `sharded`.
+
+    The newest `keep` checkpoints stay, beside the pinned ones. At most `backlog` wait to be
+    drained. `save` then waits, or with `when_behind="skip"` drops the waiting ones except the
+    oldest and the pinned. A failed drain is retried for `retry_s`. The next call then raises
+    StokerError, and the local copy stays. If two jobs use one folder, neither removes what the
+    other saves meanwhile.
     """
 
     def __init__(

@@ -44,6 +44,11 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
     Horovod, give it to every rank. Other options are those of `stoker.checkpoint.Checkpoints`.
 
     A script's fits in one folder are numbered, and each resumes only its own checkpoints.
+
+    Each fit has its own `keep` checkpoints and its own best, which `mode` says is the "min" or the
+    "max". One that had ended gets its last weights back and trains no more, so its history is
+    empty. The input's position, random state, running metrics and other callbacks are not restored.
+    Keras 3 needs a model that is already built, and cannot resume a checkpoint of Keras 2.
     """
 
     def __init__(

@@ -2,6 +2,10 @@
 
 A rate is the lesser of what the ranks can take and, where the data must cross from the shared tier,
 what that can give.
+
+The tier's rate comes from the source's starved points, or else from the baseline, or else for a
+pack from the fastest staging that was seen. A pack is also staged while the training starts up, so
+its real first epoch may be faster than that.
 """
 
 from __future__ import annotations

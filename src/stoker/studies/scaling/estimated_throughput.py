@@ -1,4 +1,8 @@
-"""The throughput of an unchanged script, from the files that it opens under its dataset."""
+"""The throughput of an unchanged script, from the files that it opens under its dataset.
+
+The start of an epoch is left out. This gives no utilization, cannot see ranks that train alone, and
+refuses a script that stops opening files early.
+"""
 
 from __future__ import annotations
 

@@ -1,4 +1,8 @@
-"""Measures a point: its first epoch from a cold source, a later one, and the whole job."""
+"""Measures a point: its first epoch from a cold source, a later one, and the whole job.
+
+A subset fits where the real dataset may not. So where the dataset exceeds a node's memory, the
+subset's cold epoch stands for the later ones of `shared`, `copy` and `staged`.
+"""
 
 from __future__ import annotations
 

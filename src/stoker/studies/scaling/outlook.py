@@ -2,6 +2,11 @@
 
 It is asked in the dry run, and again just before the point would be submitted, when the dataset
 has been packed and the smaller points have been measured.
+
+An epoch's length comes from the largest smaller point that was measured, or else from the
+emulator's step. If that point was starved, a larger one is expected to get no more samples a
+second. So the smaller points may lift a dry run's verdict, and `max_node_hours` allows for that.
+Without `files_per_sample`, a command's samples are only a guess of one for each file.
 """
 
 from __future__ import annotations

@@ -11,22 +11,104 @@ import pandas as pd
 from stoker.quantities import counted
 from stoker.studies.engine import tables
 from stoker.studies.engine.records import OK
+from stoker.studies.engine.rows import Row
 from stoker.studies.scaling.records import PointRecord
 
-COLUMNS = [
-    *["workload", "source", "nodes", "ranks", "repeat", "samples_per_s", "efficiency"],
-    *["utilization", "stage_s", "cache", "kind", "status", "launcher", "later_samples_per_s"],
-    *["val_accuracy", "throughput", "synthetic", "startup_s", "step_ms", "elapsed_s", "epochs"],
-    *["epoch_samples", "passing_utilization", "first_loss", "last_loss", "collective"],
-    *["allreduce_mb_per_s", "predicted_low", "predicted_high", "limited_by"],
-    *["mode", "batch", "gpus", "gpu_utilization", "job_s", "wait_s", "timed_share"],
-    *["node_hours", "gpu_hours", "turn", "unit", "later_utilization", "subset_share", "timed_s"],
-    *["tier", "file_bytes", "files_per_sample", "threads", "hosts", "queue_s", "billed_hours"],
-]
-TEXT_COLUMNS = [
-    *["workload", "source", "cache", "kind", "status", "launcher", "throughput", "collective"],
-    *["limited_by", "mode", "unit", "tier", "hosts"],
-]
+
+class PointRow(Row, frozen=True):
+    """The columns of results/scaling.csv."""
+
+    workload: str
+    source: str
+    nodes: int
+    """It is 1 on a laptop."""
+    ranks: int
+    """On all nodes together."""
+    repeat: int
+    samples_per_s: float | None
+    """Over all ranks, in the first epoch without its first step."""
+    efficiency: float | None
+    """Throughput per rank, as a share of the workload's best source at its smallest size."""
+    utilization: float | None
+    """The share of the first epoch not spent waiting for input."""
+    stage_s: float | None
+    """How long the start waited for staging or copying."""
+    cache: str
+    """`cold`, `warm` or `unverified`, as from `stoker evict`."""
+    kind: str
+    """`measured`, `emulated` or `predicted`."""
+    status: str
+    """`ok`, the cause of failure, or `skipped:` and why."""
+    launcher: str
+    """`slurm` or `local`."""
+    later_samples_per_s: float | None
+    """For the other epochs, which the page cache may serve."""
+    val_accuracy: float | None
+    """Of a built-in model, as are the losses."""
+    throughput: str
+    """`steps` if they were timed or reported, and otherwise `inferred`."""
+    synthetic: int
+    startup_s: float | None
+    """From the launch to the first sample."""
+    step_ms: float | None
+    """The median step, without its wait."""
+    elapsed_s: float | None
+    """The time of the whole point."""
+    epochs: int | None
+    epoch_samples: int | None
+    passing_utilization: float | None
+    """The share that an emulator's preset must reach to pass."""
+    first_loss: float | None
+    last_loss: float | None
+    collective: str
+    """The library that joined the ranks."""
+    allreduce_mb_per_s: float | None
+    """4 MiB over the time of one allreduce."""
+    predicted_low: float | None
+    predicted_high: float | None
+    """The ends of a prediction's range."""
+    limited_by: str
+    """What limits the predicted throughput."""
+    mode: str
+    batch: int | None
+    gpus: int | None
+    """Of all nodes."""
+    gpu_utilization: float | None
+    """How busy nvidia-smi or rocm-smi found them."""
+    job_s: float | None
+    """The whole training from launch to exit, with staging. Empty if a part was never timed."""
+    wait_s: float | None
+    """The part of `job_s` in which a rank waited for input."""
+    timed_share: float | None
+    """Under 1 if `duration` stopped the run. The rest of `job_s` is then extrapolated."""
+    node_hours: float | None
+    gpu_hours: float | None
+    """What `job_s` costs, in nodes and in GPUs."""
+    turn: float | None
+    """The order in which the points started."""
+    unit: str
+    """What the rates count: `samples`, or `files`."""
+    later_utilization: float | None
+    subset_share: float | None
+    """The share of the dataset on which later epochs were timed, if it was a subset."""
+    timed_s: float | None
+    """The time over which `samples_per_s` was measured."""
+    tier: str
+    """The shared tier that holds the dataset."""
+    file_bytes: int | None
+    """The mean size of its files."""
+    files_per_sample: float | None
+    threads: int | None
+    """The readers of each rank of a model or the emulator."""
+    hosts: str
+    queue_s: float | None
+    """The job's wait in the queue, where sacct answers."""
+    billed_hours: float | None
+    """Its time multiplied by Slurm's `billing`."""
+
+
+COLUMNS = list(PointRow.model_fields)
+TEXT_COLUMNS = PointRow.texts()
 # The first of these that a sweep has is its plain source, with which the others are compared.
 SOURCE_NAMES = {
     "shared": "the shared files",

@@ -14,22 +14,27 @@ NAME = "survey"
 
 class SurveyedJob(Row, frozen=True):
     job_id: str
+    """The scheduler's id. Without a scheduler, Darshan takes the process id."""
     user: str
     program: str
+    """Its name, with Python's script or module. Arguments are never kept."""
     start: str
     """In ISO 8601 and UTC."""
     nprocs: int
     """The most processes that were alive at once."""
     run_s: float
+    """The time during which at least one of them ran."""
     io_s: float
     """The time that the slowest process spent in file calls."""
     lost_process_hours: float
+    """Each log's `io_s` times its processes, since ranks wait for the slowest."""
     files: int
     bytes_read: int
     bytes_written: int
     findings: str
     """Names of rules, with spaces between them."""
     cure: str
+    """For the first finding."""
     logs: int
     log: str
     """The path of the job's longest-running log."""

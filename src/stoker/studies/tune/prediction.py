@@ -1,4 +1,9 @@
-"""How fast a workload will run from the store, and what that gains over a whole training."""
+"""How fast a workload will run from the store, and what that gains over a whole training.
+
+A step takes its time from memory plus its reading and decoding, or the longer of the two if the
+loader reads ahead. Each file costs what the baseline measured for its stored size. Shared files
+that fit in the page cache are taken to be as fast as memory, which can only understate the gain.
+"""
 
 from __future__ import annotations
 
