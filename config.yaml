@@ -1,4 +1,4 @@
-# Runs as it is. Stoker's manual describes every key, in docs/configuration.md.
+# Runs as it is. Stoker's manual describes every key, in docs/reference.md.
 site: local                          # a file in slurm/sites/, or a path to your own
 # account: my-project
 # max_node_hours: 50                 # a run that could cost more is refused

@@ -4,6 +4,7 @@ import re
 
 from running import ROOT, on_cluster
 
+from stoker.cli import reference
 from stoker.studies.datasets import synthetic
 from stoker.studies.datasets.recipes import Synthetic
 
@@ -27,6 +28,32 @@ def test_the_tutorial_ends_in_a_scaling_plot(tmp_path):
     assert "200 reads: 100% local" in done.stderr
     assert done.stdout.count(",emulated,ok,") == 4
     assert "reports/figures/scaling-mine.pdf" in done.stdout
+
+
+def test_the_manual_has_at_most_22000_words():
+    words = {page.name: len(page.read_text().split()) for page in ROOT.glob("docs/*.md")}
+    assert sum(words.values()) <= 22_000, words
+
+
+def test_the_reference_is_current():
+    remedy = "Run `scripts/with-tools python -m stoker.cli.reference`."
+    assert (ROOT / reference.PAGE).read_text() == reference.page(ROOT), remedy
+
+
+def test_the_reference_has_options_helpers_and_keys_with_their_defaults():
+    page = reference.page(ROOT)
+    assert "- `--packs-limit SIZE` (`$STOKER_PACKS_LIMIT`, or `500GB`): The most" in page
+    assert "**`stoker parse ior FILE`**" in page and "**`stoker internal" not in page
+    assert "- `transfer_size` (`4M`): The size of each call.\n" in page
+    assert "- `pack_time` (`4h`)" in page
+    scripts = "".join(path.read_text() for path in ROOT.glob("scripts/*.sh"))
+    helpers = re.findall(r"^(stoker_\w+)\(\)", scripts, re.MULTILINE)
+    assert sorted(re.findall(r"^- `(stoker_\w+)", page, re.MULTILINE)) == sorted(helpers)
+
+
+def test_the_readme_links_every_page():
+    linked = set(re.findall(r"\]\(docs/(\w+\.md)", (ROOT / "README.md").read_text()))
+    assert linked == {page.name for page in ROOT.glob("docs/*.md")}
 
 
 def test_every_link_leads_to_a_page_and_a_heading():

@@ -182,7 +182,7 @@ def test_the_pytorch_example_sweeps_in_both_ways_on_a_drafted_site(project):
 
 
 def test_the_manuals_rule_gets_the_account_and_its_resources_from_inside_a_job(project):
-    (rule,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/workflow.md").read_text(), re.DOTALL)
+    (rule,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)
     with (project.folder / "Snakefile").open("a") as snakefile:
         snakefile.write(
             rule.replace("srun hostname", "(srun hostname; scontrol show job $SLURM_JOB_ID)")
