@@ -85,7 +85,7 @@ def _option(option: click.Option, context: click.Context) -> str:
     name = "/".join(option.opts)
     usage = name if option.is_flag else f"{name} {option.make_metavar(context)}"
     defaults = [f"`${option.envvar}`"] if option.envvar else []
-    defaults += [f"`{option.default}`"] if isinstance(option.default, str) else []
+    defaults += [f"`{option.default}`"] if type(option.default) in (str, int) else []
     return _entry(usage, ", or ".join(defaults), _first_sentence(option.help or ""))
 
 
