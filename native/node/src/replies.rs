@@ -96,9 +96,10 @@ impl Services {
             }
             Call::Output(call) => return Some(Answer::Output(self.outbox?.answer(call))),
             Call::Place { pack, entry } => programs::place_packed(packed(pack, entry)?).is_some(),
-            Call::PlaceCached { version, path } => {
-                self.datasets?.place_program(&version, &path).is_some()
+            Call::PlaceCached { version, path, pid } => {
+                return self.datasets?.place_program(&version, &path, pid);
             }
+            Call::NoteWorkingSet { pid } => self.datasets?.note_working_sets(pid).is_some(),
             Call::Packs(call) => return self.datasets?.packs.as_ref()?.answer(call),
             Call::Announce { change } => self.datasets?.announce(change),
         };

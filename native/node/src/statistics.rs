@@ -89,6 +89,7 @@ pub fn count(
             bypasses: total(Counter::CacheBypasses),
             read_bytes: total(Counter::CacheBytes),
             mapped_bytes: total(Counter::MappedBytes),
+            overlays: total(Counter::Overlays),
             fetched_bytes: store.fetched_bytes.load(Relaxed) + first_hand_bytes,
             first_hand_bytes,
             unpacked_reads: total(Counter::UnpackedReads),

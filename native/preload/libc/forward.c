@@ -32,7 +32,17 @@ __attribute__((constructor)) static void start(void) {
     errno = saved;
 }
 
-__attribute__((destructor)) static void end(void) { stoker_before_exit(); }
+__attribute__((destructor)) static void end(void) {
+    stoker_before_exit();
+    stoker_note_working_set();
+}
+
+/* The workers of Python's multiprocessing end in this way. */
+void _exit(int status) {
+    stoker_note_working_set();
+    NEXT(_exit)(status);
+    __builtin_unreachable();
+}
 
 /* libc's syscall() is one of the functions that this library replaces. */
 long kernel_call(long number, long a, long b, long c, long d, long e, long f) {

@@ -14,18 +14,31 @@ static void *load(Lmid_t namespace, const char *name, int flags) {
                                    : NEXT(dlmopen)(namespace, name, flags);
 }
 
+/* This thread's, until the loader has mapped its libraries. */
+static __thread __attribute__((tls_model("initial-exec"))) const struct load *unmapped;
+
+static void do_nothing(void) {}
+
+/* The loader calls this as it relocates a stub. See src/programs/stub.rs. */
+static void (*resolve_hook(void))(void) {
+    if (unmapped) stoker_apply_overlays(unmapped);
+    unmapped = NULL;
+    return do_nothing;
+}
+
+void stoker_before_relocation(void) __attribute__((ifunc("resolve_hook")));
+
 /* The stub loads the library with all that it needs, and goes once the library has a handle. */
-static void *load_through(int stub, Lmid_t namespace, const char *name, int flags) {
-    /* The loader knows files by their paths, and no program spells one of its own like this. */
-    char path[32];
-    snprintf(path, sizeof path, "/proc/self/fd/./%d", stub);
-    void *stub_handle = load(namespace, path, flags & ~RTLD_NODELETE), *handle = NULL;
+static void *load_through(const struct stubs *stubs, Lmid_t namespace, const char *name, int flags) {
+    unmapped = stubs->load;
+    void *stub_handle = load(namespace, stubs->path, flags & ~RTLD_NODELETE), *handle = NULL;
+    unmapped = NULL;
     if (stub_handle) {
         dlinfo(stub_handle, RTLD_DI_LMID, &namespace);
         handle = load(namespace, name, flags);
         dlclose(stub_handle);
     }
-    KERNEL(SYS_close, stub);
+    stoker_close_stubs(stubs->load);
     return handle;
 }
 
@@ -43,12 +56,12 @@ static void *refuse(Lmid_t namespace, const char *name, int flags) {
 __attribute__((noinline)) static struct outcome serve(Lmid_t namespace, const char *name, int flags,
                                                       const void *caller) {
     PATH_ARG(at, AT_FDCWD, name);
-    int stub = -1;
-    long answer = stoker_plan_load(&at, flags, caller, &stub);
+    struct stubs stubs = {0};
+    long answer = stoker_plan_load(&at, flags, caller, &stubs);
     if (answer == PASS) return (struct outcome){false, NULL};
     if (answer < 0) return (struct outcome){true, refuse(namespace, name, flags)};
-    return (struct outcome){true, stub < 0 ? load(namespace, at.path, flags)
-                                           : load_through(stub, namespace, at.path, flags)};
+    return (struct outcome){true, stubs.load ? load_through(&stubs, namespace, at.path, flags)
+                                             : load(namespace, at.path, flags)};
 }
 
 /* Both must end in a tail call, since glibc finds the caller's RUNPATH by the return address. */

@@ -76,7 +76,14 @@ long stoker_plan_launch(const struct launch *, enum lookup, const char *search_p
 void stoker_apply_launch(void *plan, void *out, struct launch *);
 long stoker_full_path(struct path_arg *, int flags);
 const char *stoker_original_name(const char *loaded);
-long stoker_plan_load(struct path_arg *, int flags, const void *caller, int *stub);
+struct stubs {
+    struct load *load;
+    char path[32];
+};
+long stoker_plan_load(struct path_arg *, int flags, const void *caller, struct stubs *);
+void stoker_apply_overlays(const struct load *);
+void stoker_close_stubs(struct load *);
+void stoker_note_working_set(void);
 
 void stoker_release_path(struct path_arg *);
 long stoker_open(struct path_arg *, int flags);

@@ -15,6 +15,7 @@ use crate::frames::{ItemId, Token};
 use crate::mapping::MapSource;
 use crate::outputs::{OutputCall, Ruling};
 use crate::statistics::{NodeStatistics, Shortfall};
+use crate::tree::Overlay;
 
 /// A path or an argument, which need not be UTF-8.
 pub type OsBytes = Vec<u8>;
@@ -37,8 +38,11 @@ pub enum Call {
     Map { file: ServedFile, is_read: bool },
     /// Makes a packed file a real one in the node's tree, for `exec` or `dlopen`.
     Place { pack: ItemId, entry: u32 },
-    /// The same for a cached environment's file, whose path has no links.
-    PlaceCached { version: ItemId, path: OsBytes },
+    /// The same for a cached environment's file, whose path has no links. A process that is to `dlopen`
+    /// it gives its `pid`, and the answer may then be an overlay instead.
+    PlaceCached { version: ItemId, path: OsBytes, pid: Option<i32> },
+    /// This process is about to end. It has loaded a library whose overlay `is_watched`.
+    NoteWorkingSet { pid: i32 },
     /// From an agent to the first that has room, which keeps the automatic packs for the run.
     Packs(KeeperCall),
     /// The job is making this change: an `announcement`, or `ANY_PATH`.
@@ -92,6 +96,7 @@ pub enum ServedFile {
 pub enum Answer {
     Done,
     Mapped(MapSource),
+    Overlay(Overlay),
     Output(Ruling),
     Grant(Grant),
 }

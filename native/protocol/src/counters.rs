@@ -49,6 +49,8 @@ pub enum Counter {
     Submissions,
     /// Reads of a node's copy by a system call, since its pages were not in memory.
     ColdReads,
+    /// Loads of a large library from its real file, with an overlay.
+    Overlays,
 }
 
 pub fn total(file: &[u8], counter: Counter) -> u64 {

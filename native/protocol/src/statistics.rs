@@ -69,6 +69,8 @@ pub struct CacheStatistics {
     pub bypasses: u64,
     pub read_bytes: u64,
     pub mapped_bytes: u64,
+    /// Loads of a large library with an overlay. What the job read of the real file is not counted.
+    pub overlays: u64,
     /// What the cache read from the shared file system.
     pub fetched_bytes: u64,
     /// The part of that which readers fetched themselves.

@@ -35,6 +35,8 @@ def traffic(nodes: Sequence[NodeStatistics], is_staged: bool) -> str | None:
         f"{counted(sum(map(stats.reads, nodes)), 'read')}, "
         f"for {format_size(fetched)} from the shared file system."
     )
+    if any(node["cached"]["overlays"] for node in nodes if "cached" in node):
+        line += " That leaves out what the job read from the real files of large libraries."
     causes = [f"{format_size(size)} {REASONS[key]}" for key, size in bypassed.items() if size]
     return f"{line} The rest went round Stoker: {'; '.join(causes)}." if causes else line
 

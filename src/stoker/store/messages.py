@@ -55,6 +55,7 @@ class CacheStatistics(TypedDict):
     bypasses: int
     read_bytes: int
     mapped_bytes: int
+    overlays: int
     fetched_bytes: int
     first_hand_bytes: int
     small_files: list[tuple[int, int]]

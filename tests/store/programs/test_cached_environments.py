@@ -12,9 +12,10 @@ import trees
 from running import in_mount_namespace, python, quoted, run
 from wheels import wheel
 
-# Prints the files of the environment that the process has mapped from the real folder.
+# Prints the files of the environment that the process has mapped from the real folder, but for large libraries.
 REAL_MAPPINGS = """
 mapped = {line.split()[-1] for line in open("/proc/self/maps")}
+mapped = [path for path in mapped if os.path.isfile(path) and os.stat(path).st_size < 8 << 20]
 print([path for path in mapped if path.startswith(sys.prefix + "/") and "/stoker/" not in path])"""
 ORIGIN = ["-Wl,--disable-new-dtags", "-Wl,-rpath,$ORIGIN"]
 
@@ -42,9 +43,11 @@ def node_of(software, *words):
     return done, json.loads(stats.read_text())["nodes"][0]
 
 
-def test_a_conda_environment_maps_no_real_file_and_its_second_start_comes_from_a_pack(software):
+def test_a_conda_environment_maps_no_small_real_file_and_its_second_start_comes_from_a_pack(
+    software,
+):
     software.root, packs = Path(sys.prefix), software.root.with_name("packs")
-    code = "import sys, ssl, numpy; print(sys.executable, numpy.__file__, numpy.ones(3).sum())"
+    code = "import os, sys, ssl, numpy; print(sys.executable, numpy.__file__, numpy.ones(3).sum())"
     expected = run(*python(code)).stdout
     stats = packs.with_name("stats.json")
     options = [f"--packs={packs}", f"--local={packs.with_name('local')}", f"--stats={stats}"]
@@ -55,7 +58,8 @@ def test_a_conda_environment_maps_no_real_file_and_its_second_start_comes_from_a
         counts.append(json.loads(stats.read_text())["nodes"][0]["cached"]["packs"])
     assert counts[0]["added_files"] > 50
     assert counts[1]["read_bytes"] > 0.9 * counts[0]["added_bytes"]
-    assert counts[1]["added_files"] == 0
+    # A large library may have been used in new places.
+    assert counts[1]["added_bytes"] == 0
 
 
 def test_a_library_that_is_rebuilt_between_jobs_is_loaded_anew(software, chain):

@@ -10,6 +10,7 @@ pub mod extraction;
 mod folders;
 mod look_ups;
 mod name_table;
+mod overlays;
 pub mod packs;
 mod programs;
 mod roots;
@@ -17,6 +18,7 @@ mod small_files;
 mod sweep;
 mod table;
 mod walk;
+mod working_set;
 
 use std::collections::HashMap;
 use std::path::Path;

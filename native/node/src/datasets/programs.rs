@@ -1,61 +1,100 @@
-//! Makes a cached environment's programs and libraries real files in the node's tree.
+//! Makes a cached environment's programs and libraries real files in the node's tree, or else gives a
+//! large library an overlay.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use stoker_packer::error::as_path;
+use stoker_protocol::control::Answer;
 use stoker_protocol::datasets::describe;
 use stoker_protocol::datasets::names::Finding;
 use stoker_protocol::datasets::status::Status;
 use stoker_protocol::frames::ItemId;
-use stoker_protocol::tree::program_name;
+use stoker_protocol::tree::{Overlay, program_name};
 use stoker_protocol::tuning::SMALL_FILE_BYTES;
 
 use super::Datasets;
+use super::overlays::Overlays;
 use super::roots::Root;
 use crate::objects::mappings::Patience;
 use crate::objects::programs;
 use crate::objects::whole_file::{self, CopyDraft, Obstacle, WholeFile};
 
-/// Whether the node has a copy of each version. Its processes must agree, so the first answer stands.
+/// A library of this size gets an overlay. For a smaller one, each process's opening of the real file
+/// would cost more than the unused bytes of a copy.
+const OVERLAID_LIBRARY_BYTES: u64 = 8 << 20;
+
 #[derive(Default)]
 pub struct Programs {
-    copies: Mutex<HashMap<ItemId, Arc<OnceLock<bool>>>>,
-    patience: Patience,
+    /// A process that met both a copy and the real file would load both, so the first answer stands.
+    placements: Mutex<HashMap<ItemId, Arc<OnceLock<ProgramPlacement>>>>,
+    pub patience: Patience,
+    pub overlays: Overlays,
+}
+
+#[derive(Clone)]
+pub enum ProgramPlacement {
+    Copy,
+    Overlay(Overlay),
+    Real,
 }
 
 impl Datasets {
-    /// Returns once that version is at its path in the tree. `None` leaves it to the real file.
-    pub fn place_program(&'static self, version: &ItemId, absolute: &[u8]) -> Option<()> {
+    /// Returns once that version is at its path in the tree, or has its overlay. `None` leaves it to
+    /// the real file. `pid` is that of a process which is to `dlopen` it.
+    pub fn place_program(
+        &'static self,
+        version: &ItemId,
+        absolute: &[u8],
+        pid: Option<i32>,
+    ) -> Option<Answer> {
         let (root, path) = self.locate(absolute).filter(|(root, _)| root.is_environment)?;
-        let status =
-            self.stage_program(root, path).filter(|it| self.state.version(it) == *version)?;
-        (status.size > SMALL_FILE_BYTES).then(|| self.offer(root, path, &status));
-        programs::link(self.store, &program_name(version), &root.keys.id(), as_path(path)).ok()
+        let (status, placement) = self.stage_program(root, path, pid.is_some())?;
+        (self.state.version(&status) == *version).then_some(())?;
+        match placement {
+            ProgramPlacement::Copy => {
+                if status.size > SMALL_FILE_BYTES && self.recorded_program(root, path).is_none() {
+                    self.offer_program(root, path, &status);
+                }
+                let (name, id) = (program_name(version), root.keys.id());
+                programs::link(self.store, &name, &id, as_path(path)).ok().map(|()| Answer::Done)
+            }
+            ProgramPlacement::Overlay(overlay) => {
+                self.note_loader(version, pid);
+                Some(Answer::Overlay(overlay))
+            }
+            ProgramPlacement::Real => None,
+        }
     }
 
-    /// Returns the status of the version that the node now has a copy of.
-    pub(super) fn stage_program(&self, root: &'static Root, path: &[u8]) -> Option<Status> {
+    /// Also returns the status of the version that it is about.
+    pub(super) fn stage_program(
+        &self,
+        root: &'static Root,
+        path: &[u8],
+        can_overlay: bool,
+    ) -> Option<(Status, ProgramPlacement)> {
         let status =
             self.followed(root, path).filter(|_| self.owners.contains(&self.node))?.facts.status;
         let version = self.state.version(&status);
-        let decision = self
-            .programs
-            .copies
-            .lock()
-            .expect("a panic aborts")
-            .entry(version)
-            .or_default()
-            .clone();
-        let copy = || {
-            let write = |out: CopyDraft| match status.size {
-                ..=SMALL_FILE_BYTES => self.write_small_program(root, path, &status, &out),
-                _ => self.write_large_program(&root.absolute(path), &status, &out),
-            };
-            programs::allows_programs(self.store)
-                && whole_file::make(self.store, &program_name(&version), true, write).is_ok()
+        let placements = &self.programs.placements;
+        let decision =
+            placements.lock().expect("a panic aborts").entry(version).or_default().clone();
+        let write = |out: CopyDraft| match status.size {
+            ..=SMALL_FILE_BYTES => self.write_small_program(root, path, &status, &out),
+            _ => self.write_large_program(&root.absolute(path), &status, &out),
         };
-        decision.get_or_init(copy).then_some(status)
+        let copy = || whole_file::make(self.store, &program_name(&version), true, write);
+        let place = || {
+            if can_overlay && status.size >= OVERLAID_LIBRARY_BYTES {
+                ProgramPlacement::Overlay(self.stage_overlay(root, path, &status))
+            } else if programs::allows_programs(self.store) && copy().is_ok() {
+                ProgramPlacement::Copy
+            } else {
+                ProgramPlacement::Real
+            }
+        };
+        Some((status, decision.get_or_init(place).clone()))
     }
 
     fn write_small_program(
@@ -82,16 +121,9 @@ impl Datasets {
         out: &CopyDraft,
     ) -> Result<(), Obstacle> {
         let item = self.large_file(&self.state.version(status), &describe(status, absolute));
-        let (file, inventory) =
-            (WholeFile::Large(self.store, item.ok_or(Obstacle::NoRoom)?), &self.store.inventory);
-        // Its own stripes take room too.
-        (2 * status.size <= inventory.spare_bytes()).then_some(()).ok_or(Obstacle::NoRoom)?;
-        self.programs
-            .patience
-            .is_worth_waiting_for(&file)
-            .then_some(())
-            .ok_or(Obstacle::TooLarge)?;
-        self.store.take_room(status.size).map_err(|_| Obstacle::NoRoom)?;
-        programs::write(&file, out).inspect_err(|_| inventory.return_room(status.size))
+        let file = WholeFile::Large(self.store, item.ok_or(Obstacle::NoRoom)?);
+        let is_awaited = self.programs.patience.is_worth_waiting_for(&file);
+        is_awaited.then_some(()).ok_or(Obstacle::TooLarge)?;
+        programs::write_cached(&file, std::slice::from_ref(&(0..status.size)), out)
     }
 }

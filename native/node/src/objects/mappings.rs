@@ -154,7 +154,7 @@ fn is_short_wait(missing_bytes: u64, waited_bytes: u64, nodes: usize) -> bool {
 
 fn stage_in_place(file: PackedFile) -> Result<(), Obstacle> {
     let padded = file.entry.size.next_multiple_of(rustix::param::page_size() as u64);
-    whole_file::in_pieces(file.store, file.entry.size, 0, |piece| {
+    whole_file::in_pieces(file.store, std::slice::from_ref(&(0..file.entry.size)), 0, |piece| {
         let end = if piece.end == file.entry.size { padded } else { piece.end };
         let mut is_verified = true;
         for part in file.stored_parts(piece.start..end) {

@@ -5,18 +5,16 @@ use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
+use std::slice::from_ref;
 
 use rustix::fs::{StatVfsMountFlags, statvfs};
-use stoker_format::layout::BLOCK_BYTES;
 use stoker_packer::error::show;
 use stoker_protocol::tree::{PROGRAM_SUFFIX, tree_name};
 
-use super::catalog::pieces;
 use super::debug_sections::{self, NO_BITS};
 use super::packed_file::PackedFile;
 use super::store::Store;
 use super::whole_file::{self, CopyDraft, Obstacle, WholeFile};
-use crate::disk::staged_file::PIECE_BYTES;
 
 /// Returns once the file is ready at its path in the tree. `None` if it cannot be.
 pub fn place_packed(mut file: PackedFile) -> Option<()> {
@@ -24,7 +22,7 @@ pub fn place_packed(mut file: PackedFile) -> Option<()> {
     file.keeps_stored = file.store.keeps;
     // Hard links stay one file, since the loader tells libraries apart by their inodes.
     let name = format!("{}-{}{PROGRAM_SUFFIX}", file.index.id(), file.entry.inode);
-    let write = |out: CopyDraft| write(&WholeFile::Packed(file), &out);
+    let write = |out: CopyDraft| write_stripped(&WholeFile::Packed(file), &out);
     allows_programs(file.store).then(|| whole_file::make(file.store, &name, false, write))?.ok()?;
     link(file.store, &name, &file.index.id(), &file.path()).ok()
 }
@@ -39,23 +37,33 @@ pub fn allows_programs(store: &Store) -> bool {
     !is_refused
 }
 
-pub fn write(file: &WholeFile, out: &CopyDraft) -> Result<(), Obstacle> {
-    let (store, size) = (file.store(), file.size());
-    // A block at a time stays in the processor's cache from its decoding to its copy.
-    let (mut step, mut omitted) = (PIECE_BYTES, Vec::new());
-    // A cached file's copy stays whole, since a job may open it as the real one, by /proc.
-    if let WholeFile::Packed(_) = file {
-        // A program cannot do without its files, so they may go past the room, but leave less of it.
-        store.inventory.take_room(size.min(store.inventory.spare_bytes()));
-        step = BLOCK_BYTES;
-        omitted = debug_sections::find(size, |bytes| {
-            let read = pieces(bytes, PIECE_BYTES).map(|piece| file.read(piece, true).ok());
-            Some(read.collect::<Option<Vec<_>>>()?.concat())
-        });
+/// Nothing is stripped here, since a job may open the copy as the real file, by /proc.
+pub fn write_cached(
+    file: &WholeFile,
+    ranges: &[Range<u64>],
+    out: &CopyDraft,
+) -> Result<(), Obstacle> {
+    let bytes: u64 = ranges.iter().map(|it| it.end - it.start).sum();
+    // Its own stripes take room too.
+    (2 * bytes <= file.store().inventory.spare_bytes()).then_some(()).ok_or(Obstacle::NoRoom)?;
+    file.write(ranges, out).and_then(|()| allow_running(out))
+}
+
+/// What the loader reads, and `with_code` also all that it maps.
+pub fn loaded_parts(file: &WholeFile, with_code: bool) -> Vec<Range<u64>> {
+    match with_code {
+        true => debug_sections::other_blocks(&debug_sections::find(file), 0..file.size()).collect(),
+        false => debug_sections::loader_tables(file),
     }
-    let is_needed = |block: &Range<u64>| !omitted.iter().any(|section| section.covers(block));
-    whole_file::in_pieces(store, size, file.first_own(), |piece| {
-        let mut blocks = pieces(piece, step).filter(is_needed);
+}
+
+fn write_stripped(file: &WholeFile, out: &CopyDraft) -> Result<(), Obstacle> {
+    let (store, size, omitted) = (file.store(), file.size(), debug_sections::find(file));
+    // A program cannot do without its files, so they may go past the room, but leave less of it.
+    store.inventory.take_room(size.min(store.inventory.spare_bytes()));
+    whole_file::in_pieces(store, from_ref(&(0..size)), file.first_own(), |piece| {
+        // A block at a time stays in the processor's cache from its decoding to its copy.
+        let mut blocks = debug_sections::other_blocks(&omitted, piece);
         blocks.try_for_each(|block| out.write(block.start, &file.read(block, true)?))
     })?;
     // A debugger must not take the holes for contents.

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::ops::Range;
 use std::path::PathBuf;
+use std::slice::from_ref;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -84,17 +85,22 @@ impl<'a> WholeFile<'a> {
         self.parts().into_iter().find(is_own).map_or(0, |part| part.bytes.start)
     }
 
+    /// Takes room for those `ranges`, which are in order, and copies them.
+    pub fn write(&self, ranges: &[Range<u64>], out: &CopyDraft) -> Result<(), Obstacle> {
+        let (store, bytes) = (self.store(), ranges.iter().map(|it| it.end - it.start).sum());
+        store.take_room(bytes).map_err(|_| Obstacle::NoRoom)?;
+        let copy = |piece: Range<u64>| out.write(piece.start, &self.read(piece, true)?);
+        in_pieces(store, ranges, self.first_own(), copy)
+            .inspect_err(|_| store.inventory.return_room(bytes))
+    }
+
     /// Makes the node's file `whole_name`.
     pub fn copy(&self) -> Result<(), Obstacle> {
         let (store, size) = (self.store(), self.size());
         let (name, is_cached) = (whole_name(&self.version()), matches!(self, Self::Large(..)));
         make(store, &name, is_cached, |out| {
-            let fits = size <= store.cache_room.bytes && store.take_room(size).is_ok();
-            fits.then_some(()).ok_or(Obstacle::NoRoom)?;
-            let copied = in_pieces(store, size, self.first_own(), |piece| {
-                out.write(piece.start, &self.read(piece, true)?)
-            });
-            copied.inspect_err(|_| store.inventory.return_room(size))
+            (size <= store.cache_room.bytes).then_some(()).ok_or(Obstacle::NoRoom)?;
+            self.write(from_ref(&(0..size)), &out)
         })?;
         if let Self::Large(_, item) = self {
             item.file().inspect(|file| file.is_whole.store(true, Relaxed));
@@ -158,14 +164,19 @@ pub fn reuse(store: &Store, name: &str) -> bool {
     copy.exists() || folder.node_share.lend(name, &copy) || take_kept().is_some()
 }
 
-/// Stages each piece of `size` bytes, from `first` on and round to it.
+/// Stages each piece of the `ranges`, from `first` on and round to it.
 pub fn in_pieces(
     store: &Store,
-    size: u64,
+    ranges: &[Range<u64>],
     first: u64,
     stage_piece: impl Fn(Range<u64>) -> Result<(), Obstacle> + Sync,
 ) -> Result<(), Obstacle> {
-    let all = pieces(first..size, PIECE_BYTES).chain(pieces(0..first, PIECE_BYTES));
+    let within = |part: Range<u64>| {
+        ranges
+            .iter()
+            .flat_map(move |it| pieces(it.start.max(part.start)..it.end.min(part.end), PIECE_BYTES))
+    };
+    let all = within(first..u64::MAX).chain(within(0..first));
     store.demand.urgently(|| {
         in_parallel(all, |piece| {
             store.inventory.writeback.wait_for_room();

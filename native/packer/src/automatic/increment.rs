@@ -50,8 +50,13 @@ pub struct IncrementFile {
     /// Below the dataset's root.
     pub path: Vec<u8>,
     pub position: u32,
-    /// `None` for a large program, of which only the name is kept.
-    pub contents: Option<(Status, Vec<u8>)>,
+    pub contents: IncrementContents,
+}
+
+pub enum IncrementContents {
+    File(Status, Vec<u8>),
+    /// A large program or library is kept as a link, whose target says which parts of it were used.
+    Program(String),
 }
 
 /// The dataset that an increment belongs to.
@@ -143,10 +148,14 @@ fn write(
         (first, last) = (first.min(position), last.max(position));
         let (above, name) = split(&path);
         let parent = folder_id(&mut tree, &mut folders, above);
-        let Some((status, bytes)) = contents else {
-            let entry = Entry { mode: Entry::FILE | 0o500, mtime_ns: rank, ..Entry::zeroed() };
-            tree.add(parent, name, entry, b"");
-            continue;
+        let (status, bytes) = match contents {
+            IncrementContents::File(status, bytes) => (status, bytes),
+            IncrementContents::Program(used) => {
+                let entry =
+                    Entry { mode: Entry::SYMLINK | 0o777, mtime_ns: rank, ..Entry::zeroed() };
+                tree.add(parent, name, entry, used.as_bytes());
+                continue;
+            }
         };
         let (mode, mtime_ns, size) = (status.mode as u16, status.modified_ns, status.size);
         let id = tree.add(parent, name, Entry { mode, mtime_ns, size, ..Entry::zeroed() }, b"");
@@ -223,7 +232,7 @@ mod tests {
                 IncrementFile {
                     path: path.clone(),
                     position,
-                    contents: Some((status, bytes.clone())),
+                    contents: IncrementContents::File(status, bytes.clone()),
                 }
             });
             let source = IncrementSource { path: b"/data", is_environment: false };

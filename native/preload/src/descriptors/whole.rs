@@ -23,7 +23,7 @@ pub fn prepare(file: &OpenFile, is_read: bool) -> Option<MapSource> {
     };
     match client.call(&Call::Map { file: served, is_read })? {
         Answer::Mapped(source) => Some(source),
-        Answer::Done | Answer::Output(_) | Answer::Grant(_) => None,
+        Answer::Done | Answer::Output(_) | Answer::Grant(_) | Answer::Overlay(_) => None,
     }
 }
 

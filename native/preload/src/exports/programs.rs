@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::ffi::{CStr, c_char, c_int, c_long, c_void};
 use std::ptr::null;
 
-use rustix::fd::IntoRawFd;
 use stoker_interpose::submission;
 
 use super::path_arg::PathArg;
@@ -12,8 +11,9 @@ use super::processes::variables as words;
 use super::to_c_result;
 use crate::paths::{Location, outputs};
 use crate::programs::launch::Launch;
+use crate::programs::load::{self, Load};
 use crate::programs::variables::{Word, word};
-use crate::programs::{load, originals, unseen};
+use crate::programs::{originals, overlay, unseen};
 use crate::store::datasets;
 use crate::{Errno, Result};
 
@@ -137,15 +137,35 @@ extern "C" fn stoker_full_path(arg: &mut PathArg, flags: c_int) -> c_long {
     }))
 }
 
-/// Answers 0 if the loader is to get `arg` as it now is, after the library `stub` unless that is -1.
+/// As `struct stubs` in libc/stoker.h.
+#[repr(C)]
+struct StubArguments {
+    load: Option<Box<Load>>,
+    path: [u8; 32],
+}
+
+/// Answers 0 if the loader is to get `arg` as it now is, after the `stubs` if there are any.
 #[unsafe(no_mangle)]
 extern "C" fn stoker_plan_load(
     arg: &mut PathArg,
     flags: c_int,
     caller: *const c_void,
-    stub: &mut c_int,
+    stubs: &mut StubArguments,
 ) -> c_long {
-    to_c_result(plan_load(arg, flags, caller.expose_provenance(), stub))
+    to_c_result(plan_load(arg, flags, caller.expose_provenance(), stubs))
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_apply_overlays(load: &Load) {
+    load.apply_overlays();
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_close_stubs(_: Box<Load>) {}
+
+#[unsafe(no_mangle)]
+extern "C" fn stoker_note_working_set() {
+    overlay::before_exit();
 }
 
 /// # Safety
@@ -160,7 +180,7 @@ fn plan_load(
     arg: &mut PathArg,
     flags: c_int,
     caller: usize,
-    stub: &mut c_int,
+    stubs: &mut StubArguments,
 ) -> Result<Option<c_long>> {
     if arg.path().contains(&b'/') {
         outputs::settle(arg.path());
@@ -172,6 +192,9 @@ fn plan_load(
         return Ok(None);
     };
     arg.redirect(&load.name)?;
-    *stub = load.stub.map_or(-1, IntoRawFd::into_raw_fd);
+    if let Some(path) = load.stub_path() {
+        stubs.path[..path.len()].copy_from_slice(&path);
+        stubs.load = Some(Box::new(load));
+    }
     Ok(Some(0))
 }

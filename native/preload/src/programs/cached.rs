@@ -3,12 +3,14 @@
 
 use rustix::fd::AsRawFd;
 use rustix::fs::{self, Access, Mode, OFlags};
-use stoker_protocol::control::Call;
+use rustix::process::getpid;
+use stoker_protocol::control::{Answer, Call};
 use stoker_protocol::counters::Counter;
 use stoker_protocol::datasets::status::Status;
 use stoker_protocol::datasets::{join, split};
 use stoker_protocol::tree::{program_name, tree_name};
 
+use super::overlay::PlannedOverlay;
 use super::tree::is_same_file;
 use crate::paths::{LastLink, Location, locate, original_of};
 use crate::store::datasets::Dataset;
@@ -63,21 +65,45 @@ impl CachedProgram {
     }
 
     /// The path of the node's copy, or of a link to that if it was found as a link that is `spelled` so.
-    /// `None` if the real file must do.
-    pub fn place_as(&self, spelled: &[u8]) -> Option<Vec<u8>> {
+    /// `None` if the real file must do. Given `overlays` to add to, it may be a link to the real file.
+    pub fn place_as(
+        &self,
+        spelled: &[u8],
+        overlays: Option<&mut Vec<PlannedOverlay>>,
+    ) -> Option<Vec<u8>> {
         let (link, copy) = (self.dataset.link()?, self.path_in_tree()?);
         let is_plain =
             self.status.kind().is_file() && self.status.mode & (libc::S_ISUID | libc::S_ISGID) == 0;
         let version = Some(link.state.version(&self.status)).filter(|_| is_plain)?;
-        if !is_same_file(&copy, &join(&link.folder, program_name(&version).as_bytes())) {
-            let call = Call::PlaceCached { version, path: self.dataset.absolute(&self.path) };
-            if link.client.call(&call).is_none() {
-                link.count_bypass(Counter::MappedRealBytes, self.status.size);
+        let (path, pid) =
+            (self.dataset.absolute(&self.path), overlays.as_ref().map(|_| getpid().as_raw_pid()));
+        let answer =
+            match is_same_file(&copy, &join(&link.folder, program_name(&version).as_bytes())) {
+                true => Some(Answer::Done),
+                false => link.client.call(&Call::PlaceCached { version, path: path.clone(), pid }),
+            };
+        let count = |served_bytes| match served_bytes {
+            0 => link.count_bypass(Counter::MappedRealBytes, self.status.size),
+            _ => {
+                link.count_read(Counter::LocalReads);
+                link.counters.add(Counter::MappedBytes, served_bytes);
+            }
+        };
+        match (answer, overlays) {
+            (Some(Answer::Done), _) => count(self.status.size),
+            (Some(Answer::Overlay(overlay)), Some(overlays)) => {
+                count(overlay.bytes());
+                link.counters.add(Counter::Overlays, (overlay.bytes() > 0).into());
+                // So its `$ORIGIN` leads to the copies of its neighbours.
+                replace_with_link(&copy, &path)?;
+                let file = join(&link.folder, overlay.name.as_bytes());
+                overlays.extend(PlannedOverlay::new(self.status, &file, overlay));
+            }
+            _ => {
+                count(0);
                 return None;
             }
         }
-        link.count_read(Counter::LocalReads);
-        link.counters.add(Counter::MappedBytes, self.status.size);
         Some(link_in_tree(spelled, &copy).unwrap_or(copy))
     }
 }

@@ -9,6 +9,7 @@ use super::cached::{self, CachedProgram};
 use super::elf::{
     Dynamic, {self},
 };
+use super::overlay::PlannedOverlay;
 use super::search::{Found, find, is_diverted};
 use super::tree;
 use crate::Result;
@@ -34,13 +35,17 @@ pub struct Search<'a> {
     /// Names that the loader has, or will have, and does not search for again.
     known: BTreeSet<Vec<u8>>,
     /// The paths of the files that the loader has.
-    loaded: Paths,
+    pub loaded: Paths,
     /// The inodes of those that are a cached environment's real files. A copy would be loaded again.
     loaded_originals: OnceCell<Vec<u64>>,
     visited_folders: BTreeSet<Vec<u8>>,
     /// Libraries that the loader would miss, such as those in an absolute RPATH, and their folders.
     pub missed_names: Paths,
     pub missed_folders: Paths,
+    /// `None` unless the caller can apply them.
+    pub overlays: Option<Vec<PlannedOverlay>>,
+    /// The longest chain of libraries that has been followed.
+    pub depth: usize,
 }
 
 impl Object {
@@ -67,6 +72,8 @@ impl<'a> Search<'a> {
             visited_folders: BTreeSet::new(),
             missed_names: Vec::new(),
             missed_folders: Vec::new(),
+            overlays: None,
+            depth: 0,
         }
     }
 
@@ -91,14 +98,15 @@ impl<'a> Search<'a> {
 
     /// Places everything that `first` needs, breadth first as the loader does.
     pub fn follow(&mut self, first: Object) -> Result<()> {
-        let mut waiting = VecDeque::from([first]);
-        while let Some(object) = waiting.pop_front() {
+        let mut waiting = VecDeque::from([(first, 1)]);
+        while let Some((object, depth)) = waiting.pop_front() {
+            self.depth = self.depth.max(depth);
             let folders = self.folders(&object);
             self.place_folders(&folders);
             for name in &object.needed {
                 if let Some(mut needed) = self.library(name, &folders)? {
                     needed.rpath.extend_from_slice(&object.rpath);
-                    waiting.push_back(needed);
+                    waiting.push_back((needed, depth + 1));
                 }
             }
         }
@@ -154,7 +162,7 @@ impl<'a> Search<'a> {
     }
 
     /// The path at which the loader can open `path`. `None` if it is known to be missing.
-    pub fn make_real(&self, path: &[u8]) -> Result<Option<Vec<u8>>> {
+    pub fn make_real(&mut self, path: &[u8]) -> Result<Option<Vec<u8>>> {
         let real = match find(path) {
             Ok(Found::Packed(node)) if node.kind() == stoker_format::Kind::File => {
                 return tree::place_as(node, path).map(Some);
@@ -168,7 +176,7 @@ impl<'a> Search<'a> {
     }
 
     /// For a file that was found as `spelled`.
-    pub fn copy_or_original(&self, file: CachedProgram, spelled: &[u8]) -> Vec<u8> {
+    pub fn copy_or_original(&mut self, file: CachedProgram, spelled: &[u8]) -> Vec<u8> {
         let inode = |path: &Vec<u8>| match original_of(path).is_none().then(|| find(path))? {
             Ok(Found::Cached(it)) => Some(it.status.inode),
             _ => None,
@@ -178,7 +186,7 @@ impl<'a> Search<'a> {
         if originals.contains(&file.status.inode) {
             return file.real;
         }
-        file.place_as(spelled).unwrap_or_else(|| {
+        file.place_as(spelled, self.overlays.as_mut()).unwrap_or_else(|| {
             cached::withdraw_copy(spelled, Some(&file.real));
             file.real
         })

@@ -19,10 +19,16 @@ pub const DT_NEEDED: u64 = 1;
 pub const DT_HASH: u64 = 4;
 pub const DT_STRTAB: u64 = 5;
 pub const DT_SYMTAB: u64 = 6;
+pub const DT_RELA: u64 = 7;
+pub const DT_RELASZ: u64 = 8;
+pub const DT_RELAENT: u64 = 9;
 pub const DT_STRSZ: u64 = 10;
 pub const DT_SYMENT: u64 = 11;
 pub const DT_RPATH: u64 = 15;
+const DT_TEXTREL: u64 = 22;
 pub const DT_RUNPATH: u64 = 29;
+const DT_FLAGS: u64 = 30;
+const DF_TEXTREL: u64 = 4;
 
 /// Bounds what a damaged file can make the library read.
 const MOST_BYTES: usize = 1 << 20;
@@ -74,12 +80,22 @@ pub fn open(path: &[u8]) -> Option<OwnedFd> {
 }
 
 /// `None` unless the file is for this machine.
-pub fn read(file: &OwnedFd) -> Option<Dynamic> {
+pub fn segments(file: &OwnedFd) -> Option<Vec<ProgramHeader>> {
     let header = records::<ElfHeader>(file, 0, 1)?[0];
-    if (header.identity, header.machine) != (IDENTITY, MACHINE) {
-        return None;
-    }
-    let segments = records::<ProgramHeader>(file, header.segments_at, header.segment_count.into())?;
+    ((header.identity, header.machine) == (IDENTITY, MACHINE)).then_some(())?;
+    records(file, header.segments_at, header.segment_count.into())
+}
+
+/// Whether the loader writes to the read-only segments of the file with these `dynamic` entries.
+pub fn has_text_relocations(dynamic: &[[u64; 2]]) -> bool {
+    dynamic
+        .iter()
+        .any(|&[tag, value]| tag == DT_TEXTREL || tag == DT_FLAGS && value & DF_TEXTREL != 0)
+}
+
+/// `None` unless the file is for this machine.
+pub fn read(file: &OwnedFd) -> Option<Dynamic> {
+    let segments = segments(file)?;
     let Some(section) = segments.iter().find(|segment| segment.kind == libc::PT_DYNAMIC) else {
         return Some(Dynamic::default());
     };

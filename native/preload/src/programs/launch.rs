@@ -68,7 +68,8 @@ impl Launch<'_> {
             found.check_runnable()?;
         }
         let has_launcher = srun::is_srun(&self.path) && srun::add_launcher(self);
-        let copy = if let Found::Cached(file) = &found { file.place_as(&self.path) } else { None };
+        let copy =
+            if let Found::Cached(file) = &found { file.place_as(&self.path, None) } else { None };
         let format = match &copy {
             Some(copy) => Format::of(&Found::Real(copy.clone())),
             None => Format::of(&found),

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Condvar, Mutex, MutexGuard};
 
-use stoker_format::EntryId;
+use stoker_format::{EntryId, Kind};
 use stoker_packer::automatic::increment::IncrementName;
 use stoker_packer::pack::Pack;
 use stoker_packer::pack::fingerprints::Fingerprints;
@@ -29,7 +29,8 @@ struct KnownIncrements {
     names: HashSet<IncrementName>,
     /// Each with its place among the increment's `files`.
     files: HashMap<NameKey, (&'static Increment, usize)>,
-    programs: HashSet<NameKey>,
+    /// What is used of each.
+    programs: HashMap<NameKey, &'static [u8]>,
     /// The job's reads wait for no more indexes.
     is_ready: bool,
     /// Those that the job has begun to read, and that are still to be filled.
@@ -45,8 +46,8 @@ pub struct Increment {
     /// With those that a later one has.
     pub own_bytes: u64,
     pub chunks: Vec<Chunk>,
-    /// The paths of an environment's large programs, in the order of their first use.
-    pub programs: Vec<Vec<u8>>,
+    /// The paths of an environment's large programs and what is used of them, in the order of first use.
+    pub programs: Vec<(Vec<u8>, &'static [u8])>,
     pub misses: AtomicUsize,
     /// It is damaged or about to be retired, so it no longer counts as holding its files.
     pub is_spent: AtomicBool,
@@ -113,16 +114,22 @@ impl PackCatalog {
         (keys, positions): (Keys, &RangeInclusive<u32>),
     ) -> &'static Increment {
         let index = pack.index;
-        let (mut named, stored): (Vec<_>, Vec<_>) =
-            pack.files_in_stored_order().into_iter().partition(|&id| index.entry(id).size == 0);
-        named.sort_by_key(|&id| index.entry(id).mtime_ns);
-        let keyed = stored.into_iter().map(|id| (keys.target(&index.path(id)), id));
+        let mut named =
+            Vec::from_iter((0..).zip(index.entries).filter(|it| it.1.kind() == Kind::Symlink));
+        named.sort_by_key(|(_, entry)| entry.mtime_ns);
+        let stored =
+            pack.files_in_stored_order().into_iter().filter(|&id| index.entry(id).size > 0);
+        let keyed = stored.map(|id| (keys.target(&index.path(id)), id));
         let mut own = Vec::from_iter(keyed.filter(|(key, _)| positions.contains(&position(key))));
         let own_bytes = own.iter().map(|&(_, id)| index.entry(id).size).sum();
 
         let mut known = self.lock();
         own.retain(|(key, _)| known.files.get(key).is_none_or(|(other, _)| other.name < name));
-        let programs = named.into_iter().map(|id| index.path(id));
+        let mut programs = Vec::from_iter(
+            named.into_iter().map(|(id, it)| (index.path(id), index.link_target(it))),
+        );
+        programs.retain(|(path, _)| !known.programs.contains_key(&keys.target(path)));
+        known.programs.extend(programs.iter().map(|(path, used)| (keys.target(path), *used)));
         let mut increment = Increment {
             name,
             pack,
@@ -130,7 +137,7 @@ impl PackCatalog {
             files: own.iter().map(|&(_, id)| id).collect(),
             own_bytes,
             chunks: Vec::new(),
-            programs: programs.filter(|path| known.programs.insert(keys.target(path))).collect(),
+            programs,
             misses: 0.into(),
             is_spent: false.into(),
         };
@@ -151,26 +158,29 @@ impl PackCatalog {
         self.changed.notify_all();
     }
 
-    /// At first it waits a little for the indexes, which cost less than the files.
     pub fn find(&self, key: &NameKey) -> Option<(&'static Increment, usize)> {
-        let is_awaited = |it: &mut KnownIncrements| !it.is_ready && !it.files.contains_key(key);
+        self.awaited(|known| known.files.get(key).copied())
+    }
+
+    /// What earlier runs have used of a large program.
+    pub fn program(&self, key: &NameKey) -> Option<&'static [u8]> {
+        self.awaited(|known| known.programs.get(key).copied())
+    }
+
+    /// At first it waits a little for the indexes, which cost less than the files.
+    fn awaited<T>(&self, find: impl Fn(&KnownIncrements) -> Option<T>) -> Option<T> {
+        let is_awaited = |it: &mut KnownIncrements| !it.is_ready && find(it).is_none();
         let waited = self.changed.wait_timeout_while(self.lock(), PACK_INDEX_TIMEOUT, is_awaited);
         let (mut known, wait) = waited.expect("a panic aborts");
         known.is_ready |= wait.timed_out();
-        known.files.get(key).copied()
+        find(&known)
     }
 
-    /// Whether later runs will find this version, or without one the name of this large program.
-    pub fn has(&self, key: &NameKey, status: Option<&Status>) -> bool {
-        let known = self.lock();
-        let Some(status) = status else { return known.programs.contains(key) };
-        known.files.get(key).is_some_and(|&(increment, at)| {
+    /// Whether later runs will find this version.
+    pub fn has(&self, key: &NameKey, status: &Status) -> bool {
+        self.lock().files.get(key).is_some_and(|&(increment, at)| {
             !increment.is_spent.load(Relaxed) && increment.is_current(increment.files[at], status)
         })
-    }
-
-    pub fn forget_program(&self, key: &NameKey) {
-        self.lock().programs.remove(key);
     }
 
     pub fn want(&self, increment: &'static Increment) {

@@ -36,10 +36,9 @@ impl Datasets {
             {
                 increment.is_spent.store(true, Relaxed);
                 current.iter().for_each(|(path, status)| self.offer(root, path, status));
-                for path in &increment.programs {
-                    pack.catalog.forget_program(&root.keys.target(path));
+                for (path, _) in &increment.programs {
                     self.followed(root, path)
-                        .inspect(|it| self.offer(root, path, &it.facts.status));
+                        .inspect(|it| self.offer_program(root, path, &it.facts.status));
                 }
                 self.retire_later(pack, increment.name);
             }

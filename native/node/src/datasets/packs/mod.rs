@@ -30,6 +30,9 @@ use self::writing::PackWriter;
 use super::Datasets;
 use super::roots::Root;
 
+/// In place of a working set, for a program or library that was copied.
+const WHOLE_PROGRAM: &str = "whole";
+
 pub struct AutomaticPacks {
     packs: Vec<AutomaticPack>,
     /// This node's, if it has room.
@@ -110,6 +113,9 @@ impl Datasets {
             spawn(|| self.read_pack(pack));
         }
         spawn(|| self.write_packs());
+        if self.roots.iter().any(|root| root.is_environment) {
+            spawn(|| self.watch_working_sets());
+        }
     }
 
     /// Only for those who have a pack in hand.

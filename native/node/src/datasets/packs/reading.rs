@@ -26,8 +26,8 @@ use stoker_protocol::tuning::{
     SWEEP_THREADS, TICK, TINY_INCREMENT_BYTES, TRANSFER_THREADS,
 };
 
-use super::AutomaticPack;
 use super::catalog::{Chunk, Increment};
+use super::{AutomaticPack, WHOLE_PROGRAM};
 use crate::datasets::Datasets;
 use crate::datasets::roots::Root;
 use crate::objects::pacing::Pacer;
@@ -68,6 +68,15 @@ impl Datasets {
             pack.catalog.want(increment);
         }
         Some(PackedCopy(increment, at))
+    }
+
+    /// What earlier runs have used of a large program.
+    pub(in crate::datasets) fn recorded_program(
+        &self,
+        root: &Root,
+        path: &[u8],
+    ) -> Option<&'static [u8]> {
+        self.pack_of(root)?.catalog.program(&root.keys.target(path))
     }
 
     /// `None` unless the copy is of the file that has `status`. Then it is in the table, or its
@@ -156,9 +165,9 @@ impl Datasets {
     }
 
     fn place_recorded(&'static self, root: &'static Root, increments: &[&Increment]) {
-        for path in increments.iter().flat_map(|it| &it.programs) {
+        for (path, used) in increments.iter().flat_map(|it| &it.programs) {
             if interrupt::check().is_ok() {
-                self.stage_program(root, path);
+                self.stage_program(root, path, *used != WHOLE_PROGRAM.as_bytes());
             }
         }
     }

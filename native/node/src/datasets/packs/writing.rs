@@ -5,8 +5,9 @@ use std::sync::{Condvar, Mutex, MutexGuard};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
+use stoker_format::layout::MAX_PATH_BYTES;
 use stoker_packer::automatic::increment::{
-    IncrementFile, IncrementName, IncrementSource, OVERHEAD_BYTES, most_bytes,
+    IncrementContents, IncrementFile, IncrementName, IncrementSource, OVERHEAD_BYTES, most_bytes,
 };
 use stoker_packer::error::{Error, Result};
 use stoker_packer::interrupt;
@@ -16,10 +17,10 @@ use stoker_protocol::datasets::{NameKey, position};
 use stoker_protocol::statistics::PackStatistics;
 use stoker_protocol::tuning::{
     INCREMENT_BYTES, INCREMENT_DELAY, INCREMENT_PART, PACK_LOCK_PAUSE, PACKING_AFTER_JOB,
-    PACKING_PAUSE, SHORT_TICK, SMALL_FILE_BYTES, TICK,
+    PACKING_PAUSE, SHORT_TICK, TICK,
 };
 
-use super::AutomaticPack;
+use super::{AutomaticPack, WHOLE_PROGRAM};
 use crate::datasets::Datasets;
 use crate::datasets::roots::Root;
 
@@ -55,13 +56,17 @@ struct Unpacked {
 struct Offer {
     path: Vec<u8>,
     key: NameKey,
-    /// `None` for a large program.
-    status: Option<Status>,
+    status: Status,
+    /// A large one, of which the pack keeps only what was used.
+    is_program: bool,
 }
 
 impl Offer {
     fn most_bytes(&self) -> u64 {
-        most_bytes(&self.path, self.status.map_or(0, |status| status.size))
+        most_bytes(
+            &self.path,
+            if self.is_program { MAX_PATH_BYTES as u64 } else { self.status.size },
+        )
     }
 }
 
@@ -117,19 +122,34 @@ impl WriterState {
 }
 
 impl Datasets {
-    /// For a small file that is in the node's table, or a large program that has been used.
+    /// Whether it is this node's task to add that version to a pack.
+    pub(in crate::datasets) fn records(&self, root: &Root, path: &[u8], status: &Status) -> bool {
+        self.pack_of(root).is_some()
+            && self.automatic().writer.name.is_some()
+            && self.own_positions().contains(&position(&root.keys.target(path)))
+            && self.state.is_settled(status)
+    }
+
+    /// For a small file that is in the node's table.
     pub(in crate::datasets) fn offer(&self, root: &Root, path: &[u8], status: &Status) {
-        let Some(pack) = self.pack_of(root) else { return };
-        let (key, writer) = (root.keys.target(path), &self.automatic().writer);
-        let small = Some(*status).filter(|it| it.size <= SMALL_FILE_BYTES);
-        if writer.name.is_none()
-            || !self.own_positions().contains(&position(&key))
-            || !self.state.is_settled(status)
-            || pack.catalog.has(&key, small.as_ref())
+        if self.pack_of(root).is_some_and(|pack| !pack.catalog.has(&root.keys.target(path), status))
         {
+            self.enqueue(root, path, status, false);
+        }
+    }
+
+    /// For a large program that is new to the pack, or of which more has been used.
+    pub(in crate::datasets) fn offer_program(&self, root: &Root, path: &[u8], status: &Status) {
+        self.enqueue(root, path, status, true);
+    }
+
+    fn enqueue(&self, root: &Root, path: &[u8], status: &Status, is_program: bool) {
+        if !self.records(root, path, status) {
             return;
         }
-        let (offer, mut state) = (Offer { path: path.into(), key, status: small }, writer.lock());
+        let (key, writer) = (root.keys.target(path), &self.automatic().writer);
+        let (offer, mut state) =
+            (Offer { path: path.into(), key, status: *status, is_program }, writer.lock());
         if state.offered.insert((key, status.changed_ns)) {
             state.totals.waiting_files += 1;
             state.waiting_bytes += offer.most_bytes();
@@ -247,13 +267,17 @@ impl Datasets {
     ) -> Result<Option<IncrementName>> {
         let (root, writer) = (self.root_of(pack), &self.automatic().writer);
         let (offered, mut added) = (offers.len(), [0, 0]);
-        offers.retain(|it| !pack.catalog.has(&it.key, it.status.as_ref()));
+        offers.retain(|it| it.is_program || !pack.catalog.has(&it.key, &it.status));
         offers.sort_by_key(|it| position(&it.key));
         let (mut offers, mut pace) = (offers.into_iter(), self.packing_pace());
         let files = std::iter::from_fn(|| pace().then(|| offers.next())?).filter_map(|offer| {
-            let held = |it: Status| Some((it, self.read_table(&self.state.version(&it), it.size)?));
-            let contents = offer.status.map_or(Some(None), |status| held(status).map(Some))?;
-            added = [added[0] + 1, added[1] + offer.status.map_or(0, |status| status.size)];
+            let (status, version) = (offer.status, self.state.version(&offer.status));
+            let contents = if offer.is_program {
+                IncrementContents::Program(self.used_parts(root, &offer))
+            } else {
+                IncrementContents::File(status, self.read_table(&version, status.size)?)
+            };
+            added = [added[0] + 1, added[1] + if offer.is_program { 0 } else { status.size }];
             Some(IncrementFile { position: position(&offer.key), path: offer.path, contents })
         });
         let source = IncrementSource { path: &root.path, is_environment: root.is_environment };
@@ -267,6 +291,21 @@ impl Datasets {
         state.totals.added_bytes += added[1];
         state.put_back(pack.dataset, offers);
         Ok(name)
+    }
+
+    fn used_parts(&self, root: &Root, program: &Offer) -> String {
+        let version = self.state.version(&program.status);
+        if self.working_set_text(&version).is_some() {
+            // It is offered again if it grows from now on.
+            self.automatic()
+                .writer
+                .lock()
+                .offered
+                .remove(&(program.key, program.status.changed_ns));
+        }
+        let recorded =
+            || Some(String::from_utf8_lossy(self.recorded_program(root, &program.path)?).into());
+        self.working_set_text(&version).or_else(recorded).unwrap_or(WHOLE_PROGRAM.into())
     }
 
     /// Called before each file, it leaves most of the time to the job. False ends the increment.
