@@ -57,7 +57,7 @@ impl Datasets {
     ) -> Overlay {
         let version = self.state.version(status);
         let recorded = self.recorded_program(root, path);
-        let recorded = recorded.and_then(|text| WorkingSet::parse(&text, &version, status.size));
+        let recorded = recorded.and_then(|text| WorkingSet::parse(text, &version, status.size));
         let stage = || {
             programs::allows_programs(self.store).then_some(())?;
             let item = self.large_file(&version, &describe(status, &root.absolute(path)))?;
