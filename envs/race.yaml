@@ -9,6 +9,12 @@ dependencies:
   - torchvision=0.28.0=cpu*
   - numpy=2.5.4
   - webdataset=1.0.2
+  - rclone=1.73.3
+  - transformers=5.17.0
+  - accelerate=1.13.0
+  - safetensors=0.8.0
+  # For the Model Streamer
+  - humanize=4.16.0
   # For LitData
   - boto3=1.43.107
   - lightning-utilities=0.15.3

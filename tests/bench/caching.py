@@ -1,4 +1,4 @@
-"""`--cache`, where it differs from a pack. whole_jobs.py has it in the race."""
+"""`--cache`, where it differs from a pack."""
 
 import json
 import os
@@ -9,23 +9,7 @@ import time
 import numpy as np
 from cluster import on_cluster
 from harness import CLIENTS, column, interleave, run
-from whole_jobs import images, never_worse, traffic
-
-WEIGHTS_BYTES = 400 * 10**6
-
-
-def cached_weights(bench):
-    """8 nodes that each map and read one file of 400 MB, against direct reads and sbcast"""
-    folder = bench.folder / "weights"
-    folder.mkdir()
-    (folder / "large").write_bytes(np.random.default_rng(0).bytes(WEIGHTS_BYTES))
-    if got := on_cluster(8, "weights", folder, script="racing.py"):
-        assert len({run["checksum"] for runs in got.values() for run in runs}) == 1
-        ours = column(got["cache"], "total_s")
-        for peer, least in (("direct", 4), ("sbcast", 1)):
-            theirs = column(got[peer], "total_s")
-            bench.ratio(f"the time of {peer}, over the cache's", theirs, ours, "s", least=least)
-        traffic(bench, "traffic", column(got["cache"], "sent_bytes"), WEIGHTS_BYTES, most=1.15)
+from whole_jobs import images, never_worse
 
 
 def cached_tokens(bench):
@@ -33,7 +17,7 @@ def cached_tokens(bench):
     folder = bench.folder / "cached-tokens"
     folder.mkdir()
     (folder / "train.bin").write_bytes(np.random.default_rng(0).bytes(10**9))
-    if got := on_cluster(2, "tokens", folder, script="racing.py"):
+    if got := on_cluster(2, "tokens", folder, script="whole_jobs_on_cluster.py"):
         never_worse(bench, "time", got, "cache")
 
 
@@ -96,4 +80,4 @@ def tiny_files(bench, count):
     return top
 
 
-SECTIONS = [cached_weights, cached_tokens, cached_warm, cached_growth]
+SECTIONS = [cached_tokens, cached_warm, cached_growth]

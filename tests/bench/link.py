@@ -25,24 +25,41 @@ _COPIERS = 8
 
 
 def publish(folder):
-    """Copies a folder to DATA. The head's own reads and writes do not cross the link."""
-
-    def copy(entry):
-        (shutil.copytree if entry.is_dir() else shutil.copy2)(entry, DATA / entry.name)
-
-    DATA.mkdir()
-    with ThreadPoolExecutor(_COPIERS) as pool:
-        list(pool.map(copy, Path(folder).iterdir()))
+    copy_in(folder, DATA)
     limit_link()
+
+
+def copy_in(folder, shared):
+    """The head's own reads and writes do not cross the link."""
+    with ThreadPoolExecutor(_COPIERS) as pool:
+        copies = []
+
+        def later(*paths):
+            copies.append(pool.submit(shutil.copy2, *paths))
+
+        shutil.copytree(folder, shared, symlinks=True, copy_function=later)
+    for copy in copies:
+        copy.result()
+    return shared
 
 
 def make_pack():
     run("stoker", "pack", DATA, "-o", PACK)
 
 
-def limit_link():
+def limit_link(device="br0"):
     limit = ["tbf", "rate", "1040mbit", "burst", "1mb", "latency", "50ms"]
-    run("tc", "qdisc", "replace", "dev", "br0", "root", *limit)
+    run("tc", "qdisc", "replace", "dev", device, "root", *limit)
+
+
+def limit_writes():
+    """Linux queues only what a device sends, so what the head receives goes through another."""
+    if b"ifb-writes" not in run("ip", "link"):
+        run("ip", "link", "add", "ifb-writes", "up", "type", "ifb")
+        run("tc", "qdisc", "add", "dev", "br0", "ingress")
+        redirect = ["u32", "match", "u32", 0, 0, "action", "mirred", "egress", "redirect"]
+        run("tc", "filter", "add", "dev", "br0", "ingress", *redirect, "dev", "ifb-writes")
+    limit_link("ifb-writes")
 
 
 def on_each_node():
@@ -97,7 +114,7 @@ def job(*words, clean_up=None):
         def latest(key):
             return max(rank.get(key, start) for rank in ranks)
 
-        # See clients/streaming_trainer.py.
+        # See clients/untimed_imports.py.
         untimed_s = latest("imported_at") - latest("importing_at")
         return {
             "total_s": total_s - untimed_s,

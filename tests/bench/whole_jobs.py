@@ -6,18 +6,17 @@ import numpy as np
 from cluster import on_cluster
 from harness import column, write_dataset
 
-LINK_BYTES_PER_S = 124e6
 NODES = 4
-# Files, their bytes, epochs, and files a second on each node.
-ROWS = [(8000, 112_000, 1, 220), (8000, 112_000, 3, 750), (24_000, 12_000, 1, 1500)]
+# Files, and their bytes.
+IMAGES = 8000, 112_000
 TOKEN_FILE_BYTES = 10**9
 
 
 def many_nodes(bench):
-    """the traffic of the race's first dataset on 16 nodes, over two epochs"""
-    count, file_bytes, *_ = ROWS[0]
+    """the traffic of 8,000 files of 112 KB on 16 nodes, over two epochs"""
+    count, file_bytes = IMAGES
     folder = images(bench, count, file_bytes)
-    (got,) = on_cluster(16, "race", folder, 2, 55, 1, script="racing.py")["jobs"]
+    got = on_cluster(16, "epochs", folder, 2, 55, script="whole_jobs_on_cluster.py")
     for name, way in (("stoker", "pack"), ("cache", "cache")):
         never_worse(bench, f"{way}, time", got, name)
         sent = column(got[name], "sent_bytes")
@@ -26,9 +25,11 @@ def many_nodes(bench):
 
 def half_room(bench):
     """the third and fourth epochs' traffic, when 4 nodes together have room for half of the data"""
-    count, file_bytes, *_ = ROWS[0]
+    count, file_bytes = IMAGES
     folder, data_bytes = images(bench, count, file_bytes), count * file_bytes
-    got = on_cluster(NODES, "half_room", folder, data_bytes // 2 // NODES, script="racing.py")
+    got = on_cluster(
+        NODES, "half_room", folder, data_bytes // 2 // NODES, script="whole_jobs_on_cluster.py"
+    )
     # The nodes' page caches hold some of the shared pack, and flatter the link's figure.
     for label, key in (("read from the shared pack", "shared"), ("traffic", "sent")):
         later_bytes = (got["4"][f"{key}_bytes"] - got["2"][f"{key}_bytes"]) / 2
@@ -44,7 +45,7 @@ def mappings(bench):
         for _ in range(100):
             (rng.zipf(1.3, TOKEN_FILE_BYTES // 200) % 50_000).astype("u2").tofile(file)
     capacity = TOKEN_FILE_BYTES * 6 // 10
-    got = on_cluster(2, "mappings", folder, capacity, script="racing.py")
+    got = on_cluster(2, "mappings", folder, capacity, script="whole_jobs_on_cluster.py")
     for way, (one, eight) in got["memory"].items():
         never_worse(bench, f"{way}, time", got["jobs"], way)
         label = f"{way}, memory of 8 workers over that of 1"

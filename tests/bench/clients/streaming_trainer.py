@@ -1,9 +1,6 @@
 """streaming_trainer.py webdataset|litdata SHARDS EPOCHS FILES_PER_S
 
 trainer.py, rewritten for a library's loader. It prints the same checksum.
-
-A real job imports PyTorch whichever way it reads, and trainer.py does not. So the ranks wait for each
-other after their imports, and the race leaves out the time from `importing_at` to `imported_at`.
 """
 
 import json
@@ -13,7 +10,8 @@ import time
 import zlib
 from pathlib import Path
 
-RANK, RANKS = int(os.environ["SLURM_PROCID"]), int(os.environ["SLURM_NTASKS"])
+from untimed_imports import RANK, RANKS, load
+
 # It divides a shard. Otherwise nodes share a shard, and LitData repeats its samples in later epochs.
 BATCH = 25
 # With a second worker on each node, both libraries were slower: the nodes share two cores.
@@ -42,20 +40,10 @@ def from_litdata(litdata, shards):
     )
 
 
-def wait_for_all_ranks():
-    state = Path(os.environ["CLUSTER_STATE"])
-    (state / f"imported-{RANK}").touch()
-    while not all((state / f"imported-{rank}").exists() for rank in range(RANKS)):
-        time.sleep(0.01)
-
-
 def main(name, shards, epochs, files_per_s):
-    times = {"importing_at": time.time()}
     os.environ.update(RANK=str(RANK), GLOBAL_RANK=str(RANK))
     os.environ.update(WORLD_SIZE=str(RANKS), NNODES=str(RANKS))
-    library = __import__(name)
-    wait_for_all_ranks()
-    times["imported_at"] = time.time()
+    library, times = load(name)
     loader = {"webdataset": from_webdataset, "litdata": from_litdata}[name](library, shards)
     checksum = 0
     for _ in range(int(epochs)):

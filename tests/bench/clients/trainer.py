@@ -1,8 +1,9 @@
-"""trainer.py ROOT EPOCHS FILES_PER_S
+"""trainer.py ROOT EPOCHS FILES_PER_S [warm]
 
 A training's reads, with a sleep for its compute. Each Slurm task lists ROOT, takes its share of a
 new global shuffle in each epoch, and reads two batches ahead on four threads. It consumes at most
-FILES_PER_S. Each file is dropped from the page cache once read, as in a dataset larger than memory.
+FILES_PER_S. Unless `warm` is given, each file is dropped from the page cache once read, as in a
+dataset larger than memory.
 Prints one JSON object. Over all tasks, the checksums add up to the same number from any source."""
 
 import json
@@ -15,12 +16,13 @@ from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 
 BATCH, AHEAD, THREADS = 32, 2, 4
+ADVICE = os.POSIX_FADV_NORMAL if sys.argv[4:] else os.POSIX_FADV_DONTNEED
 
 
 def read(path: str) -> int:
     with open(path, "rb", buffering=0) as file:
         data = file.read()
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        os.posix_fadvise(file.fileno(), 0, 0, ADVICE)
     return zlib.crc32(data)
 
 

@@ -1,6 +1,6 @@
 """write_shards.py webdataset|litdata FOLDER OUT: FOLDER's files, shuffled, in a library's format.
 
-There are 32 shards, so that each of the race's four nodes has eight to shuffle. The libraries
+There are 32 shards, so that each of the race's eight nodes has four to shuffle. The libraries
 advise larger shards, but for larger datasets.
 """
 
