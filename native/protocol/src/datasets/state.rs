@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use bytemuck::{Pod, Zeroable};
 use rustix::time::{ClockId, clock_gettime};
 
-use super::status::{Status, shared_version};
+use super::status::{NS_PER_S, Status, shared_version};
 use crate::frames::ItemId;
 use crate::tuning::{LEASE, MOST_CHANGES, MOST_UNSEEN_PROGRAMS, OPEN_FILE_GRACE_PART};
 
@@ -172,8 +172,14 @@ impl CacheValidity {
         status.changed_ns <= self.launched_ns.load(SeqCst) as i64
     }
 
+    /// Whether contents that are read from now on may be served for as long as `status` holds. They may
+    /// not while another change could still leave it as it is, since nobody would ever notice that one.
     pub fn admits(&self, status: &Status) -> bool {
-        self.predates_launch(status) && status.is_exact() && !self.is_changed(status.inode)
+        let is_past = || status.changed_ns.saturating_add(status.step_ns()) <= coarse_clock_ns();
+        self.predates_launch(status)
+            && (self.is_settled(status) || is_past())
+            && status.is_exact()
+            && !self.is_changed(status.inode)
     }
 
     /// Names a file's contents. Runs share a version, unless the file is so new that another change
@@ -201,6 +207,12 @@ impl CacheValidity {
     }
 }
 
+/// The clock with which the kernel dates changes.
+fn coarse_clock_ns() -> i64 {
+    let now = clock_gettime(ClockId::RealtimeCoarse);
+    now.tv_sec * NS_PER_S + now.tv_nsec
+}
+
 #[inline]
 pub fn now_ms() -> u64 {
     let now = clock_gettime(ClockId::MonotonicCoarse);
@@ -210,7 +222,6 @@ pub fn now_ms() -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::datasets::status::NS_PER_S;
 
     fn state(launched_s: u64, run: u64) -> &'static CacheValidity {
         let words = Vec::from_iter((0..size_of::<CacheValidity>() / 8).map(|_| AtomicU64::new(0)));
@@ -230,6 +241,17 @@ mod tests {
         assert!((1..=8192).all(|inode| state.admits(&file(inode, 99)) == (inode % 2 == 1)));
         assert!((1..=8192).all(|inode| state.is_written(inode) == (inode % 4 == 0)));
         assert!(!state.admits(&file(1, 101)));
+    }
+
+    #[test]
+    fn a_file_is_not_admitted_within_the_second_of_its_ctime() {
+        let sleep = |ns: i64| std::thread::sleep(std::time::Duration::from_nanos(ns as u64));
+        sleep(NS_PER_S - coarse_clock_ns() % NS_PER_S + 20_000_000);
+        let now_s = coarse_clock_ns() / NS_PER_S;
+        let admits = |changed_s| state(now_s as u64, 1).admits(&file(1, changed_s));
+        assert_eq!([now_s - 1, now_s].map(admits), [true, false]);
+        sleep(NS_PER_S);
+        assert!(admits(now_s));
     }
 
     #[test]

@@ -82,10 +82,15 @@ impl Status {
             .is_ok_and(|it| it.identity() == self.identity())
     }
 
-    /// How long after this change a second one is sure to give another ctime. Lustre counts whole
-    /// seconds, and the kernel's own clock ticks at least every 10 ms.
+    /// For how long further changes may get this same ctime, by the clock that dates them. Lustre counts
+    /// whole seconds, and the kernel's own clock ticks at least every 10 ms.
+    pub fn step_ns(&self) -> i64 {
+        if self.changed_ns % NS_PER_S == 0 { NS_PER_S } else { 10_000_000 }
+    }
+
+    /// The same by another node's clock, with a margin.
     pub fn tick_ns(&self) -> i64 {
-        if self.changed_ns % NS_PER_S == 0 { 2 * NS_PER_S } else { 20_000_000 }
+        2 * self.step_ns()
     }
 
     pub fn is_settled_at(&self, time_ns: i64) -> bool {

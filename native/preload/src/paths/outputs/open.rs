@@ -77,7 +77,8 @@ pub fn stand_in(path: &[u8], flags: i32, mode: u32) -> Option<Result<RawFd>> {
 pub fn stop_caching(root: &OutputRoot, status: &Status) {
     if status.size > SMALL_FILE_BYTES
         && let Some(link) = datasets::of_output(root).link()
-        && link.state.admits(status)
+        && link.state.predates_launch(status)
+        && !link.state.is_changed(status.inode)
     {
         announcements::announce(link, status.inode, true);
     }
