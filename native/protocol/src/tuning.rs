@@ -92,6 +92,15 @@ pub const SMALL_FILE_BYTES: u64 = 1 << 20;
 /// So many partitions' lengths are checked by each node before a job that does not wait starts.
 pub const PARTITIONS_CHECKED_AT_START: usize = 16;
 
+// Lustre
+
+/// A request for data costs its server about as much at any size up to the first of these, which was
+/// long the default stripe. The second is the most that a client sends at once, by default.
+pub const LUSTRE_REQUEST_BYTES: Range<u64> = 1 << 20..4 << 20;
+/// Partitions land on different servers anyway. This spreads a pack that has few, and its index, while
+/// each stripe costs every node one more lock.
+pub const PACK_STRIPES: u32 = 4;
+
 // Room. A `_PART` of N is one Nth.
 
 /// Of the free space, what staging leaves to the job. Messages and the manual call the rest 80%.

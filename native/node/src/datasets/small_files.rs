@@ -30,7 +30,8 @@ use super::name_table::Knowledge;
 use super::roots::Root;
 use super::table::{self, HEAD_BYTES, Record, SmallFileTable};
 use crate::disk::run_folder::map_for_good;
-use crate::objects::store::{Store, open_real};
+use crate::objects::source_reads::open_real;
+use crate::objects::store::Store;
 
 const RECORD_BYTES: u64 = size_of::<Record>() as u64;
 

@@ -1,10 +1,12 @@
 //! Finds out what a node-local folder is on this node, and finds one for `auto`.
 
 use std::ffi::OsStr;
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
-use rustix::fs::{Access, access, major, minor, stat};
+use rustix::fs::{Access, AtFlags, StatxFlags, access, major, minor, stat, statx};
 use serde::Serialize;
 use stoker_packer::error::{Context, Result, as_path, fail, show};
 use stoker_protocol::control::OsBytes;
@@ -98,9 +100,21 @@ fn usable(folders: &'static [&str]) -> impl Iterator<Item = PathBuf> {
 /// The type of the file system that holds `folder`, or would, if it is a network's.
 pub fn network_type(folder: &Path) -> Option<String> {
     let device = folder.ancestors().find_map(|path| stat(path).ok())?.st_dev;
-    let mounts = std::fs::read("/proc/self/mountinfo").ok()?;
     let device = format!("{}:{}", major(device), minor(device));
-    network_type_in(&String::from_utf8_lossy(&mounts), &device).map(String::from)
+    network_type_in(&mountinfo(), &device).map(String::from)
+}
+
+/// Asks no server, as `statfs` would. It does not know of what was mounted after its first call.
+pub fn is_on_lustre(file: &File) -> bool {
+    static MOUNTS: LazyLock<String> = LazyLock::new(mountinfo);
+    let flags = AtFlags::EMPTY_PATH | AtFlags::STATX_DONT_SYNC;
+    let device = statx(file, "", flags, StatxFlags::empty())
+        .map(|it| format!("{}:{}", it.stx_dev_major, it.stx_dev_minor));
+    device.is_ok_and(|device| network_type_in(&MOUNTS, &device) == Some("lustre"))
+}
+
+fn mountinfo() -> String {
+    String::from_utf8_lossy(&std::fs::read("/proc/self/mountinfo").unwrap_or_default()).into()
 }
 
 fn network_type_in<'a>(mountinfo: &'a str, device: &str) -> Option<&'a str> {

@@ -13,7 +13,8 @@ use stoker_packer::pack::index_file::IndexFile;
 use stoker_protocol::frames::ItemId;
 use stoker_protocol::routes::{NOBODY, Route, Routes};
 use stoker_protocol::tuning::{
-    FAN_OUT, LEAST_SEGMENT_BYTES, MOST_SEGMENTS, SEGMENTS_IN_ROOM, STRIPE_BYTES,
+    FAN_OUT, LEAST_SEGMENT_BYTES, LUSTRE_REQUEST_BYTES, MOST_SEGMENTS, SEGMENTS_IN_ROOM,
+    STRIPE_BYTES,
 };
 use xxhash_rust::xxh3::xxh3_128_with_seed;
 
@@ -21,6 +22,7 @@ use super::placement::{
     Role, Unit, {self},
 };
 use super::source_file::SourceFile;
+use crate::disk::local_folder::is_on_lustre;
 
 /// A pack of which only the header and the list of partitions have been read.
 pub struct Mounted {
@@ -46,6 +48,7 @@ pub enum ItemOrigin {
     Partition {
         record: Partition,
         is_on_demand: bool,
+        is_on_lustre: bool,
     },
     File(Box<SourceFile>),
 }
@@ -116,14 +119,15 @@ pub fn items(packs: &[Mounted]) -> Vec<Item> {
     };
     let (mut partitions, mut seen) = (Vec::new(), HashSet::new());
     for pack in packs {
-        let is_on_demand = pack.index.is_environment();
+        let (is_on_demand, is_on_lustre) =
+            (pack.index.is_environment(), is_on_lustre(&pack.index.handle));
         for partition in pack.partitions.iter().filter(|partition| seen.insert(partition.digest)) {
             partitions.push(Item {
                 id: partition.digest,
                 name: partition.file_name(),
                 length: partition.length.into(),
                 source: pack.folder.join(partition.file_name()),
-                origin: ItemOrigin::Partition { record: *partition, is_on_demand },
+                origin: ItemOrigin::Partition { record: *partition, is_on_demand, is_on_lustre },
                 segments: 0..0,
             });
         }
@@ -213,6 +217,18 @@ impl Catalog {
         &self.segments_of(item)[first as usize..=last as usize]
     }
 
+    /// What to read from the shared pack for the sake of `bytes`. On Lustre that is whole requests, as
+    /// far as the node is going to fetch the rest anyway.
+    pub fn widened(&self, item: &Item, bytes: &Range<u64>) -> Range<u64> {
+        let unit = match item.origin {
+            ItemOrigin::Partition { is_on_demand: false, is_on_lustre: true, .. } => {
+                LUSTRE_REQUEST_BYTES.start.min(self.segment_bytes)
+            }
+            _ => 1,
+        };
+        bytes.start / unit * unit..bytes.end.next_multiple_of(unit).min(item.length)
+    }
+
     pub fn held<'a>(&'a self, item: &Item) -> impl Iterator<Item = &'a Segment> + use<'a> {
         self.segments_of(item).iter().filter(|segment| segment.role.is_some())
     }
@@ -250,4 +266,30 @@ pub fn pieces(bytes: Range<u64>, step: u64) -> impl Iterator<Item = Range<u64>> 
     let from = move |start: u64| start..bytes.end.min((start + 1).next_multiple_of(step));
     std::iter::successors(Some(from(bytes.start)), move |last| Some(from(last.end)))
         .take_while(|piece| !piece.is_empty())
+}
+
+#[cfg(test)]
+mod tests {
+    use bytemuck::Zeroable;
+
+    use super::*;
+
+    const MIB: u64 = 1 << 20;
+
+    fn widened(is_on_lustre: bool, is_on_demand: bool, segment_bytes: u64) -> [Range<u64>; 2] {
+        let record = Partition::zeroed();
+        let origin = ItemOrigin::Partition { record, is_on_demand, is_on_lustre };
+        let (id, name, source, segments) = Default::default();
+        let item = Item { id, name, length: 5 * MIB + 100, source, origin, segments };
+        let catalog = Catalog { segment_bytes, ..Catalog::new(Vec::new(), &[0], 0) };
+        [MIB + 10..MIB + 20, 5 * MIB..5 * MIB + 1].map(|it| catalog.widened(&item, &it))
+    }
+
+    #[test]
+    fn a_read_on_lustre_grows_to_a_request_but_not_past_what_the_node_is_to_hold() {
+        assert_eq!(widened(true, false, 64 * MIB), [MIB..2 * MIB, 5 * MIB..5 * MIB + 100]);
+        assert_eq!(widened(true, false, MIB / 4)[0], MIB..MIB + MIB / 4);
+        assert_eq!(widened(true, true, 64 * MIB)[0], MIB + 10..MIB + 20);
+        assert_eq!(widened(false, false, 64 * MIB)[0], MIB + 10..MIB + 20);
+    }
 }

@@ -13,6 +13,7 @@ pub mod placement;
 pub mod programs;
 pub mod readahead;
 pub mod source_file;
+pub mod source_reads;
 pub mod store;
 pub mod turns;
 mod verification;

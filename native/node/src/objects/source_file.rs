@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::ops::Range;
+use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Mutex;
 use std::sync::atomic::AtomicBool;
@@ -48,8 +49,7 @@ impl SourceFile {
     }
 
     pub fn is_still(&self, real: &File) -> bool {
-        rustix::fs::fstat(real)
-            .is_ok_and(|now| Status::from(now).identity() == self.status.identity())
+        self.status.still_describes(real.as_fd())
     }
 
     /// Whose turn it is to own the stripe at `offset`.

@@ -7,12 +7,10 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use rustix::fs::{Advice, fadvise};
 use stoker_packer::error::{Context, Error, Result};
 use stoker_protocol::client::{Question, Reply};
 use stoker_protocol::datasets::{checksum, replica_name};
@@ -27,6 +25,8 @@ use super::catalog::{Catalog, Item, ItemOrigin, Segment, pieces};
 use super::pacing::Demand;
 use super::placement::Role;
 use super::source_file::SourceFile;
+pub use super::source_reads::open_source;
+use super::source_reads::{open_divided, read_exactly};
 use super::turns::Turns;
 use crate::disk::inventory::{DiskFull, Inventory};
 use crate::disk::open_files::OpenFiles;
@@ -156,7 +156,9 @@ impl Store {
         let staged = self.file_named(item, &name)?;
         let has_supplier = part.suppliers.iter().any(|&node| self.peers.is_usable(node));
         let claim = if has_supplier { COMING_FROM_PEER } else { COMING_FROM_SOURCE };
-        staged.fill(&part.bytes, claim, |bytes| {
+        let is_widened = !has_supplier && !staged.trailer().has(&part.bytes);
+        let widened = is_widened.then(|| self.catalog.widened(item, &part.bytes));
+        staged.fill(widened.as_ref().unwrap_or(&part.bytes), claim, |bytes| {
             let piece = Part { bytes, ..*part };
             match &item.origin {
                 // Readers need the index more than the disk needs its headroom.
@@ -255,7 +257,8 @@ impl Store {
     }
 
     fn read_source(&self, item: &Item, offset: u64, out: &mut [u8]) -> io::Result<()> {
-        let source = || self.sources.get(&item.name, || open_source(&item.source));
+        let open = if self.peers.count() > 1 { open_divided } else { open_source };
+        let source = || self.sources.get(&item.name, || open(&item.source));
         if let Some(file) = item.file() {
             return self.read_version(file, source, offset, out);
         }
@@ -263,7 +266,7 @@ impl Store {
         let mut indexes = self.catalog.indexes().iter().zip(&self.catalog.packs);
         match indexes.find(|(index, _)| index.id == item.id) {
             Some((_, pack)) => pack.index.handle.read_exact_at(out, offset)?,
-            None => source()?.read_exact_at(out, offset)?,
+            None => read_exactly(&*source()?, out, offset)?,
         }
         self.shared_bytes.fetch_add(out.len() as u64, Relaxed);
         Ok(())
@@ -277,7 +280,7 @@ impl Store {
         out: &mut [u8],
     ) -> io::Result<()> {
         let read = |real: Arc<File>| {
-            real.read_exact_at(out, offset).ok()?;
+            read_exactly(&real, out, offset).ok()?;
             self.count_fetched(out.len() as u64);
             file.is_still(&real).then_some(())
         };
@@ -308,16 +311,4 @@ impl Store {
         staged.trailer().set_verified(true);
         Ok(())
     }
-}
-
-/// Without NONBLOCK, a file that has been replaced by a pipe would hang the agent.
-pub fn open_real(path: &Path) -> io::Result<File> {
-    use rustix::fs::{Mode, OFlags};
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
-    Ok(rustix::fs::open(path, flags, Mode::empty())?.into())
-}
-
-/// The kernel's read-ahead would fetch bytes that other nodes own, or that are here.
-pub fn open_source(path: &Path) -> io::Result<File> {
-    open_real(path).inspect(|file| _ = fadvise(file, 0, None, Advice::Random))
 }

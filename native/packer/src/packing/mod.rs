@@ -12,6 +12,7 @@ pub(crate) mod partitions;
 mod pipeline;
 pub(crate) mod reuse;
 mod scrub;
+mod striping;
 
 use std::fs;
 use std::io::ErrorKind;
@@ -82,6 +83,7 @@ pub fn pack(options: &PackOptions) -> Result<Value> {
     let pool = rayon::ThreadPoolBuilder::new().num_threads(options.threads).build_global();
     pool.expect("nothing has used the pool yet");
     let output = Output::claim(&options.output, folder)?;
+    striping::spread(output.draft_folder());
     let old = old_pack(options)?;
     let (is_environment, choice) = (folder.is_some_and(is_environment), OnceLock::new());
     let packer = Packer { options, is_environment, codec, exclusions, output, old, choice };

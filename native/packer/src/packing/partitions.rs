@@ -8,6 +8,7 @@ use bytemuck::cast_slice;
 use stoker_format::codec::Codec;
 use stoker_format::layout::*;
 use stoker_format::tree::Tree;
+use stoker_protocol::tuning::LUSTRE_REQUEST_BYTES;
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::{Xxh3, xxh3_64};
 
@@ -16,8 +17,9 @@ use super::reuse::Reused;
 use crate::error::{Context, Result};
 use crate::source::Piece;
 
-/// Whole, aligned writes let the page cache use large pages, which readers map faster.
-pub const WRITE_BYTES: usize = 2 << 20;
+/// Whole, aligned writes let the page cache use large pages, which readers map faster. On Lustre
+/// each is one full request.
+pub const WRITE_BYTES: usize = LUSTRE_REQUEST_BYTES.end as usize;
 
 /// One encoded block of a file.
 pub struct Block<'a> {
