@@ -172,9 +172,10 @@ impl Output {
         }
     }
 
+    /// It is closed first, since BeeGFS moves no open file to another folder.
     fn persist(&self, draft: NamedTempFile, path: &Path) -> Result<()> {
         draft.as_file().sync_all().cannot("write", &self.folder)?;
-        draft.persist(path).map(drop).cannot("write", &self.folder)
+        draft.into_temp_path().persist(path).map_err(|it| it.error).cannot("write", &self.folder)
     }
 
     fn write_draft(&self, name: &str, bytes: &[u8]) -> Result<()> {
@@ -225,8 +226,14 @@ impl Output {
         Ok(unnamed.len())
     }
 
+    /// BeeGFS refuses to move a file that a job has open. That is removed where it is, by a packer
+    /// that still has its draft folder.
     fn discard(&self, name: &str) -> io::Result<()> {
-        fs::rename(self.folder.join(name), self.drafts.path().join(name))
+        let path = self.folder.join(name);
+        fs::rename(&path, self.drafts.path().join(name)).or_else(|error| {
+            let is_busy = error.kind() == ErrorKind::ResourceBusy && self.drafts.path().exists();
+            if is_busy { fs::remove_file(&path) } else { Err(error) }
+        })
     }
 
     /// Some file systems cannot sync a folder. They order renames themselves.

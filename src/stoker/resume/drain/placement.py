@@ -9,6 +9,7 @@ finds the copy in ready/ and finishes the move.
 """
 
 import contextlib
+import errno
 import itertools
 import os
 import re
@@ -103,10 +104,19 @@ class Destination:
             are_files = all(stat.S_ISREG(path.lstat().st_mode) for path in (ready, final))
             # With a second link, readers never find the name missing.
             if not (are_files and link(final, old_goes_to)):
-                final.rename(old_goes_to)
+                self._move_aside(final, old_goes_to)
             trees.sync(old_goes_to.parent)
         ready.replace(final)
         trees.sync(self.folder)
+
+    def _move_aside(self, final: Path, path: Path) -> None:
+        """BeeGFS moves no open file to another folder, so one that is being read is copied."""
+        try:
+            final.rename(path)
+        except OSError as error:
+            if error.errno != errno.EBUSY or not (old := scan(final)) or old.is_folder:
+                raise
+            self.keep_copy(old, path)
 
 
 def _copy(entry: Entry, draft: Path, current: Path, unchanged: Collection[str]) -> None:
