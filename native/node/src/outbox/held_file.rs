@@ -6,15 +6,14 @@
 
 use std::fs::{self, File, FileTimes};
 use std::io::{self, ErrorKind};
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
-use rustix::fs::{AtFlags, Mode, OFlags, openat, renameat, statat};
-use stoker_packer::error::as_path;
+use rustix::fs::{AtFlags, Mode, OFlags, open, openat, renameat, statat};
 use stoker_protocol::datasets::split;
 use stoker_protocol::datasets::state::now_ms;
 use stoker_protocol::outputs::{OperationId, Serial, drafts};
@@ -27,8 +26,9 @@ const F_SETSIG: i32 = 10;
 pub struct HeldFile {
     pub id: OperationId,
     pub serial: AtomicU64,
-    /// The real one, which may be renamed meanwhile.
-    folder: File,
+    /// The real one, which may be renamed meanwhile. It is not open for reading, which would cost two
+    /// requests and have Lustre list it ahead of a `stat`.
+    folder: OwnedFd,
     pub origin: File,
     pub inode: u64,
     draft_name: Vec<u8>,
@@ -81,7 +81,8 @@ impl HeldFile {
         replaces_large: bool,
     ) -> io::Result<Self> {
         let ((folder, name), draft_name) = (split(real), drafts::name(run, id));
-        let folder = File::open(as_path(folder))?;
+        let folder =
+            open(folder, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
         let origin =
             File::from(openat(&folder, name, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?);
         if origin.metadata()?.ino() != inode {
