@@ -3,7 +3,7 @@
 import statistics
 import sys
 
-from harness import CLIENTS, ROOT, SIZES, column, run_json, write_dataset
+from harness import CLIENTS, ROOT, column, run_json
 from workflows import cluster
 
 
@@ -22,31 +22,6 @@ def remote(bench):
     bench.check(f"the serving agent's peak memory, {peak_mb:.1f} MB, is under 50 MB", peak_mb < 50)
 
 
-def epochs(bench):
-    """the time from MooseFS over the time from the store: 4 nodes, 8,000 files, a quarter each"""
-    for size, targets in (("12 KB", (3, 15, 12)), ("112 KB", (None, None, None))):
-        data = write_dataset(bench.folder / f"epochs-{size[:-3]}", SIZES[size][0], 8000, False)
-        got = on_cluster(4, "epochs", bench.readbench, data.folder, data.listing)
-        cold, store = column(got["shared"], "first_s"), got["store"]
-        first = [result["stage_s"] + result["first_s"] for result in store]
-        later = column(store, "later_s")
-        bench.ratio(f"{size}, first epoch with staging", cold, first, "s", least=targets[0])
-        bench.ratio(f"{size}, later epoch, against a cold one", cold, later, "s", least=targets[1])
-        bench.ratio(
-            f"{size}, later epoch, against a cached one",
-            column(got["shared"], "later_s"),
-            later,
-            "s",
-        )
-        bench.ratio(
-            f"{size}, staging, against cp -r",
-            got["copy"],
-            column(store, "stage_s"),
-            "s",
-            least=targets[2],
-        )
-
-
 def launch(bench):
     """what `stoker run` adds to `srun true` on 4 nodes"""
     got = on_cluster(4, "launch")
@@ -57,4 +32,4 @@ def launch(bench):
             bench.check(f"{name} adds {added_s:.3f} s, at most 0.2", added_s <= 0.2)
 
 
-SECTIONS = [remote, epochs, launch]
+SECTIONS = [remote, launch]

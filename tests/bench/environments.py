@@ -8,6 +8,7 @@ import sys
 import zipfile
 
 from harness import ROOT, column, interleave, run, run_json, seconds
+from whole_jobs import traffic
 from workflows import cluster
 
 NODES = 8
@@ -17,7 +18,8 @@ ENVIRONMENT = (ROOT / ".envs/imports").resolve()
 def imports(bench):
     """`import torch` on 8 cold nodes, from launch to its end, over a link of 124 MB/s"""
     on_head = [sys.executable, ROOT / "tests/bench/importing.py", ENVIRONMENT, NODES]
-    got = run_json(*cluster(NODES), *on_head)
+    result = run_json(*cluster(NODES), *on_head)
+    got = result["runs"]
     for name, runs in got.items():
         middle = {key: statistics.median(column(runs, key)) for key in runs[0]}
         print(
@@ -26,8 +28,8 @@ def imports(bench):
         )
     times = {name: column(runs, "total_s") for name, runs in got.items()}
     bench.ratio("direct, over the first run", times["direct"], times["first"], "s", least=1.25)
-    sent_mb = ([got[name][-1]["sent_bytes"] / 1e6] for name in ("first", "first on 4"))
-    bench.ratio("its traffic, over that on 4 nodes", *sent_mb, "MB", most=1.1)
+    sent = column(got["first"], "sent_bytes")
+    traffic(bench, "its traffic, over the files that it uses", sent, result["used_bytes"], most=1.1)
     floor = statistics.median(times["warm local"])
     lost = {name: [total - floor for total in totals] for name, totals in times.items()}
     bench.ratio(

@@ -26,6 +26,10 @@ from link import (
 FOLDER, PACK, IMAGE, ARCHIVE = (SHARED / f"torch{end}" for end in ("", ".pack", ".sqfs", ".tar.gz"))
 LOCAL, LOCAL_ARCHIVE = Path("/dev/shm/torch"), Path("/dev/shm/torch.tar.gz")
 IMPORT = "import os, time, torch; print(time.time(), flush=True); os._exit(0)"
+USED_BYTES = """import os, sys, torch
+paths = {line.split()[-1] for line in open("/proc/self/maps")}
+paths |= {vars(module).get("__cached__") or "" for module in sys.modules.values()}
+print(sum(os.path.getsize(it) for it in paths if it.startswith(sys.prefix) and os.path.exists(it)))"""
 
 
 def importing(folder):
@@ -92,9 +96,9 @@ def job(nodes, script):
 
 
 def race(nodes):
-    def first(count=nodes):
+    def first():
         run("stoker", "clean", PACKS)
-        return job(count, CACHED)()
+        return job(nodes, CACHED)()
 
     def warm_local():
         for on_node in on_each_node():
@@ -107,9 +111,10 @@ def race(nodes):
     scripts = {"second": CACHED, "by hand": STOKER, "direct": DIRECT, "squashfuse": SQUASHFUSE}
     jobs = {name: job(nodes, script) for name, script in scripts.items()}
     got = interleave({"first": first, **jobs, "warm local": warm_local}, ROUNDS)
-    return got | {"first on 4": [first(4)], "sbcast and tar": [job(nodes, SBCAST)()]}
+    return got | {"sbcast and tar": [job(nodes, SBCAST)()]}
 
 
 if __name__ == "__main__":
     publish(sys.argv[1])
-    print(json.dumps(race(int(sys.argv[2]))))
+    used_bytes = int(run(STATE / FOLDER.name / "bin/python", "-c", USED_BYTES))
+    print(json.dumps({"used_bytes": used_bytes, "runs": race(int(sys.argv[2]))}))

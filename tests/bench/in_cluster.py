@@ -3,12 +3,11 @@
 import functools
 import json
 import os
-import shutil
 import subprocess
 import sys
 from pathlib import Path
 
-from harness import MOUNT, ROOT, interleave, run, run_json, seconds
+from harness import MOUNT, interleave, run, run_json, seconds
 
 SHARED, SCRATCH = Path(os.environ["SHARED_FS"]), os.environ["LOCAL_SCRATCH"]
 PACK, STATS = SHARED / "pack", Path(os.environ["CLUSTER_STATE"], "stats.json")
@@ -46,44 +45,6 @@ def remote(readbench, folder, listing, bare):
     return interleave({"store": store, "bare": plain_tcp})
 
 
-def epochs(readbench, folder, listing):
-    data, names = shutil.copytree(folder, SHARED / "data"), Path(listing).read_text().splitlines()
-    run("stoker", "pack", folder, "-o", PACK, "--codec=none")
-    for rank in range(4):
-        Path(f"{listing}.{rank}").write_text("\n".join(names[rank::4]))
-
-    def epoch(root, *before):
-        reading = ["srun", "sh", "-c", '"$0" "$1" "$2.$SLURM_PROCID" 0', readbench, root, listing]
-        ranks = lines(*before, *reading)
-        slowest = {key: min(rank[key] for rank in ranks) for key in ("first", "steady")}
-        return {
-            "first_s": len(names) / 4 / slowest["first"],
-            "later_s": len(names) / 4 / slowest["steady"],
-        }
-
-    def evict():
-        reports = lines("srun", "stoker", "evict", "--all", "--json", data)
-        assert {report["cache"] for report in reports} == {"cold"}
-
-    def shared():
-        evict()
-        return epoch(data)
-
-    def store():
-        times, stats = epoch(MOUNT, *STORE, "--cold"), json.loads(STATS.read_text())
-        assert stats["cache"] == "cold"
-        return times | {"stage_s": stats["stage_s"]}
-
-    def copy():
-        evict()
-        copier = ["srun", ROOT / "scripts/copy-dataset"]
-        nodes = lines(*copier, data, f"{SCRATCH}/copy")
-        run(*copier, "--remove", f"{SCRATCH}/copy")
-        return max(node["copy_s"] for node in nodes)
-
-    return interleave({"shared": shared, "store": store, "copy": copy}, rounds=3)
-
-
 def launch():
     data = SHARED / "data"
     data.mkdir()
@@ -98,6 +59,4 @@ def launch():
     return interleave(timers, rounds=15)
 
 
-print(
-    json.dumps({"remote": remote, "epochs": epochs, "launch": launch}[sys.argv[1]](*sys.argv[2:]))
-)
+print(json.dumps({"remote": remote, "launch": launch}[sys.argv[1]](*sys.argv[2:])))

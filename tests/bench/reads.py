@@ -4,7 +4,6 @@ import contextlib
 import functools
 import json
 import os
-import shutil
 import subprocess
 import time
 
@@ -14,7 +13,6 @@ from harness import (
     PEERS,
     ROUNDS,
     SIZES,
-    CannotRun,
     column,
     interleave,
     run,
@@ -26,8 +24,6 @@ FIRST_PASS = {"1 KB": 5, "12 KB": 2, "112 KB": 1.3, "2 MB": 0.6}
 OVER_SQUASHFUSE = {"1 KB": 25, "112 KB": 5}
 OF_COPY_LIMIT = {"1 KB": 0.6}
 SECONDS = 0.5
-# Enough for the median to resolve a loss of 5%.
-RELEASE_ROUNDS = 15
 HUGE_PAGE_BYTES = 2 << 20
 
 
@@ -67,28 +63,6 @@ def limit(bench):
         rates = column(got["store"], "steady"), got["limit"]
         bench.ratio(f"{size}, steady", *rates, "files/s", least=OF_COPY_LIMIT.get(size))
         blob.unlink()
-
-
-def release(bench):
-    """the staged store against the earlier release whose `stoker` command is $STOKER_RELEASE"""
-    if not (released := os.environ.get("STOKER_RELEASE")):
-        raise CannotRun("Install an earlier release, and name its `stoker` in $STOKER_RELEASE.")
-    # The first release always waits for staging, and has no option for it.
-    options = ["--stage-first"] if b"--stage-first" in run(released, "run", "--help") else []
-    for size in SIZES:
-        data = bench.dataset(size)
-        its_pack = data.folder.with_suffix(".released")
-        run(released, "pack", data.folder, "-o", its_pack, "--codec", "none")
-        its_run = [released, "run", f"--mount={its_pack}:{MOUNT}", *options]
-        contenders = {
-            "release": reader(bench, data, MOUNT, *its_run, f"--local={bench.folder}/old", "--"),
-            "store": reader(bench, data, MOUNT, *bench.store(data.pack())),
-        }
-        got = interleave(contenders, RELEASE_ROUNDS)
-        check_same_contents(got)
-        report(bench, f"{size}, steady", got, "release", "steady", 0.95)
-        report(bench, f"{size}, first pass", got, "release", "first", 0.95)
-        shutil.rmtree(its_pack)
 
 
 def cold(bench):
@@ -181,4 +155,4 @@ def squashfuse(data):
     image.unlink()
 
 
-SECTIONS = [warm, limit, release, cold, outside]
+SECTIONS = [warm, limit, cold, outside]

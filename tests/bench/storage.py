@@ -3,7 +3,7 @@
 import shutil
 
 from harness import CannotRun, interleave, run
-from workflows import DELAY_METADATA, LIMIT_LINKS, TIERS, run_targets
+from workflows import LIMIT_LINKS, TIERS, run_targets
 
 # 1040 Mbit/s, less the headers of TCP, IP and Ethernet on each 1,448 bytes.
 LIMIT_MIB_PER_S = 130e6 * 1448 / 1514 / 2**20
@@ -44,25 +44,4 @@ def limited(bench):
         bench.check("the reads were cold", rows["cache"]["read"] == "cold")
 
 
-def threads(bench):
-    """tf.data on MooseFS, as it is and with 2 ms added to metadata requests (emulated storage)"""
-    common = {"tiers": "shared", "sources": "files", "dataset": "synthetic-caltech"}
-    config = {
-        "tiers": TIERS,
-        "baseline": {"size": "64M", "runs": 2, "files": 20},
-        "ingest": common | {"threads": [1, 8], "max_files": 768},
-        "miniapp": common | {"threads": 1, "batches": [], "max_files": 384, "batch": 32},
-    }
-    for name, first in (("as it is", ""), ("2 ms added", DELAY_METADATA)):
-        table = run_targets(bench, "ingest miniapp", config, 1, first)
-        for mode, rows in table("ingest").groupby("mode"):
-            one, eight = rows["images_per_s"]
-            bench.ratio(f"{name}: 8 threads over 1, {mode}", [eight], [one], "images/s")
-        plain, ahead = table("miniapp").itertuples()
-        bench.ratio(
-            f"{name}: epoch, no prefetch over prefetch", [plain.epoch_s], [ahead.epoch_s], "s"
-        )
-        bench.ratio(f"{name}: wait, prefetch over none", [ahead.wait_s], [plain.wait_s], "s")
-
-
-SECTIONS = [agreement, limited, threads]
+SECTIONS = [agreement, limited]

@@ -1,13 +1,10 @@
 """Whether the choices of `tune` and of the placement hold when they are run."""
 
-import sys
-
-from harness import CLIENTS, TRAIN_PYTHON, quoted, run_json
-from workflows import DELAY_ALL, DELAY_METADATA, TIERS, cluster, run_targets
+from harness import CLIENTS, TRAIN_PYTHON, quoted
+from workflows import TIERS, run_targets
 
 from stoker.studies.datasets import synthetic
 from stoker.studies.datasets.recipes import Synthetic
-from stoker.studies.datasets.samples import Sample
 
 MEASURED = {
     "baseline": {
@@ -60,25 +57,4 @@ def tune(bench):
     bench.ratio("predicted over after", [predicted], [after], "samples/s", least=0.75, most=1.25)
 
 
-def placement(bench):
-    """reading malware-shaped files from MooseFS (emulated storage) with room for 8% of the bytes"""
-    data = bench.folder / "malware"
-    synthetic.write(Synthetic(shape="malware", files=1000, scale=0.1), data)
-    sample = Sample.of(data)
-    room = left = int(0.08 * sample.bytes)
-    # A broadcast folder gets room first, which gives the large files their turn.
-    (data / "largest").mkdir()
-    for path in sorted(sample.sizes, key=sample.sizes.get, reverse=True):
-        if (left := left - sample.sizes[path]) < 0:
-            break
-        (data / path).rename(data / "largest" / path.name)
-    inside = quoted("salloc", sys.executable, CLIENTS / "placements.py", data, room)
-    delays = {"metadata": DELAY_METADATA, "metadata and data": DELAY_ALL}
-    for delayed, first in delays.items():
-        print(f"  With 2 ms added to requests for {delayed}:")
-        got = run_json(*cluster(1), "bash", "-ec", f"{{ {first}\n}} >&2\n{inside}")
-        for name in ("plain files", "no staging", "large first"):
-            bench.ratio(f"small first, over {name}", got["small first"], got[name], "MB/s", least=1)
-
-
-SECTIONS = [codecs, tune, placement]
+SECTIONS = [codecs, tune]

@@ -15,13 +15,12 @@ PACKAGES = (
 TIERS = {"shared": {"path": "$SHARED_FS"}, "local": {"path": "$LOCAL_SCRATCH", "local": True}}
 LIMIT_LINKS = quoted(ROOT / "scripts/cluster/limit-link", "1040mbit")
 # Remounts each node's MooseFS through a relay that adds 1 ms each way.
-_DELAY = f"""{quoted(sys.executable, CLIENTS / "delay.py")} 0.001 %s >/dev/null 2>&1 &
+DELAY_METADATA = f"""{quoted(sys.executable, CLIENTS / "delay.py")} 0.001 >/dev/null 2>&1 &
 for pid in $(cat "$CLUSTER_STATE"/n*/pid); do
     nsenter --target "$pid" --mount umount "$SHARED_FS"
     until nsenter --target "$pid" --mount --net mfsmount "$SHARED_FS" -H head -P 9431 -o mfsnice=0
     do sleep 0.2; done
 done"""
-DELAY_METADATA, DELAY_ALL = _DELAY % "", _DELAY % "--data"
 
 
 def cluster(nodes):

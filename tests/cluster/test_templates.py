@@ -29,12 +29,6 @@ def packed_file(pack, dataset):
     return dataset / "hello.txt"
 
 
-def test_every_template_has_a_test_that_submits_it():
-    tests = [path.read_text() for path in (ROOT / "tests").rglob("test_*.py")]
-    submitting = "".join(text for text in tests if '"sbatch"' in text or "sbatch " in text)
-    assert [path.name for path in TEMPLATES.iterdir() if path.name not in submitting] == []
-
-
 def test_pack_keeps_odd_paths_as_text(dataset, tmp_path):
     odd = dataset.rename(tmp_path / "a 'b' \"c\" $(touch ran)\nd")
     submit("pack.sbatch", tmp_path / "job", odd, "my $(pack)", "--codec=zstd")

@@ -1,5 +1,5 @@
-"""delay.py SECONDS [--data]: on a test cluster's head, relays MooseFS's metadata requests, later by
-SECONDS each way. With --data, the requests for data too."""
+"""delay.py SECONDS: on a test cluster's head, relays MooseFS's metadata requests, later by SECONDS
+each way."""
 
 import queue
 import socket
@@ -7,20 +7,13 @@ import sys
 import threading
 import time
 
-METADATA_PORT, DATA_PORT, RELAY_OFFSET = 9421, 9422, 10
-delay_s, delays_data = float(sys.argv[1]), "--data" in sys.argv
+METADATA_PORT, RELAY_PORT = 9421, 9431
+delay_s = float(sys.argv[1])
 
 
-def address(port):
-    """As the metadata server tells a client where its data is."""
-    return socket.inet_aton(socket.gethostbyname("head")) + port.to_bytes(2)
-
-
-def receive(source, pending, redirection):
+def receive(source, pending):
     while data := source.recv(1 << 16):
-        pending.put(
-            (time.monotonic() + delay_s, data.replace(*redirection) if redirection else data)
-        )
+        pending.put((time.monotonic() + delay_s, data))
     pending.put((0, b""))
 
 
@@ -32,20 +25,10 @@ def send(sink, pending):
     sink.shutdown(socket.SHUT_WR)
 
 
-def relay(port, redirection=None):
-    with socket.create_server(("", port + RELAY_OFFSET)) as server:
-        while True:
-            ends = server.accept()[0], socket.create_connection(("head", port))
-            for source, sink in (ends, ends[::-1]):
-                pending = queue.SimpleQueue()
-                start(receive, source, pending, redirection)
-                start(send, sink, pending)
-
-
-def start(work, *arguments):
-    threading.Thread(target=work, args=arguments, daemon=True).start()
-
-
-if delays_data:
-    start(relay, DATA_PORT)
-relay(METADATA_PORT, delays_data and (address(DATA_PORT), address(DATA_PORT + RELAY_OFFSET)))
+with socket.create_server(("", RELAY_PORT)) as server:
+    while True:
+        ends = server.accept()[0], socket.create_connection(("head", METADATA_PORT))
+        for source, sink in (ends, ends[::-1]):
+            pending = queue.SimpleQueue()
+            for work, end in ((receive, source), (send, sink)):
+                threading.Thread(target=work, args=(end, pending), daemon=True).start()

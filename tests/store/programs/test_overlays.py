@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from running import python, quoted, run
+from running import on_cluster, python, quoted, run
 
 ORIGIN = ["-Wl,--disable-new-dtags", "-Wl,-rpath,$ORIGIN"]
 LARGE = Path(__file__).parent / "clients/large.c"
@@ -66,6 +66,16 @@ def test_a_job_that_keeps_its_files_fetches_all_of_the_code_once(software):
         ["120 True"],
         pytest.approx(0, abs=1),
     )
+
+
+def test_a_job_of_many_nodes_fetches_all_of_the_code_once(software, tmp_path):
+    library = large(software, "lib/liblarge.so", "top", 1)
+    software.seal()
+    job = ["stoker", "run", f"--cache={software.root}", f"--stats={tmp_path}/stats", "--", "srun"]
+    done = on_cluster(9, "salloc", "--nodes=9", *job, *python(PEEK, library, 17), cwd=tmp_path)
+    assert done.stdout == "117 True\n" * 9
+    nodes = json.loads((tmp_path / "stats").read_text())["nodes"]
+    assert 24 < sum(node["shared_bytes"] for node in nodes) / MIB < 26
 
 
 def test_the_closing_line_says_that_it_does_not_count_the_real_file(software):
