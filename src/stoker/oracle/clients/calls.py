@@ -20,6 +20,12 @@ def outcome(call: Call) -> object:
     return (len(result), digest(result)) if isinstance(result, bytes) else result
 
 
+def name_of(call: Call) -> str:
+    """A method has a name, and a lambda is known by the functions that it calls."""
+    names = [name for name in call.__code__.co_names if name != "os"]
+    return "/".join(names[:2]) if call.__name__ == "<lambda>" else call.__name__
+
+
 def close_those_of(path: str | Path, descriptors: list[int]) -> None:
     """Close the descriptors of the file at `path`, and take them off the list."""
     with suppress(OSError):

@@ -14,11 +14,10 @@ import tempfile
 from pathlib import Path
 
 from stoker.oracle import trees
-from stoker.oracle.clients.calls import Call, close_those_of, outcome
+from stoker.oracle.clients.calls import Call, close_those_of, name_of, outcome
 from stoker.oracle.traits import Lack, Lacks
 
 READ_FLAGS = [os.O_NOFOLLOW, os.O_DIRECTORY, os.O_PATH]
-WRITE_FLAGS = [os.O_WRONLY, os.O_TRUNC, os.O_CREAT, os.O_CREAT | os.O_EXCL]
 
 
 class RandomCalls:
@@ -35,8 +34,9 @@ class RandomCalls:
         calls += self.writes() if self.kind == "writes" else []
         os.chdir(self.root)
         for _ in range(count):
-            number = self.rng.randrange(len(calls))
-            print(number, ascii(outcome(calls[number])), flush=True)
+            call = self.rng.choice(calls)
+            print(name_of(call), end=" ")
+            print(ascii(outcome(call)), flush=True)
 
     def reads(self) -> list[Call]:
         rng, path, fd, opened = self.rng, self.path, self.fd, self.opened
@@ -115,7 +115,9 @@ class RandomCalls:
         return self.opened[-1]
 
     def open_one(self) -> None:
-        fd = self.open_with([0] * 12 + READ_FLAGS + WRITE_FLAGS * (self.kind != "reads"))
+        truncating = os.O_TRUNC | os.O_WRONLY * (Lack.TRUNCATING_READERS in self.lacks)
+        changing = [os.O_WRONLY, truncating, os.O_CREAT, os.O_CREAT | os.O_EXCL]
+        fd = self.open_with([0] * 12 + READ_FLAGS + changing * (self.kind != "reads"))
         if not os.readlink(f"/proc/self/fd/{fd}").startswith(self.root):
             os.close(self.opened.pop())
 

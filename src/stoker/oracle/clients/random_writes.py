@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from stoker.oracle.clients.calls import Call, close_those_of, outcome
+from stoker.oracle.clients.calls import Call, close_those_of, name_of, outcome
 from stoker.oracle.traits import Lack, Lacks
 
 
@@ -32,14 +32,14 @@ class RandomWrites:
     def step(self, number: int, rank: int = 0, ranks: int = 1) -> None:
         """Make the call `number`, if it falls to this one of several processes."""
         self.rng.seed(f"{self.seed} {number}")
-        kind = self.rng.randrange(len(self.calls))
+        call = self.rng.choice(self.calls)
         if self.rng.randrange(ranks) != rank:
             return
         # A large file holds the drain up, so that most calls find a backlog.
         if self.rng.random() < 0.4:
             (self.root / f"ballast-{number % 3}").write_bytes(b"1" * 4_200_000)
-        print(number, kind, end=" ")
-        print(ascii(outcome(self.calls[kind])), flush=True)
+        print(number, name_of(call), end=" ")
+        print(ascii(outcome(call)), flush=True)
 
     def on_contents(self) -> list[Call]:
         rng, path, writer = self.rng, self.path, self.writer
