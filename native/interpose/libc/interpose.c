@@ -1,4 +1,4 @@
-/* Finds the functions to which calls are forwarded, and wraps vfork. */
+/* Finds the functions to which calls are forwarded, and wraps the forks that run no handlers. */
 #define _GNU_SOURCE
 #include "interpose.h"
 #include <dlfcn.h>
@@ -46,6 +46,15 @@ void offer_sitecustomize(void) {
     strcpy(stpcpy(stpcpy(path, folder), *rest ? ":" : ""), rest);
     setenv("PYTHONPATH", path, true);
     free(path);
+}
+
+/* glibc has had this only since 2.34. */
+pid_t _Fork(void) {
+    if (!NEXT(_Fork)) return errno = ENOSYS, -1;
+    prepare_for_bare_fork();
+    pid_t child = NEXT(_Fork)();
+    if (!child) resume_after_bare_fork();
+    return child;
 }
 
 __attribute__((visibility("hidden"), used)) void *next_vfork(void) {

@@ -43,6 +43,9 @@ void *resolve_next(struct next_definition *);
 void offer_sitecustomize(void);
 /* Each library defines this. It runs in the parent. */
 void prepare_for_vfork(void);
+/* And these, which do around _Fork what its handlers do around fork. */
+void prepare_for_bare_fork(void);
+void resume_after_bare_fork(void);
 #pragma GCC visibility pop
 
 /* The function `name` of the next library, to which a call is forwarded. */

@@ -1,7 +1,6 @@
 /* Starting other programs, which may inherit packed files. fork has handlers in the core. */
-#include "stoker.h"
+#include "spawn_actions.h"
 #include <alloca.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <sys/resource.h>
 #include <sys/wait.h>
@@ -34,6 +33,15 @@
     long planned = stoker_plan_launch(&call, lookup, lookup ? getenv("PATH") : NULL, &plan);   \
     int error = planned < 0 && planned != PASS ? -planned : 0;                                 \
     if (planned > 0) stoker_apply_launch(plan, alloca(planned), &call)
+
+/* The same for a child that may enter another folder first. It keeps the path that it was given,
+ * unless the plan has another. */
+#define PLAN_SPAWN(lookup, actions, path, argv, environment)                     \
+    const char *from_here = lookup == BY_PATH || strchr(path, '/')               \
+                                ? AS_CHILD_SEES(actions, path)                   \
+                                : path;                                          \
+    PLAN(lookup, from_here, argv, environment);                                  \
+    if (!strcmp(call.path, from_here)) call.path = path
 
 #define EXEC(name, lookup)                                                      \
     int name(const char *path, char *const argv[], char *const environment[]) { \
@@ -92,7 +100,7 @@ EXEC_LIST(execle, execve, va_arg(rest, char **))
 #define SPAWN(name, lookup)                                                                        \
     int name(pid_t *child, const char *path, const posix_spawn_file_actions_t *actions,            \
              const posix_spawnattr_t *attributes, char *const argv[], char *const environment[]) { \
-        PLAN(lookup, path, argv, environment);                                                     \
+        PLAN_SPAWN(lookup, actions, path, argv, environment);                                      \
         if (error) return error;                                                                   \
         stoker_before_spawn();                                                                     \
         pid_t unwanted;                                                                            \
@@ -111,7 +119,7 @@ int pidfd_getpid(int fd);
     int name(int *child, const char *path, const posix_spawn_file_actions_t *actions,              \
              const posix_spawnattr_t *attributes, char *const argv[], char *const environment[]) { \
         if (!NEXT(name)) return ENOSYS;                                                            \
-        PLAN(lookup, path, argv, environment);                                                     \
+        PLAN_SPAWN(lookup, actions, path, argv, environment);                                      \
         if (error) return error;                                                                   \
         stoker_before_spawn();                                                                     \
         error = NEXT(name)(child, call.path, actions, attributes, call.argv, call.environment);    \
@@ -121,26 +129,6 @@ int pidfd_getpid(int fd);
     }
 PIDFD_SPAWN(pidfd_spawn, BY_PATH)
 PIDFD_SPAWN(pidfd_spawnp, BY_NAME)
-
-int posix_spawn_file_actions_adddup2(posix_spawn_file_actions_t *actions, int fd, int new) {
-    long answer = stoker_hand_to_kernel(fd);
-    return answer == PASS ? NEXT(posix_spawn_file_actions_adddup2)(actions, fd, new) : -answer;
-}
-
-/* glibc opens the path in the child, without the library. The copy stays open until exit, since
- * the actions may be used any number of times. */
-int posix_spawn_file_actions_addopen(posix_spawn_file_actions_t *actions, int new, const char *path,
-                                     int flags, mode_t mode) {
-    PATH_ARG(at, AT_FDCWD, path);
-    if (stoker_is_buffered(&at)) {
-        stoker_change_output(REWRITE, 0, &at, NULL);
-        return NEXT(posix_spawn_file_actions_addopen)(actions, new, path, flags, mode);
-    }
-    long fd = stoker_open(&at, flags | O_CLOEXEC);
-    if (fd == PASS)
-        return NEXT(posix_spawn_file_actions_addopen)(actions, new, at.path, flags, mode);
-    return fd < 0 ? -fd : posix_spawn_file_actions_adddup2(actions, fd, new);
-}
 
 /* A command that gives the shell the mounts, for the caller to free, or null if it has them. */
 static char *command_with_mounts(const char *command) {

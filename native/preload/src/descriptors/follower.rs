@@ -45,9 +45,9 @@ pub fn start(link: &'static DatasetLink) -> Result<()> {
 }
 
 /// A child has its parent's mappings, but neither its thread nor its locks.
-pub fn after_fork_in_child() {
+pub fn after_fork_in_child(may_start_threads: bool) {
     for follower in all() {
-        let is_followed = follower.spawn().is_ok();
+        let is_followed = may_start_threads && follower.spawn().is_ok();
         shadows::follow_own_changes(follower.link, !is_followed);
     }
 }

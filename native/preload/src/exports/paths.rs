@@ -292,6 +292,26 @@ extern "C" fn stoker_announce(arg: &mut PathArg, change: Change) {
 
 #[unsafe(no_mangle)]
 extern "C" fn stoker_chdir(arg: &mut PathArg, flags: c_int) -> c_long {
+    with_working_folder(arg, flags, |node| cwd::enter(node).map(|()| 0))
+}
+
+/// Redirects `arg` to what a child that lacks the library must enter, if that is another folder.
+#[unsafe(no_mangle)]
+extern "C" fn stoker_folder_for_child(arg: &mut PathArg) -> c_long {
+    let mut marker = None;
+    let answer = with_working_folder(arg, 0, |node| {
+        marker = Some(cwd::lasting_marker(node)?);
+        Ok(0)
+    });
+    marker.map_or(answer, |path| to_c_result(arg.redirect(&path).map(|()| Some(0))))
+}
+
+/// Has a folder that is about to be entered drained, or gives it to `serve` if it is packed.
+fn with_working_folder(
+    arg: &mut PathArg,
+    flags: c_int,
+    serve: impl FnOnce(Inode) -> Result<c_long>,
+) -> c_long {
     arg.follows_outside_link = true;
     let text = &mut PathBuffer::new();
     if outputs::has_backlog()
@@ -302,7 +322,7 @@ extern "C" fn stoker_chdir(arg: &mut PathArg, flags: c_int) -> c_long {
             found.and_then(|it| it.map_or(Ok(()), |it| it.link.await_operation(it.touched)));
         return to_c_result(settled.map(|()| None));
     }
-    with_node(arg, flags, |node| cwd::enter(node).map(|()| 0))
+    with_node(arg, flags, serve)
 }
 
 #[unsafe(no_mangle)]

@@ -60,6 +60,17 @@ fn count_submission() {
 }
 
 #[unsafe(no_mangle)]
+extern "C" fn prepare_for_bare_fork() {
+    fork::before_fork();
+}
+
+/// The child of `_Fork` may have libc's locks taken, so it must start no thread.
+#[unsafe(no_mangle)]
+extern "C" fn resume_after_bare_fork() {
+    fork::resume_in_child(false);
+}
+
+#[unsafe(no_mangle)]
 extern "C" fn prepare_for_vfork() {
     stoker_before_spawn();
     process::before_vfork();

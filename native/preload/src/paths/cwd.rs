@@ -94,14 +94,27 @@ pub fn changed() {
     CURRENT.store(UNKNOWN, Relaxed);
 }
 
-pub fn enter(folder: Inode) -> Result<()> {
+/// The paths at which a marker of `folder` could be made.
+fn markers(folder: Inode, owner: i32, or_tmp: bool) -> Result<impl Iterator<Item = Vec<u8>>> {
     if folder.kind() != Kind::Directory {
         return Err(Errno::NOTDIR);
     }
-    let thread = rustix::thread::gettid().as_raw_pid();
-    let name = format!("/{MARKER}{}-{}-{thread}", folder.mount.number, folder.id);
-    let parents = folder.mount.origin.local_folders().chain([b"/tmp".to_vec()]);
-    let mut markers = parents.map(|parent| [&parent, name.as_bytes()].concat());
+    let name = format!("/{MARKER}{}-{}-{owner}", folder.mount.number, folder.id);
+    let parents = folder.mount.origin.local_folders().chain(or_tmp.then(|| b"/tmp".to_vec()));
+    Ok(parents.map(move |parent| [&parent, name.as_bytes()].concat()))
+}
+
+/// A marker that a child of posix_spawn can enter at any later time. It goes with the run's local
+/// folder, and is read-only in place of being deleted.
+pub fn lasting_marker(folder: Inode) -> Result<Vec<u8>> {
+    let is_there = |path: &Vec<u8>| {
+        matches!(mkdir(&path[..], Mode::RUSR | Mode::XUSR), Ok(()) | Err(Errno::EXIST))
+    };
+    markers(folder, 0, false)?.find(is_there).ok_or(Errno::IO)
+}
+
+pub fn enter(folder: Inode) -> Result<()> {
+    let mut markers = markers(folder, rustix::thread::gettid().as_raw_pid(), true)?;
     let marker = markers.find(|path| mkdir(&path[..], Mode::RWXU).is_ok()).ok_or(Errno::IO)?;
     let entered = rustix::process::chdir(&marker[..]);
     let _ = rmdir(marker);

@@ -25,20 +25,6 @@ unsafe fn text<'a>(start: *const c_char) -> &'a [u8] {
 
 #[unsafe(no_mangle)]
 extern "C" fn recorder_start(store_serves: Option<extern "C" fn(c_int) -> bool>) {
-    extern "C" fn after_fork_in_child() {
-        threads::after_fork();
-        process::note_start();
-        recorder::restart_after_fork();
-        // A worker may read through an inherited mapping, and never make a call.
-        if phases::has_mapped() {
-            threads::outermost(|| {
-                recorder::with(|recorder| {
-                    recorder.ask_for_sampling();
-                    Some(())
-                })
-            });
-        }
-    }
     process::note_start();
     if let Some(serves) = store_serves {
         process::use_store(serves);
@@ -62,6 +48,29 @@ extern "C" fn recorder_publish() {
         recorder::publish();
         Some(())
     });
+}
+
+extern "C" fn after_fork_in_child() {
+    threads::after_fork();
+    process::note_start();
+    recorder::restart_after_fork();
+    // A worker may read through an inherited mapping, and never make a call.
+    if phases::has_mapped() {
+        threads::outermost(|| {
+            recorder::with(|recorder| {
+                recorder.ask_for_sampling();
+                Some(())
+            })
+        });
+    }
+}
+
+#[unsafe(no_mangle)]
+extern "C" fn prepare_for_bare_fork() {}
+
+#[unsafe(no_mangle)]
+extern "C" fn resume_after_bare_fork() {
+    after_fork_in_child();
 }
 
 #[unsafe(no_mangle)]
