@@ -118,3 +118,14 @@ def test_a_folder_that_refuses_shared_mappings_still_gets_every_log(dataset, tmp
     done = on_cluster(2, "bash", "-ec", script, dataset / "hello.txt", shared_fs=True, cwd=tmp_path)
     assert done.stdout.endswith("hello\nhello\n")
     assert len(list(tmp_path.glob("out/*cat*.darshan"))) == 2
+
+
+def test_without_darshans_c_library_a_job_is_recorded_for_another_machine(tmp_path):
+    (tmp_path / "darshan.py").write_text("raise RuntimeError('Could not find libdarshan-util.so!')")
+    lacking, out = {"PYTHONPATH": tmp_path}, tmp_path / "out"
+    job = ["sh", "-c", 'cat "$0"; exit 3', tmp_path / "darshan.py"]
+    said = stoker("profile", "--out", out, "--", *job, env=lacking, status=3).stderr
+    assert said.endswith(f"Then run `stoker profile --convert --out {out}`.\n")
+    stoker("profile", "--convert", "--out", out)
+    (log,) = out.glob("*.darshan")
+    assert "Load the site's Darshan module" in refusal("stoker", "advise", log, env=lacking)

@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from darshan.backend import cffi_backend as pydarshan
 from numpy.typing import NDArray
 
 from stoker.analysis.darshan import validation
+from stoker.analysis.pydarshan import backend as pydarshan
 
 ffi, library = pydarshan.ffi, pydarshan.libdutil
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from darshan.backend.cffi_backend import counter_names, fcounter_names
 
+from stoker.analysis.pydarshan import backend
 from stoker.analysis.recorder.counters import POSIX, READ, STDIO, WRITE, Counters, Table
 
 # Darshan's value for a counter that is not kept.
@@ -88,7 +88,10 @@ def _columns(counters: Counters, rows: Table, origin_ns: int) -> dict[str, Table
 @functools.cache
 def _layout(module: str) -> np.dtype[Any]:
     layout = [("ID", "u8"), ("RANK", "i8")]
-    for kind, names in ("i8", counter_names(module)), ("f8", fcounter_names(module)):
+    for kind, names in (
+        ("i8", backend.counter_names(module)),
+        ("f8", backend.fcounter_names(module)),
+    ):
         layout += [(name.removeprefix(f"{module}_"), kind) for name in names]
     return np.dtype(layout)
 

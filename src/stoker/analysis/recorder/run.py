@@ -1,7 +1,9 @@
 """Runs a command under Stoker's recorder, and converts what it leaves."""
 
 import contextlib
+import importlib
 import os
+import shlex
 import shutil
 import signal
 import time
@@ -11,7 +13,6 @@ from pathlib import Path
 
 from stoker.analysis.recorder import (
     collectors,
-    conversion,
     invocation,
     output_folder,
     step_timing,
@@ -26,6 +27,7 @@ from stoker.store import containers, mounts, native
 
 
 def record(argv: Sequence[str], out: Path, trace: bool, times_steps: bool) -> int:
+    lack = _obstacle_to_converting()
     folder = out / COUNTERS_FOLDER / os.urandom(4).hex()
     make_private_folder(folder.parent)
     folder.mkdir(parents=True)
@@ -41,6 +43,11 @@ def record(argv: Sequence[str], out: Path, trace: bool, times_steps: bool) -> in
     invocation.write(folder, ended)
     # Slurm's SIGTERM still leaves time to convert, but the keyboard may stop it.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if lack:
+        notice(
+            f"warning: {lack} Then run `stoker profile --convert --out {shlex.quote(str(out))}`."
+        )
+        return status
     try:
         logs = _convert(folder, out, ended)
     except (OSError, StokerError) as error:
@@ -54,7 +61,18 @@ def record(argv: Sequence[str], out: Path, trace: bool, times_steps: bool) -> in
     return status
 
 
+def _obstacle_to_converting() -> StokerError | None:
+    """Recording needs no PyDarshan, so a machine without it leaves the counters for another."""
+    try:
+        importlib.import_module("stoker.analysis.pydarshan")
+    except StokerError as error:
+        return error
+    return None
+
+
 def _convert(folder: Path, out: Path, ended: invocation.Invocation) -> int:
+    from stoker.analysis.recorder import conversion
+
     name = f"{folder.name}-{timeline.NAME}" if output_folder.is_shared_by_tasks() else timeline.NAME
     paths = output_folder.counters_under(folder)
     converted = conversion.convert(paths, conversion.Target(out, name, ended))
@@ -67,6 +85,8 @@ def _convert(folder: Path, out: Path, ended: invocation.Invocation) -> int:
 
 def convert_leftovers(out: Path) -> None:
     """Convert the counters in `out`. They stay, since their processes may still be running."""
+    from stoker.analysis.recorder import conversion
+
     paths = output_folder.counters_under(out / COUNTERS_FOLDER)
     if not paths:
         raise StokerError(f"{out} holds no counters to convert. Give the folder of a profile.")
