@@ -4,7 +4,7 @@ include src/stoker/project/starter/Makefile
 SHELL_FILES = .ci/run $(shell find scripts slurm/templates tests/bats -type f ! -name "*.conf")
 SHELL_FILES += src/stoker/cluster/slurm/submitters/sbatch
 
-.PHONY: test test-long lint bench race race-figures dist
+.PHONY: test test-long lint bench race race-figures dist dist-arm arm-guest
 
 test: setup
 	cd native && ../$(TOOLS) cargo test --locked --quiet
@@ -12,7 +12,7 @@ test: setup
 	$(TOOLS) pytest --numprocesses=3 --dist=loadfile
 
 test-long:
-	@scripts/setup train bench frameworks triton aarch64
+	@scripts/setup train bench frameworks triton aarch64 glibc
 	$(TOOLS) pytest -m long
 
 # C is checked with conda's gcc, which builds the wheel, and with the system's, which pip uses.
@@ -47,3 +47,13 @@ race-figures:
 dist:
 	@scripts/setup
 	$(TOOLS) python -m hatchling build
+
+# The same wheel for aarch64, made on x86. On an Arm machine, `make dist` makes it.
+dist-arm:
+	@scripts/setup aarch64
+	rm -f dist/*_aarch64.whl
+	scripts/for-aarch64 python -m hatchling build --target wheel
+
+# Prepares the system that `scripts/test-guest arm` boots, with that wheel installed.
+arm-guest: dist-arm
+	scripts/guest/make-arm dist/*_aarch64.whl

@@ -19,6 +19,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 TEMPLATE = ["Snakefile", "config.yaml", "workflow", "slurm", "envs", "scripts", "examples"]
 OLDEST_GLIBC = 28
+# Set to build for another processor, as scripts/for-aarch64 does.
+CROSS_TARGET = os.environ.get("CARGO_BUILD_TARGET", "")
 
 # The library defines the functions that fortified headers would replace with inline ones.
 C_FLAGS = ["-O2", "-std=gnu11", "-fPIC", "-U_FORTIFY_SOURCE"]
@@ -40,7 +42,8 @@ class NativeParts(BuildHookInterface):  # type: ignore[type-arg]
         included |= {root / n: f"stoker/template/{n}" for n in TEMPLATE if (root / n).exists()}
         build_data["force_include"] |= {str(path): name for path, name in included.items()}
         build_data["pure_python"] = False
-        build_data["tag"] = f"py3-none-manylinux_2_{glibc_needed(parts)}_{platform.machine()}"
+        machine = CROSS_TARGET.partition("-")[0] or platform.machine()
+        build_data["tag"] = f"py3-none-manylinux_2_{glibc_needed(parts)}_{machine}"
 
 
 def glibc_needed(parts: list[Path]) -> int:
@@ -56,7 +59,7 @@ def build(workspace: Path) -> list[Path]:
     target = workspace / "target"
     cargo = ["cargo", "build", "--release", "--locked", "--target-dir", str(target)]
     subprocess.run(cargo, cwd=workspace, check=True)
-    release = target / "release"
+    release = target / CROSS_TARGET / "release"
     store = link_library(workspace / "preload", release / "libstoker.so", OWN_MALLOC)
     recorder = link_library(workspace / "recorder", release / "libstoker-recorder.so")
     return [release / "stoker-native", store, recorder]
@@ -73,7 +76,8 @@ def link_library(crate: Path, library: Path, *extra_flags: str) -> Path:
 
 
 def run_compiler(*words: str | Path) -> None:
-    compiler = shlex.split(os.environ.get("CC", "cc"))
+    for_target = os.environ.get(f"CC_{CROSS_TARGET.replace('-', '_')}")
+    compiler = shlex.split(for_target or os.environ.get("CC", "cc"))
     if subprocess.run([*compiler, *C_FLAGS, *words], check=False).returncode:
         raise SystemExit(f"{compiler[0]} failed on Stoker's C files. Its messages are above.")
 

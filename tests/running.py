@@ -105,3 +105,10 @@ def on_cluster(nodes, *words, shared_fs=False, strict=True, **options):
     check = run(*cluster, "--check", status=None)
     require(check.returncode == 0, check.stderr.strip())
     return run(*cluster, nodes, *words, **options)
+
+
+def in_guest(kind, *words, **options):
+    """Run a command in a new guest of scripts/test-guest."""
+    check = run(ROOT / "scripts/test-guest", kind, "--check", status=None)
+    require(check.returncode == 0, check.stderr.strip())
+    return run(ROOT / "scripts/test-guest", kind, *words, **{"timeout": 1800, **options})
