@@ -8,10 +8,11 @@ import pytest
 import trees
 from running import python, run, stoker
 
-pytestmark = pytest.mark.skipif(not hasattr(ctypes.CDLL(None), "_Fork"), reason="glibc is old")
+# With an older glibc they exist only under Stoker, where programs that look for them find them.
+GLIBC_HAS_THEM = hasattr(ctypes.CDLL(None), "_Fork")
 
 # Each program starts in `other`, which has files of the same names as `data/below`.
-SPAWNER = """import ctypes, os, sys
+SPAWNER = """import ctypes, errno, os, sys
 libc, top = ctypes.CDLL(None), sys.argv[1]
 os.chdir(f"{top}/other")
 
@@ -26,7 +27,7 @@ def spawn(steps, *argv):
     variables = ctypes.c_void_p.in_dll(libc, "environ")
     error = error or libc.posix_spawnp(ctypes.byref(child), words[0], actions, None, words, variables)
     libc.posix_spawn_file_actions_destroy(actions)
-    print(argv, error or os.wait()[1], flush=True)
+    print(errno.errorcode[error] if error else os.wait()[1], flush=True)
 
 for steps in (
     [("chdir_np", f"{top}/below")],
@@ -40,6 +41,7 @@ for steps in (
     spawn(steps, "./tool", "name")
     spawn([*steps, ("open", 0, "name", os.O_RDONLY, 0)], "cat")
 """
+SPAWNED = "below\n0\n{top}/below\n0\nbelow\n0\nbelow\n0\n" * 3 + "ENOENT\n" * 4 + "ENOTDIR\n" * 4
 FORKER = """import ctypes, os, sys
 fd = os.open(f"{sys.argv[1]}/below/name", os.O_RDONLY)
 ctypes.PyDLL(None)._Fork() or os._exit(len(os.read(fd, 2)))
@@ -48,14 +50,14 @@ print(os.wait()[1] >> 8, os.read(fd, 9))"""
 
 @pytest.mark.parametrize("way", ["snapshot", "checked", "cached"])
 @pytest.mark.parametrize(
-    ("code", "sign"), [(SPAWNER, "below\n('./tool'"), (FORKER, "2 b'low")], ids=["spawn", "_Fork"]
+    ("code", "output"), [(SPAWNER, SPAWNED), (FORKER, "2 b'low\\n'\n")], ids=["spawn", "_Fork"]
 )
-def test_a_child_starts_as_it_would_in_the_real_folder(tmp_path, way, code, sign):
+def test_a_child_starts_as_it_would_in_the_real_folder(tmp_path, way, code, output):
     top = trees.write(tmp_path / "data", {"below/name": b"below\n", "other/name": b"other\n"})
     shutil.copy(shutil.which("cat"), top / "below/tool")
     shutil.copy(shutil.which("echo"), top / "other/tool")
-    real = run(*python(code, top)).stdout
-    assert sign in real
+    real = output.format(top=top)
+    assert not GLIBC_HAS_THEM or run(*python(code, top)).stdout == real
     option = f"--cache={top}" if way == "cached" else f"--mount={tmp_path / 'pack'}"
     if way != "cached":
         stoker("pack", top, "-o", tmp_path / "pack")

@@ -48,9 +48,9 @@ void offer_sitecustomize(void) {
     free(path);
 }
 
-/* glibc has had this only since 2.34. */
+/* glibc has had this only since 2.34. With an older one, a program may still find ours. */
 pid_t _Fork(void) {
-    if (!NEXT(_Fork)) return errno = ENOSYS, -1;
+    if (!NEXT(_Fork)) return fork();
     prepare_for_bare_fork();
     pid_t child = NEXT(_Fork)();
     if (!child) resume_after_bare_fork();

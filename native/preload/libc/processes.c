@@ -105,8 +105,8 @@ EXEC_LIST(execle, execve, va_arg(rest, char **))
         stoker_before_spawn();                                                                     \
         pid_t unwanted;                                                                            \
         child = child ?: &unwanted;                                                                \
-        error = NEXT_VERSION(name, "GLIBC_2.15")(child, call.path, actions, attributes, call.argv, \
-                                                 call.environment);                                \
+        error = spawn_with_actions(NEXT_VERSION(name, "GLIBC_2.15"), child, &call, actions,        \
+                                   attributes);                                                    \
         if (!error) stoker_after_spawn(*child);                                                    \
         return error;                                                                              \
     }

@@ -8,6 +8,9 @@
 long stoker_folder_for_child(struct path_arg *);
 /* As this process would name it, or null if the child stays where this process is. */
 const char *entered_folder(const posix_spawn_file_actions_t *);
+/* Calls `spawn`, which is one of glibc's. Where that cannot enter a folder, this does. */
+int spawn_with_actions(__typeof__(&posix_spawn) spawn, pid_t *child, const struct launch *,
+                       const posix_spawn_file_actions_t *, const posix_spawnattr_t *);
 #pragma GCC visibility pop
 
 /* The path by which this process reaches the child's `path`. It lies on the caller's stack. */
