@@ -6,6 +6,7 @@ It adds each run to CSV as it ends.
 """
 
 import csv
+import os
 import sys
 from pathlib import Path
 
@@ -41,6 +42,8 @@ def main(path, rounds, *names):
     if names[:1] == ("--allocated",):
         return race(Path(path), int(rounds), names[1])
     Path(path).write_text(",".join(COLUMNS) + "\n")
+    # All ranks share this machine's cores.
+    os.environ["OMP_NUM_THREADS"] = "1"
     limit_link()
     limit_writes()
     publish_environment()

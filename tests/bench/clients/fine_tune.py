@@ -61,7 +61,6 @@ def train(model, out, last_step, resume=None, callbacks=()):
 
 
 def main(folder, checkpoint, out, way=None):
-    torch.set_num_threads(1)
     # The test cluster's nodes are n1, n2 and so on.
     os.environ.update(MASTER_ADDR="n1", MASTER_PORT="29500", GLOO_SOCKET_IFNAME="eth0")
     os.environ.update(RANK=os.environ["SLURM_PROCID"], WORLD_SIZE=os.environ["SLURM_NTASKS"])
