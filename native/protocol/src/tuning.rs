@@ -146,6 +146,17 @@ pub const MOST_READAHEAD_STREAMS: usize = 128;
 /// Linux cuts a longer hint to the file system's read-ahead, which is seldom less than this.
 pub const FADVISE_BYTES: usize = 128 << 10;
 
+// Large libraries of a cached environment
+
+/// A library of this size gets an overlay. For a smaller one, each process's opening of the real file
+/// would cost more than the unused bytes of a copy.
+pub const OVERLAID_LIBRARY_BYTES: u64 = 8 << 20;
+/// An import touches about an eighth of a large library's code. So up to so many nodes fetch little more
+/// by their own page faults than one copy of it would be, and none has to wait for a copy.
+pub const MOST_NODES_FAULTING_CODE: usize = 8;
+/// A job that is killed never reports its end, so an agent also looks this often at what it has used.
+pub const WORKING_SET_PAUSE: Duration = seconds(10);
+
 // The metadata server, and changes in a dataset
 
 /// A look at the real folder holds this long. `$STOKER_RECHECK_MS` shortens it for tests.

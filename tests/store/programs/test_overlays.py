@@ -8,6 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
+import trees
 from running import on_cluster, python, quoted, run
 
 ORIGIN = ["-Wl,--disable-new-dtags", "-Wl,-rpath,$ORIGIN"]
@@ -76,6 +77,20 @@ def test_a_job_of_many_nodes_fetches_all_of_the_code_once(software, tmp_path):
     assert done.stdout == "117 True\n" * 9
     nodes = json.loads((tmp_path / "stats").read_text())["nodes"]
     assert 24 < sum(node["shared_bytes"] for node in nodes) / MIB < 26
+
+
+def test_what_a_job_does_to_the_links_in_its_local_folder_spares_the_real_file(software):
+    library = large(software, "lib/liblarge.so.1", "top", 1)
+    (link := library.with_suffix("")).symlink_to(library.name)
+    software.seal()
+    before = trees.snapshot(software.root)
+    end = f"""import contextlib, pathlib
+for path in pathlib.Path("{software.root.with_name("local")}").rglob("liblarge.*"):
+    path.chmod(0o777), os.utime(path, (1, 1)), os.truncate(path, 0)
+    with contextlib.suppress(PermissionError): path.write_bytes(b"")
+    print("changed")"""
+    assert peek(software, link, 3, end=end)[0] == ["103 False", "changed", "changed"]
+    assert trees.snapshot(software.root) == before
 
 
 def test_the_closing_line_says_that_it_does_not_count_the_real_file(software):

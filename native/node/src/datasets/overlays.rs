@@ -7,7 +7,6 @@ use std::collections::{HashMap, HashSet};
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard};
-use std::time::Duration;
 
 use procfs::process::Process;
 use stoker_format::layout::hex;
@@ -15,6 +14,7 @@ use stoker_protocol::datasets::describe;
 use stoker_protocol::datasets::status::Status;
 use stoker_protocol::frames::ItemId;
 use stoker_protocol::tree::Overlay;
+use stoker_protocol::tuning::{MOST_NODES_FAULTING_CODE, WORKING_SET_PAUSE};
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::Datasets;
@@ -22,12 +22,6 @@ use super::roots::Root;
 use super::working_set::WorkingSet;
 use crate::objects::programs;
 use crate::objects::whole_file::{self, CopyDraft, WholeFile};
-
-/// A process touches about an eighth of a large library's code. So up to so many nodes fetch no more by
-/// their own page faults than one copy of it would be, and none has to wait for a copy.
-const MOST_NODES_FAULTING_CODE: usize = 8;
-/// A job that is killed never reports its end, so an agent also looks this often at what it has used.
-const WORKING_SET_PAUSE: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
 pub struct Overlays {

@@ -11,7 +11,7 @@ use stoker_protocol::datasets::names::Finding;
 use stoker_protocol::datasets::status::Status;
 use stoker_protocol::frames::ItemId;
 use stoker_protocol::tree::{Overlay, program_name};
-use stoker_protocol::tuning::SMALL_FILE_BYTES;
+use stoker_protocol::tuning::{OVERLAID_LIBRARY_BYTES, SMALL_FILE_BYTES};
 
 use super::Datasets;
 use super::overlays::Overlays;
@@ -19,10 +19,6 @@ use super::roots::Root;
 use crate::objects::mappings::Patience;
 use crate::objects::programs;
 use crate::objects::whole_file::{self, CopyDraft, Obstacle, WholeFile};
-
-/// A library of this size gets an overlay. For a smaller one, each process's opening of the real file
-/// would cost more than the unused bytes of a copy.
-const OVERLAID_LIBRARY_BYTES: u64 = 8 << 20;
 
 #[derive(Default)]
 pub struct Programs {

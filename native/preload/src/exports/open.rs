@@ -114,6 +114,9 @@ fn open(arg: &mut PathArg, flags: OpenFlags) -> Result<Option<RawFd>> {
                 opened => opened,
             };
         }
+        _ if flags.may_change() && changes::is_loader_link(arg.path()) => {
+            return Err(Errno::ACCESS);
+        }
         _ if flags.may_change() => {
             matches!(location, Location::Live { .. })
                 .then(|| await_backlog_around(text))

@@ -267,6 +267,9 @@ extern "C" fn stoker_check_change(arg: &mut PathArg, change: Change) -> c_long {
     if by_descriptor != 0 && arg.path().is_empty() && stoker_check_alter(arg.folder) != PASS {
         return stoker_check_alter(arg.folder);
     }
+    if change == Change::Alter && changes::is_loader_link(arg.path()) {
+        return 0;
+    }
     let text = &mut PathBuffer::new();
     let located = match change {
         Change::Alter => arg.locate_with(by_descriptor, text),

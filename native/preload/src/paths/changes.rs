@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use stoker_protocol::datasets::below;
 
-use super::{Location, Redirected, folder_cache};
+use super::{Location, Redirected, folder_cache, original_of};
 use crate::store::datasets;
 use crate::store::mounts::Mount;
 use crate::sys::{make_folders, notice};
@@ -57,6 +57,14 @@ pub fn permit(change: Change, location: &Location, path: &[u8]) -> Result<()> {
         (false, Alter | AlterLink) => Errno::NOENT,
         (false, _) => refuse_at(path, false),
     })
+}
+
+/// Whether `path` is a link that the loader was given, in a node's tree, to a cached environment's real
+/// file. Only a walk of the local folder finds one, and what that changes must not reach the real file.
+pub fn is_loader_link(path: &[u8]) -> bool {
+    let identity = |path: &[u8]| rustix::fs::stat(path).ok().map(|it| (it.st_dev, it.st_ino));
+    original_of(path)
+        .is_some_and(|real| identity(path).is_some_and(|it| Some(it) == identity(&real)))
 }
 
 fn hides_source(target: &Redirected, path: &[u8]) -> bool {

@@ -32,7 +32,7 @@ use crate::datasets::Datasets;
 use crate::datasets::roots::Root;
 use crate::objects::pacing::Pacer;
 use crate::objects::parallel::in_threads;
-use crate::objects::store::open_source;
+use crate::objects::source_reads::open_source;
 
 /// A file of an automatic pack, which may be out of date.
 pub struct PackedCopy(&'static Increment, usize);
