@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from stoker.cluster.slurm import allocation, options
+from stoker.cluster.tiers import mounts
 from stoker.errors import StokerError
 from stoker.oracle.workspace import Workspace
 
@@ -30,7 +31,10 @@ def find(space: Workspace, second_mount: Path | None) -> Outsider:
                 f"{second_mount} does not show the files of {space.folder.parent}. "
                 "Give --second-mount that same folder, as another mount shows it."
             )
-        is_other = there.stat().st_dev != space.folder.stat().st_dev
+        # All clients of one Lustre have the same device number.
+        is_other = there.stat().st_dev != space.folder.stat().st_dev or (
+            mounts.file_system(there) == "lustre" and there.resolve() != space.folder.resolve()
+        )
         return Outsider(str(second_mount) if is_other else None, there, space.environment)
     job = allocation.current()
     hosts = job.hosts() if job else []
