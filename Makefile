@@ -4,12 +4,18 @@ include src/stoker/project/starter/Makefile
 SHELL_FILES = .ci/run $(shell find scripts slurm/templates tests/bats -type f ! -name "*.conf")
 SHELL_FILES += src/stoker/cluster/slurm/submitters/sbatch
 
-.PHONY: test test-long lint bench race race-figures dist dist-arm arm-guest
+PYTEST = $(TOOLS) pytest --numprocesses=3 --dist=loadfile
+
+.PHONY: test test-slow test-long lint bench race race-figures dist dist-arm arm-guest
 
 test: setup
 	cd native && ../$(TOOLS) cargo test --locked --quiet
 	$(TOOLS) bats --recursive tests/bats
-	$(TOOLS) pytest --numprocesses=3 --dist=loadfile
+	$(PYTEST) -m "not slow and not long"
+
+test-slow: setup
+	@scripts/setup frameworks
+	$(PYTEST) -m "slow and not long"
 
 test-long:
 	@scripts/setup train bench frameworks triton aarch64 glibc

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from running import ROOT, on_cluster
 
 from stoker.cli import reference
@@ -11,6 +12,7 @@ from stoker.studies.datasets.recipes import Synthetic
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
+@pytest.mark.slow
 def test_the_tutorial_ends_in_a_scaling_plot(tmp_path):
     synthetic.write(Synthetic(shape="caltech", files=200), tmp_path / "my photos")
     blocks = re.findall(r"```sh\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.DOTALL)

@@ -52,6 +52,7 @@ def samples(tmp_path):
     return sum(wait.samples for process in sidecars(tmp_path / "out") for wait in process.waits)
 
 
+@pytest.mark.slow
 def test_keras_2_with_tf_data(tmp_path):
     started = time.time()
     advice, truth = profiled(tmp_path, TRAIN_PYTHON, CLIENTS / "keras_job.py", "tf.data")

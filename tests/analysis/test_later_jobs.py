@@ -129,6 +129,7 @@ def test_only_the_jobs_own_values_become_expressions(line, expected):
     assert values.join(shlex.split(line)) == (expected or line)
 
 
+@pytest.mark.slow
 def test_the_command_gets_the_hosts_and_the_id_of_the_next_job(tmp_path):
     samples(tmp_path / "data")
     (tmp_path / "train.py").write_text(READ + "import sys; print(*sys.argv[1:])")

@@ -76,6 +76,7 @@ def test_a_dataset_in_a_read_only_folder_is_packed_where_the_job_ran():
     assert "--mount /work/imagenet.pack " in line
 
 
+@pytest.mark.slow
 def test_srun_is_kept_on_either_side_of_the_profile_and_under_the_template(tmp_path):
     for number in range(600):
         (tmp_path / f"data/{number % 6}").mkdir(parents=True, exist_ok=True)

@@ -58,6 +58,7 @@ def rows(path):
     return sorted(line.split("|") for line in path.read_text().splitlines())
 
 
+@pytest.mark.slow
 def test_ranks_get_the_tasks_cpus_and_gpus_of_a_plain_srun(pack, tmp_path):
     write_job(
         tmp_path,

@@ -29,6 +29,7 @@ def packed_file(pack, dataset):
     return dataset / "hello.txt"
 
 
+@pytest.mark.slow
 def test_pack_keeps_odd_paths_as_text(dataset, tmp_path):
     odd = dataset.rename(tmp_path / "a 'b' \"c\" $(touch ran)\nd")
     submit("pack.sbatch", tmp_path / "job", odd, "my $(pack)", "--codec=zstd")
@@ -36,11 +37,13 @@ def test_pack_keeps_odd_paths_as_text(dataset, tmp_path):
     assert not (tmp_path / "job/ran").exists()
 
 
+@pytest.mark.slow
 def test_single_node_reads_the_pack(pack, packed_file, tmp_path):
     assert "hello\n" in submit("single-node.sbatch", tmp_path / "job", pack, "cat", packed_file)
 
 
 @pytest.mark.parametrize("is_packed", [True, False], ids=["pack", "cache"])
+@pytest.mark.slow
 def test_train_gives_each_rank_its_variables(is_packed, pack, dataset, tmp_path):
     source = [pack] if is_packed else ["--cache", dataset, "--"]
     if is_packed:
@@ -68,6 +71,7 @@ def test_the_templates_pass_on_the_cache_option(dataset, tmp_path):
         assert "hello\n" in log and re.search(r"^stoker: .*\d reads?", log, re.MULTILINE), log
 
 
+@pytest.mark.slow
 def test_horovod_joins_the_ranks(pack, packed_file, tmp_path):
     code = (
         "import sys; from mpi4py import MPI; print(MPI.COMM_WORLD.size, open(sys.argv[1]).read())"

@@ -60,6 +60,7 @@ def test_all_pass_on_a_network_file_system_with_a_second_node(tmp_path):
     assert not (tmp_path / "left").read_text()
 
 
+@pytest.mark.slow
 def test_all_pass_on_a_file_system_without_links_or_attributes(check):
     found = check(within=NO_LINKS_OR_ATTRIBUTES)
     assert found["folder"][1].endswith("lacks: symbolic links, hard links.")
@@ -105,6 +106,7 @@ def test_a_wrong_folder_is_refused(folder, tmp_path):
     assert "cannot write in" in refusal("stoker", "check", folder / "absent")
     said = refusal("stoker", "check", folder, f"--second-mount={tmp_path}")
     assert "does not show the files" in said
+    assert "is not a folder" in refusal("stoker", "check", folder, f"--local={__file__}")
 
 
 def test_it_leaves_nothing_when_it_is_ended(folder):

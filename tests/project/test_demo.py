@@ -24,6 +24,7 @@ def demo(tmp_path_factory):
     return project
 
 
+@pytest.mark.slow
 def test_it_answers_in_a_few_lines_and_keeps_the_rest_in_a_log(demo):
     said = demo.printed.stdout
     assert demo.printed.stderr == ""
@@ -121,6 +122,7 @@ def test_the_report_needs_only_results(demo, tmp_path):
     assert "data:image/svg+xml" in page
 
 
+@pytest.mark.slow
 def test_the_store_trains_after_the_source_has_moved_away(demo, tmp_path):
     record = demo.folder / "results/scaling/local/digits/store/2-1.json"
     before = demo.records("local")[1]["notes"][0]["weights"]

@@ -94,6 +94,7 @@ def test_what_the_config_needs_and_lacks_is_a_failure(no_slurm, tmp_path):
     assert "also need tensorflow" in checks["training"]["detail"]
 
 
+@pytest.mark.slow
 def test_a_drafted_site_launches_and_a_broken_one_is_named(tmp_path):
     folder = tmp_path / "it's $(here) 100%j"
     (folder / ".envs").mkdir(parents=True)
@@ -124,6 +125,7 @@ def test_a_drafted_site_launches_and_a_broken_one_is_named(tmp_path):
     assert not list(folder.glob(".stoker-doctor-*"))
 
 
+@pytest.mark.slow
 def test_a_local_folder_on_the_network_is_named_here_and_on_the_nodes(tmp_path):
     script = """for local in $SHARED_FS auto; do
         echo "{local: $local, python: $0}" > site.yaml

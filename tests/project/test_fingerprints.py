@@ -34,6 +34,7 @@ def moved(swept, tmp_path):
     return Project(tmp_path / "a copy")
 
 
+@pytest.mark.slow
 def test_a_moved_project_with_reworded_rules_does_nothing(moved):
     snakefile = moved.folder / "Snakefile"
     snakefile.write_text(
@@ -45,6 +46,7 @@ def test_a_moved_project_with_reworded_rules_does_nothing(moved):
     assert moved.snakemake("--dag", "dot", "--", TABLE).stdout.count("measure_point") == 2
 
 
+@pytest.mark.slow
 def test_a_changed_setting_counts_even_without_snakemakes_metadata(moved):
     shutil.rmtree(moved.folder / ".snakemake")
     moved.configure(**SETTINGS | {"workloads": {"job": WORKLOAD | {"step_ms": 50}}})
@@ -93,6 +95,7 @@ def test_a_log_says_what_its_job_runs(swept):
     assert re.search(".*".join(steps), log, re.DOTALL)
 
 
+@pytest.mark.slow
 def test_a_skipped_point_runs_once_the_failure_before_it_is_out_of_the_sweep(moved):
     typo = {"typo": {"command": "false {out}", "batch": 1, "dataset": "photos"}}
     sweep = {"workloads": "typo", "nodes": [1, 2, 3], "sources": "shared"}
@@ -104,6 +107,7 @@ def test_a_skipped_point_runs_once_the_failure_before_it_is_out_of_the_sweep(mov
     assert len(moved.planned(TABLE, "--config", "scaling={nodes: [2, 3]}") - {TABLE}) == 2
 
 
+@pytest.mark.slow
 def test_a_failed_job_of_any_study_is_a_row_and_the_report_is_still_written(project, tmp_path):
     tiers = {"good": {"path": tmp_path / "tier"}, "bad": {"path": "/dev/null/x", "local": True}}
     quick = {"size": "8M", "files": 20, "file_sizes": [], "runs": 2, "duration": "1s"}

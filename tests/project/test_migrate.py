@@ -56,6 +56,7 @@ def rates(project):
 
 
 @pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.slow
 def test_a_project_keeps_its_results_and_measures_only_the_new_store(release, tmp_path):
     project = upgraded(release, tmp_path)
     before, old_rates, baseline = project.files(), rates(project), project.rows("baseline")
@@ -108,6 +109,7 @@ def test_a_script_that_is_edited_after_the_migration_outdates_its_old_points(tmp
     assert measured(project.planned()) == {"results/scaling/local/own/shared/1-1.json"}
 
 
+@pytest.mark.slow
 def test_the_profile_of_the_last_release_submits_points(tmp_path):
     project = upgraded("56109f7", tmp_path)
     sweep = ["--config", "scaling={workloads: job, sources: store}"]
@@ -115,6 +117,7 @@ def test_the_profile_of_the_last_release_submits_points(tmp_path):
     assert [(row["launcher"], row["status"]) for row in project.rows()] == [("slurm", "ok")]
 
 
+@pytest.mark.slow
 def test_old_tables_are_reported_and_compared_as_they_lie(tmp_path):
     projects = [unpack(release, tmp_path / release) for release in RELEASES]
     before = [project.files() for project in projects]

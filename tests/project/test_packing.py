@@ -55,6 +55,7 @@ def test_a_stamp_whose_pack_is_gone_is_out_of_date(project):
     assert packed_files(project) == 4
 
 
+@pytest.mark.slow
 def test_a_repack_after_a_purge_waits_for_consent(project, dataset):
     project.snakemake("pack")
     shutil.rmtree(dataset / "train")
@@ -66,6 +67,7 @@ def test_a_repack_after_a_purge_waits_for_consent(project, dataset):
     assert "Nothing to be done" in project.snakemake("pack").stderr
 
 
+@pytest.mark.slow
 def test_a_list_may_drop_files_but_not_those_that_were_purged(project, dataset, tmp_path):
     listing, names = tmp_path / "list", ["hello.txt", "train/digits.txt", "train/large.bin"]
     listed = {"file_list": str(listing), "path": str(dataset)}
@@ -102,6 +104,7 @@ def test_a_bad_config_gives_one_line_and_no_output(project, settings, cause):
     assert not (project.folder / "results").exists()
 
 
+@pytest.mark.slow
 def test_a_failed_point_is_a_row_with_its_cause_and_can_run_again(project, pack):
     workloads = {"w": {"model": "cnn", "dataset": "d", "batch": 1}}
     scaling = {"workloads": "w", "nodes": 1}

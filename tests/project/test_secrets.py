@@ -46,6 +46,7 @@ def project(tmp_path):
     return project
 
 
+@pytest.mark.slow
 def test_a_sweep_keeps_no_secret_and_still_notices_a_change(project, tmp_path):
     configure(project)
     done = project.snakemake("--printshellcmds", "scaling_sweep", env=ENVIRONMENT)
@@ -71,6 +72,7 @@ def test_a_sweep_keeps_no_secret_and_still_notices_a_change(project, tmp_path):
         assert "results/scaling/local/job/shared/1-1.json" in moved.planned(TABLE)
 
 
+@pytest.mark.slow
 def test_a_failed_slurm_job_keeps_no_secret(project):
     configure(project, mode="bad")
     words = ["snakemake", "--profile=slurm", TABLE]

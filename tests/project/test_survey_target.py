@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from darshan_logs import as_job
 from running import REFERENCE
 
@@ -14,6 +15,7 @@ def add(tree, user, job_id):
     path.write_bytes(as_job(LOG, job_id, sum(map(ord, user)), 0))
 
 
+@pytest.mark.slow
 def test_it_reads_new_logs_each_time_and_can_hide_the_names(project, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     tree = tmp_path / "site's logs"

@@ -38,6 +38,7 @@ def statuses(project, workload):
     return {(row["source"], int(row["nodes"]), int(row["repeat"])): row["status"] for row in rows}
 
 
+@pytest.mark.slow
 def test_the_baseline_reads_the_files_of_a_workload_that_is_to_be_predicted(project):
     project.configure(
         datasets=PHOTOS,
@@ -52,6 +53,7 @@ def test_the_baseline_reads_the_files_of_a_workload_that_is_to_be_predicted(proj
     assert row.files_per_s > 0
 
 
+@pytest.mark.slow
 def test_points_run_smallest_first_one_at_a_time_and_a_typo_costs_a_job_a_source(project):
     typo = {"command": "pyhton train.py {out}", "batch": 1, "dataset": "photos"}
     scaling = {"workloads": ["fed", "typo"], "nodes": [4, 2, 1], "max_shared_nodes": 2}
@@ -82,6 +84,7 @@ def test_points_run_smallest_first_one_at_a_time_and_a_typo_costs_a_job_a_source
     assert [node["local_reads"] + node["remote_reads"] for node in largest["store"]] == [96] * 4
 
 
+@pytest.mark.slow
 def test_in_an_allocation_horovod_is_the_same_from_each_source_and_lone_ranks_fail(project):
     workloads = {"cnn": {"model": "cnn", "batch": 8, "epochs": 1, "dataset": "photos"}}
     scaling = {"workloads": "cnn", "nodes": [2, 4], "sources": ["copy", "store"]}
@@ -102,6 +105,7 @@ def test_in_an_allocation_horovod_is_the_same_from_each_source_and_lone_ranks_fa
     assert (project.folder / "failed").exists()
 
 
+@pytest.mark.slow
 def test_no_job_is_left_behind_or_submitted_twice_and_a_lost_one_becomes_a_row(project):
     command = "touch started-$SLURM_JOB_ID {out}; sleep 600"
     workloads = {"slow": {"command": command, "batch": 1, "dataset": "photos"}}
@@ -181,6 +185,7 @@ def test_the_pytorch_example_sweeps_in_both_ways_on_a_drafted_site(project):
     assert [(row["status"], row["throughput"]) for row in project.rows()] == [("ok", "steps")] * 2
 
 
+@pytest.mark.slow
 def test_the_manuals_rule_gets_the_account_and_its_resources_from_inside_a_job(project):
     (rule,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/studies.md").read_text(), re.DOTALL)
     with (project.folder / "Snakefile").open("a") as snakefile:

@@ -4,6 +4,7 @@ import re
 import shutil
 from pathlib import Path
 
+import pytest
 from running import ROOT, on_cluster, run
 
 TINY_MODEL = Path(__file__).parent / "clients/tiny_model.py"
@@ -13,6 +14,7 @@ sys.argv[1:] = ["--model=tiny/gpt2", "--data=images/texts", "--out=run", "--step
 runpy.run_path("{ROOT}/examples/hugging_face.py", run_name="__main__")"""
 
 
+@pytest.mark.slow
 def test_a_fine_tune_that_resumes_ends_as_it_does_without_stoker(environment, tmp_path):
     frameworks, plain, served = environment("frameworks"), tmp_path / "plain", tmp_path / "served"
     (line,) = re.findall(r"^stoker run .*", (ROOT / "README.md").read_text(), re.MULTILINE)

@@ -120,6 +120,7 @@ def test_lightning(reader, environment, arrays):
     assert others == [first, first]
 
 
+@pytest.mark.slow
 def test_mapped_token_files(reader, environment):
     trees.write(reader.inputs, {"tokens/train.bin": random.Random(0).randbytes(20_000_000)})
     served, plain = reader.follow("Mapped token files", environment("train"))
@@ -129,6 +130,7 @@ def test_mapped_token_files(reader, environment):
     assert ours == theirs and ours["0"] != ours["1"]
 
 
+@pytest.mark.slow
 def test_job_arrays(reader, environment, images):
     served, plain = reader.follow("Job arrays", environment("train"))
     assert served.log.count(f"{SAMPLES * EPOCHS:,} reads: 100% local") == 3

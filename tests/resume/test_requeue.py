@@ -77,6 +77,7 @@ def ended(tmp_path_factory):
     return folder, run_jobs(folder, 4, script)
 
 
+@pytest.mark.slow
 def test_a_warned_job_saves_requeues_and_resumes(ended):
     state, restarts, log = ended[1]["warned"]
     assert (state, restarts) == ("COMPLETED", 1), log

@@ -37,6 +37,7 @@ def test_a_fit_that_stops_inside_an_epoch_resumes_to_the_same_weights(client, tm
     assert [step["samples"] for step in reported] == [4] * 30
 
 
+@pytest.mark.slow
 def test_each_fit_of_a_script_trains_and_resumes_its_own(client, tmp_path):
     lines = client("several_fits.py", "plain", 6, status=checkpoint.STOPPED_EARLY)
     plain, cut = lines[:7], lines[7:]

@@ -22,6 +22,7 @@ DATASETS = {
         pytest.param("srgan", "em", marks=pytest.mark.long),
     ],
 )
+@pytest.mark.slow
 def test_the_loss_falls_on_two_ranks_through_the_store(model, dataset, tmp_path):
     project = Project.create(tmp_path)
     project.configure(

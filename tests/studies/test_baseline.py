@@ -46,6 +46,7 @@ def test_a_terminated_test_removes_its_files(tmp_path):
     assert list(tmp_path.rglob("*")) == [tmp_path / "tier"]
 
 
+@pytest.mark.slow
 def test_the_template_measures_from_two_nodes(tmp_path):
     (tmp_path / "baseline.sbatch").write_text(
         (ROOT / "slurm/templates/baseline.sbatch").read_text()
@@ -130,6 +131,7 @@ def test_a_real_ior_takes_the_options(options, flags, tmp_path):
     assert all(" -N 1" in row["command"] for row in rows if row["tool"] == "mdtest")
 
 
+@pytest.mark.slow
 def test_a_short_test_is_marked_and_one_that_ran_for_its_duration_is_not(tmp_path):
     project = Project.create(tmp_path / "project")
     (tmp_path / "module").mkdir()

@@ -33,6 +33,7 @@ def configured(folder, fast):
     return project
 
 
+@pytest.mark.slow
 def test_on_a_laptop(tmp_path):
     project = configured(tmp_path, tmp_path / "fast")
     project.snakemake("checkpoint")

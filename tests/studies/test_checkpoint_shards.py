@@ -77,6 +77,7 @@ def test_shards_cannot_be_compressed_or_mistaken_for_each_other(tmp_path):
     assert f"{second} is not as it was saved" in drive("--restore=1", status=1).stderr
 
 
+@pytest.mark.slow
 def test_on_a_laptop(tmp_path):
     project = Project.create(tmp_path / "my project")
     tiers = {

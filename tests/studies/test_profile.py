@@ -31,6 +31,7 @@ def configured(folder, **profile):
     return project
 
 
+@pytest.mark.slow
 def test_the_cases_count_the_true_io_and_reach_the_report(tmp_path):
     project = configured(tmp_path / "project", cases=["stream", "malware"])
     (project.folder / "results/profiles").mkdir(parents=True)

@@ -62,6 +62,7 @@ def check(project, ingested, trained):
     assert all(before[1] < after[0] for before, after in itertools.pairwise(spans))
 
 
+@pytest.mark.slow
 def test_on_a_laptop(tmp_path):
     project = configured(tmp_path, {"disk": {"path": tmp_path / "tier", "local": True}})
     project.snakemake(*TARGETS)

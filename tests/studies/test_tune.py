@@ -79,6 +79,7 @@ def test_the_break_even_is_where_the_totals_meet(after, epochs):
     assert math.isinf(epochs) or before.total_s(epochs) == after.total_s(epochs)
 
 
+@pytest.mark.slow
 def test_data_twice_the_capacity_runs_from_local_storage_once_compressed(tmp_path):
     project = Project.create(tmp_path / "my project")
     project.configure(
@@ -127,6 +128,7 @@ def test_data_twice_the_capacity_runs_from_local_storage_once_compressed(tmp_pat
     assert stoker_json("info", project.folder / "packs/scans-tuned.pack")["id"] == new["id"]
 
 
+@pytest.mark.slow
 def test_on_two_nodes_each_job_runs_once_and_only_the_repack_has_one_node(tmp_path):
     """A job that measured `before` again on its one node would make up a gain of 2."""
     project = Project.create(tmp_path / "project")

@@ -8,7 +8,7 @@ import click
 from stoker import checks
 from stoker.cli.options import PATH, json_option, print_result
 from stoker.cluster.supervisor import unwind_on_signals
-from stoker.errors import notice
+from stoker.errors import StokerError, notice
 from stoker.oracle import suite
 
 
@@ -53,6 +53,8 @@ def check(
         if sys.stderr.isatty():
             notice(f"checking {name}.")
 
+    if local != "auto" and Path(local).is_file():
+        raise StokerError(f"{local} is not a folder. Give --local one on this node's own storage.")
     unwind_on_signals()
     asked = suite.Request(folder, only or suite.NAMES, calls, seed, local, second_mount)
     found = suite.run(asked, announce)

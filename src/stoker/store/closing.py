@@ -1,5 +1,6 @@
 """What a run says at its end: the bytes that it served, those that went round it, and why."""
 
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -36,13 +37,15 @@ def traffic(nodes: Sequence[NodeStatistics], is_staged: bool) -> str | None:
         f"for {format_size(fetched)} from the shared file system."
     )
     if any(node["cached"]["overlays"] for node in nodes if "cached" in node):
-        line += " That leaves out what the job read from the real files of large libraries."
+        line += " Not counted: what it read straight from the real files of large libraries."
     causes = [f"{format_size(size)} {REASONS[key]}" for key, size in bypassed.items() if size]
     return f"{line} The rest went round Stoker: {'; '.join(causes)}." if causes else line
 
 
 def buffering(totals: stats.Fields, folder: Path) -> str:
     straight = format_size(totals["straight_bytes"])
+    if not (totals["buffered_files"] or os.path.lexists(folder)):
+        return f"{folder} does not exist. Make it before the job writes there, or check --buffer."
     if not (totals["changes"] or totals["buffered_files"] or totals["straight_bytes"]):
         return f"the job wrote nothing in {folder}. If it should have, check --buffer."
     if not (totals["buffered_files"] or totals["straight_bytes"]):

@@ -76,6 +76,7 @@ def test_many_ranks_leave_a_log_for_each_node_and_nothing_on_it(tmp_path, images
     assert [rank["bytes_read"] for rank in balance["ranks"]] == [each_bytes] * 4
 
 
+@pytest.mark.slow
 def test_a_job_that_is_killed_outright_converts_up_to_its_last_seconds(tmp_path, images):
     code = """
 import os, pathlib, sys, time

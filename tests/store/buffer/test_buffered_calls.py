@@ -32,6 +32,7 @@ def compare(tree, plain, buffered):
 
 
 @pytest.mark.parametrize("seed", seeds(1, 12))
+@pytest.mark.slow
 def test_random_writes_on_one_node(tmp_path, seed):
     tree, local = tmp_path / "tree", tmp_path / "local"
     client = [*CLIENT, tree, seed, 1000]
@@ -48,6 +49,7 @@ def test_random_writes_on_one_node(tmp_path, seed):
 
 
 @pytest.mark.parametrize("seed", seeds(1, 5))
+@pytest.mark.slow
 def test_random_writes_on_two_nodes(tmp_path, seed):
     tree = tmp_path / "tree"
     client = ["srun", "--output=out-%t", *CLIENT, tree, seed, 1000]
@@ -72,6 +74,7 @@ mv last prev; sleep .2; ls; mkdir last; echo new >last/m; sleep .2; cat last/m
 mkdir m; cd m; echo 1 >a; mv ../m ../n; sleep .2; echo 2 >b; basename "$(/bin/pwd)"; cat ../n/b"""
 
 
+@pytest.mark.slow
 def test_a_node_never_sees_names_that_its_file_system_client_has_cached():
     job = 'stoker run --buffer "$SHARED_FS" --local /dev/shm -- srun bash -ec "$0" "$SHARED_FS"'
     done = on_cluster(1, "salloc", "-Q", "bash", "-c", job, ROTATION, shared_fs=True)

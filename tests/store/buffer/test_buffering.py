@@ -95,6 +95,7 @@ def test_the_closing_line_and_the_statistics_count_both_kinds_of_bytes(folder):
     assert re.search("drained 2 files .10.5 MB.* spared the job about .* 2 kB went", done.stderr)
 
 
+@pytest.mark.slow
 def test_a_large_file_that_stays_open_becomes_an_ordinary_one(folder):
     code = """import os, subprocess, time
 def outside(name):
@@ -205,6 +206,7 @@ def test_a_file_that_is_larger_than_the_local_disk_is_saved(folder, writer):
     assert sorted(path.stat().st_size >> 20 for path in folder.iterdir()) == [5, 5, 5, 30]
 
 
+@pytest.mark.slow
 def test_a_full_folder_fails_the_job_and_deletes_nothing(folder):
     job = "dd if=/dev/urandom of=step-2 bs=5M count=1 iflag=fullblock; rm step-1; exec sleep 60"
     script = """mount -t tmpfs -o size=2m tmpfs "$1"; cd "$1"; shift; echo whole >step-1
@@ -251,6 +253,11 @@ def test_a_copy_keeps_its_time(folder):
 
 def test_a_run_that_writes_elsewhere_is_told(folder):
     assert f"wrote nothing in {folder}" in shell(folder, "echo a >../a").stderr
+
+
+def test_a_run_whose_folder_is_missing_is_told(folder):
+    done = run("stoker", "run", f"--buffer={folder}/new", "--", "touch", folder / "new/a", status=1)
+    assert f"{folder}/new does not exist" in done.stderr
 
 
 def test_a_rename_across_the_edge_keeps_the_contents(folder):
@@ -345,6 +352,7 @@ def test_two_nodes_can_write_one_file(folder, opens):
     assert (folder / "shared").read_bytes() == b"\1" * 6_000_000 + b"\2" * 6_000_000
 
 
+@pytest.mark.slow
 def test_a_save_that_is_undrained_at_scancel_arrives():
     script = """"$0" 80mbit; cd "$SHARED_FS"
         job=$(sbatch --parsable -N1 -o /dev/null --wrap 'stoker run --buffer run --local /dev/shm -- \\
@@ -391,6 +399,7 @@ def test_only_holes_stay_holes(folder):
     ]
 
 
+@pytest.mark.slow
 def test_an_undrained_file_is_no_newer_than_a_later_one():
     script = """cd "$SHARED_FS"; stoker run --buffer . --local /dev/shm -- srun bash -ec \\
         'dd if=/dev/zero of=first bs=5M count=1; touch second; [[ ! first -nt second ]]'"""

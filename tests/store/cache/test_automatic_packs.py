@@ -210,6 +210,7 @@ def test_nothing_that_a_running_job_reads_is_pruned(kept, tmp_path):
     assert kept.stored_bytes <= 100_000
 
 
+@pytest.mark.slow
 def test_old_versions_and_tiny_increments_are_compacted(kept):
     settled = f"{READ}; sleep 0.2"
     for count in (0, 300, 300, *[2] * 11):
@@ -254,6 +255,7 @@ def descendants(pid):
 
 
 @pytest.mark.parametrize("kills", [6, pytest.param(100, marks=pytest.mark.long)])
+@pytest.mark.slow
 def test_a_run_that_is_killed_while_it_writes_damages_nothing(tmp_path, kills):
     kept, limit, drafts = make(tmp_path / "data", 3000), 40_000_000, 0
     for rng in map(random.Random, range(kills)):

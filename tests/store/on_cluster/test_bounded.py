@@ -46,6 +46,7 @@ def read(spread, source, nodes, readers, files, limit):
 
 @pytest.mark.parametrize("source", SOURCES)
 @pytest.mark.parametrize("nodes", [18, pytest.param(64, marks=pytest.mark.long)])
+@pytest.mark.slow
 def test_many_nodes_relay_their_readers_requests(spread, source, nodes):
     outcome = read(spread, source, nodes, readers=8, files=200, limit=1024)
     # Under --cache, a node's other readers find its replica of what the first has read.
@@ -55,6 +56,7 @@ def test_many_nodes_relay_their_readers_requests(spread, source, nodes):
 
 
 @pytest.mark.parametrize("source", SOURCES)
+@pytest.mark.slow
 def test_more_readers_than_an_agent_has_descriptors_get_the_right_bytes(spread, source):
     outcome = read(spread, source, nodes=2, readers=150, files=100, limit=200)
     assert outcome.total("remote_reads") > 0

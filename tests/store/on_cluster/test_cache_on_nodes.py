@@ -16,6 +16,8 @@ cached() { stoker run --cache "$MOUNT" --local '$LOCAL_SCRATCH' --stats stats.js
 # One file of many stripes, which `check` also reads.
 WITH_LARGE_FILE = """head -c 40M /dev/urandom >large
 mv large "source/train/$(md5sum <large | cut -c-32)"
+# A file is not cached within the second of its last change.
+sleep 1
 """
 
 
@@ -32,6 +34,7 @@ def source_bytes(spread):
     return sum(path.stat().st_size for path in spread.folder.glob("source/*/*"))
 
 
+@pytest.mark.slow
 def test_each_byte_is_fetched_once_for_all_nodes(spread):
     outcome = run_cached(spread, 3, "cached -- bash -c 'check 2; check'")
     assert (len(outcome.checks), cached_total(outcome, "bypasses")) == (6, 0)
@@ -39,6 +42,7 @@ def test_each_byte_is_fetched_once_for_all_nodes(spread):
     assert "served 100% of" in outcome.said
 
 
+@pytest.mark.slow
 def test_a_starved_first_epoch_is_read_first_hand_and_still_fills_the_cache(spread):
     contents = (random.Random(seed).randbytes(1 + seed * 37 % 9000) for seed in range(2000))
     files = {f"many/{hashlib.md5(content).hexdigest()}": content for content in contents}
@@ -55,12 +59,14 @@ def test_a_starved_first_epoch_is_read_first_hand_and_still_fills_the_cache(spre
     assert 1 <= cached_total(outcome, "fetched_bytes") / source_bytes(spread) <= 1.15
 
 
+@pytest.mark.slow
 def test_data_that_fits_no_single_node_is_spread(spread):
     outcome = run_cached(spread, 3, "cached --capacity 28M -- bash -c 'check; check'")
     assert (len(outcome.checks), cached_total(outcome, "bypasses")) == (6, 0)
     assert cached_total(outcome, "fetched_bytes") == source_bytes(spread)
 
 
+@pytest.mark.slow
 def test_nodes_that_map_one_file_fetch_it_once(spread):
     script = """cat >map.py <<'END'
 import hashlib, mmap, pathlib, sys
@@ -75,6 +81,7 @@ cached -- srun "$PYTHON" map.py "$MOUNT"
     assert cached_total(outcome, "fetched_bytes") == 40 << 20
 
 
+@pytest.mark.slow
 def test_a_write_on_one_node_is_seen_on_all(spread):
     script = """cd "$MOUNT"; echo old >small; head -c 3M /dev/zero >large; touch small large
         cd - >/dev/null; sleep 1
@@ -88,6 +95,7 @@ def test_a_write_on_one_node_is_seen_on_all(spread):
     assert cached_total(outcome, "reads") == 4
 
 
+@pytest.mark.slow
 def test_nodes_read_on_when_a_files_mtime_moves_after_the_launch(spread):
     """MooseFS itself does that to a file that was written just before."""
     script = """cat >read.py <<'END'
@@ -111,12 +119,14 @@ STOKER_RECHECK_MS=1000 cached --capacity 10M -- srun "$PYTHON" read.py "$MOUNT"
     assert cached_total(outcome, "read_bytes") > 0
 
 
+@pytest.mark.slow
 def test_a_lock_excludes_the_other_node(spread):
     script = """echo lock >"$MOUNT/lock"; sleep 1
         cached -- srun sh -c 'flock -n "$MOUNT/lock" sleep 3 && echo held || echo refused'"""
     assert sorted(run_cached(spread, 2, script).lines) == ["held", "refused"]
 
 
+@pytest.mark.slow
 def test_a_dead_agent_costs_at_most_the_files_that_it_held(spread):
     script = """cached -- bash -ec 'check; kill -KILL "$(agent_of n2)"; sleep 6; check'"""
     outcome = run_cached(spread, 4, script, strict=False)
@@ -128,6 +138,7 @@ def test_a_dead_agent_costs_at_most_the_files_that_it_held(spread):
 
 @pytest.mark.parametrize("writer", ["n1", "n2"])
 @pytest.mark.parametrize("signal", ["KILL", "STOP"])
+@pytest.mark.slow
 def test_a_write_is_seen_everywhere_when_an_agent_is_dead_or_hangs(spread, signal, writer):
     script = f"""mkdir "$MOUNT/few"; for n in {{1..12}}; do echo old >"$MOUNT/few/$n"; done
         touch "$MOUNT"/few/*; sleep 1
@@ -143,6 +154,7 @@ def test_a_write_is_seen_everywhere_when_an_agent_is_dead_or_hangs(spread, signa
     assert outcome.stats["nodes"][-1]["cached"]["reads"] > spread.files / 2
 
 
+@pytest.mark.slow
 def test_a_folder_that_differs_between_nodes_is_left_alone(spread):
     script = """srun sh -c 'mkdir "$LOCAL_SCRATCH/own"; hostname >"$LOCAL_SCRATCH/own/name"'
         stoker run --cache "$LOCAL_SCRATCH/own" --local /dev/shm -- \\
@@ -171,6 +183,7 @@ def test_the_usual_loaders_give_the_same_results(spread):
     assert cached_total(outcome, "read_bytes") + cached_total(outcome, "mapped_bytes") > 65e6
 
 
+@pytest.mark.slow
 def test_packs_that_some_nodes_wrote_serve_any_other_number_of_nodes(spread):
     script = """export STOKER_PACKS=$SHARED_FS/packs; sleep 2
         for nodes in 2 3 1; do

@@ -23,6 +23,7 @@ WAYS = {
 @pytest.mark.parametrize(
     "seed", [*range(3), *(pytest.param(seed, marks=pytest.mark.long) for seed in range(3, 24))]
 )
+@pytest.mark.slow
 def test_the_job_sees_the_launch_state_then_only_real_ones_and_then_the_last(spread, seed):
     tree = trees.random_tree(spread.folder / "tree", seed, 60, [*trees.SIZES, 1_500_000])
     trees.class_folders(tree, 2, 110, size=300)

@@ -16,6 +16,7 @@ FAULTS = {
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.slow
 def test_a_dead_peer_costs_one_short_wait(spread, fault, fetching):
     script = f"""staged --capacity "$THIRD" -- bash -c '{FAULTS[fault]}; check; check'"""
     outcome = spread.run(4, script + NOTHING_RUNS, fetching=fetching)
@@ -29,6 +30,7 @@ def test_a_dead_peer_costs_one_short_wait(spread, fault, fetching):
     assert outcome.stats["lost_hosts"] == ([] if fault == "link cut" else ["n2"])
 
 
+@pytest.mark.slow
 def test_a_slow_peer_is_given_up(spread, fetching):
     script = """staged --capacity "$((2 * THIRD))" -- bash -c '
         on n2 tc qdisc add dev eth0 root tbf rate 200kbit burst 16k latency 200ms
@@ -40,6 +42,7 @@ def test_a_slow_peer_is_given_up(spread, fetching):
     assert "n2 does not answer in time" in outcome.said
 
 
+@pytest.mark.slow
 def test_a_peer_that_was_only_busy_is_taken_back(spread):
     script = """staged --capacity "$THIRD" -- bash -c 'agent=$(agent_of n2); kill -STOP "$agent"
         srun --nodes=1 --ntasks=1 --nodelist=n1 cat "$MOUNT"/train/* >/dev/null
@@ -56,6 +59,7 @@ def test_a_job_survives_its_leader(spread):
     assert len(outcome.checks) == 2 and "leader was killed" in outcome.said
 
 
+@pytest.mark.slow
 def test_one_node_reads_the_shared_pack_in_place_of_a_dead_peer(spread):
     def shared_bytes(command):
         outcome = spread.run(
@@ -127,6 +131,7 @@ def test_strangers_get_nothing_and_starve_no_reader(spread, fetching):
         ("scontrol update JobId=$job EndTime=now+1", "TIMEOUT"),
     ],
 )
+@pytest.mark.slow
 def test_however_a_job_ends_nothing_remains(spread, ending, state):
     script = f"""cat >job <<'END'
 #!/bin/bash

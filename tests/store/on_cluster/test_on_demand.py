@@ -11,6 +11,7 @@ def test_a_short_job_neither_waits_for_the_pack_nor_fetches_all_of_it(spread):
     assert outcome.total("shared_bytes") < spread.stored_bytes / 2
 
 
+@pytest.mark.slow
 def test_readers_and_the_fill_together_read_the_shared_pack_once(spread):
     outcome = spread.run(4, "staged -- bash -c 'check 3'", fetching=True)
     assert (len(outcome.checks), outcome.total("shared_reads")) == (4, 0)
@@ -19,6 +20,7 @@ def test_readers_and_the_fill_together_read_the_shared_pack_once(spread):
 
 
 @pytest.mark.parametrize(("folder", "are_samples"), [("train", True), ("val", False)])
+@pytest.mark.slow
 def test_a_reader_asks_the_owner_for_a_sample_and_its_agent_for_a_broadcast_file(
     spread, folder, are_samples
 ):
@@ -28,6 +30,7 @@ def test_a_reader_asks_the_owner_for_a_sample_and_its_agent_for_a_broadcast_file
     assert (outcome.total("remote_reads") > 0) == are_samples
 
 
+@pytest.mark.slow
 def test_keep_finishes_staging_after_the_command(spread):
     outcome = spread.run(2, "staged --keep -- true; stoker clean '$LOCAL_SCRATCH'", fetching=True)
     assert outcome.total("staged_bytes") == 2 * spread.stored_bytes

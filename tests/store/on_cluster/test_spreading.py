@@ -3,6 +3,7 @@
 import json
 import re
 
+import pytest
 from projects import Project
 from running import on_cluster
 
@@ -74,6 +75,7 @@ def test_two_jobs_on_one_node_do_not_disturb_each_other(spread):
     assert outcome.total("local_reads") == outcome.stats["reads"] > 0
 
 
+@pytest.mark.slow
 def test_horovod_gets_the_same_weights_from_a_spread_pack(tmp_path):
     project = Project.create(tmp_path / "project")
     overlay = {

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 JOB = """cat >job <<'END'
 #!/bin/bash
 stoker run --mount "$PACK:$MOUNT" --local '$LOCAL_SCRATCH' --capacity "$((2 * THIRD))" --stage-first \\
@@ -15,6 +17,7 @@ touch enough; while [[ $(squeue --noheader) ]]; do sleep 0.2; done
 """
 
 
+@pytest.mark.slow
 def test_it_shows_a_running_job_and_then_its_nodes_in_trouble(spread):
     script = """stoker status --json "$job"; stoker status
         kill -KILL "$(agent_of n2)"; kill -STOP "$(agent_of n3)"

@@ -132,6 +132,7 @@ def test_the_trend_names_the_week_in_which_storage_got_slower(tmp_path):
     assert "fell from 1,038 MB/s to 524 MB/s between 1970-01-08 00:00 and 1970-01-15" in answer
 
 
+@pytest.mark.slow
 def test_the_report_opens_with_the_verdicts_and_the_status_follows(project):
     def measure(bound, *words, status):
         project.configure(

@@ -187,6 +187,7 @@ def test_a_bad_list_is_refused_with_its_cause(text, cause, tmp_path):
         laid_out(tmp_path, text)
 
 
+@pytest.mark.slow
 def test_listed_and_synthetic_datasets_are_packed_and_follow_their_recipes(project, tmp_path):
     trees.write(tmp_path, FILES | {"list": b"cat/c.jpg\ndog/d.jpg\n"})
     for files in (9, 5):

@@ -61,6 +61,7 @@ def test_a_failure_names_its_cause():
     assert describe_exit(1, raised) == "exited with status 1: KeyError: 'x'"
 
 
+@pytest.mark.slow
 def test_an_endless_script_is_stopped_and_failures_are_retried_only_on_request(tmp_path):
     project = Project.create(tmp_path)
     reader = quoted(sys.executable, CLIENTS / "endless_reader.py") + " {data} {out}"

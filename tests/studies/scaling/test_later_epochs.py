@@ -32,6 +32,7 @@ def sweep(tmp_path, sources, env=None, **workloads):
     return project.rows()
 
 
+@pytest.mark.slow
 def test_a_cut_training_gets_its_later_epochs_from_a_subset(tmp_path):
     own = {"command": READER + " {data} {out}", "batch": 1}
     emulated, cached = sweep(tmp_path, "cache", own=own, emulated={"step_ms": 40, "batch": 2})
@@ -41,12 +42,14 @@ def test_a_cut_training_gets_its_later_epochs_from_a_subset(tmp_path):
     assert float(cached["job_s"]) == pytest.approx(FILES * (0.068 + 19 * 0.02), rel=0.3)
 
 
+@pytest.mark.slow
 def test_a_dataset_that_the_page_cache_cannot_hold_has_cold_later_epochs(tmp_path):
     own = {"command": READER + " {data} {out}", "batch": 1}
     (row,) = sweep(tmp_path, "shared", {"SLURM_MEM_PER_NODE": 1}, own=own)
     assert float(row["later_samples_per_s"]) == pytest.approx(float(row["samples_per_s"]), rel=0.3)
 
 
+@pytest.mark.slow
 def test_a_script_that_ignores_the_subset_gets_no_time_for_the_whole_job(tmp_path):
     command = 'for file in {data}/*/*; do cat "$file" > {out}/copy; sleep 0.05; done'
     (row,) = sweep(tmp_path, "shared", shell={"command": command, "batch": 1})

@@ -54,6 +54,7 @@ def test_setup_may_choose_the_folder(folder):
     assert list(digests("python train.py", ["./run.sh", "cd src"])) == ["src/train.py"]
 
 
+@pytest.mark.slow
 def test_an_edit_outdates_the_points_and_a_copy_or_a_new_log_does_not(tmp_path):
     project, table = Project.create(tmp_path / "project"), "results/scaling.csv"
     (project.folder / "train.py").write_text(

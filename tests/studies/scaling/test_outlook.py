@@ -136,6 +136,7 @@ def test_a_growth_that_cannot_work_is_refused(dataset, message):
         points(EMULATED, [4], dataset)
 
 
+@pytest.mark.slow
 def test_each_point_of_a_growing_dataset_reads_its_own(tmp_path):
     project = Project.create(tmp_path / "project")
     project.configure(
@@ -166,6 +167,7 @@ def test_a_dry_run_names_skipped_sources_and_missing_room_ahead_of_its_listing(t
     assert rest.endswith("4 jobs, at most 16.0 node-hours.\n")
 
 
+@pytest.mark.slow
 def test_a_point_is_not_submitted_if_the_pack_of_the_same_run_is_too_small(tmp_path):
     project = Project.create(tmp_path / "project")
     for number in range(30):

@@ -29,6 +29,7 @@ def test_what_duration_cut_off_is_added_at_the_measured_rates(run, was_cut, expe
     assert tuple(figures.values()) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_a_strong_sweep_from_the_cache_keeps_the_global_batch_and_counts_gpus(tmp_path):
     project = Project.create(tmp_path / "project")
     (tmp_path / "nvidia-smi").write_text(NVIDIA_SMI)
