@@ -2,10 +2,13 @@
 
 from cluster import on_cluster
 from harness import SIZES, column, interleave, run_json
-from reads import RELEASE_ROUNDS, SECONDS, check_same_contents
+from reads import SECONDS, check_same_contents
 from whole_jobs import NODES, images, never_worse
 
 SCRIPT = "checking_jobs.py"
+
+# Enough for the median to resolve a loss of 5%.
+CLOSE_ROUNDS = 15
 
 
 def checked(bench):
@@ -29,7 +32,7 @@ def checked_warm(bench):
             reading = [bench.readbench, data.folder, data.listing, SECONDS]
             return lambda: run_json(*run, "--stage-first", *options, "--", *reading)
 
-        got = interleave({"checked": reader(), "snapshot": reader("--snapshot")}, RELEASE_ROUNDS)
+        got = interleave({"checked": reader(), "snapshot": reader("--snapshot")}, CLOSE_ROUNDS)
         check_same_contents(got)
         rates = column(got["checked"], "steady"), column(got["snapshot"], "steady")
         bench.ratio(f"{size}, steady", *rates, "files/s", least=0.95)
