@@ -11,13 +11,13 @@ from running import frameworks_python, quoted
 # Unless a file's mtime is set, MooseFS publishes it about a second after `close`. Nodes would then
 # see two versions of the file, and the counts of bytes would vary.
 CACHED = """cp -r --preserve=timestamps source "$SHARED_FS/data"; export MOUNT=$SHARED_FS/data
+# A file is not cached within the second of its last change.
+sleep 1.1
 cached() { stoker run --cache "$MOUNT" --local '$LOCAL_SCRATCH' --stats stats.json "$@"; }
 """
 # One file of many stripes, which `check` also reads.
 WITH_LARGE_FILE = """head -c 40M /dev/urandom >large
 mv large "source/train/$(md5sum <large | cut -c-32)"
-# A file is not cached within the second of its last change.
-sleep 1
 """
 
 
